@@ -1,0 +1,1 @@
+"""Interference-aware node and device placement for Slurm. No Python name in here is a public interface."""

@@ -1,0 +1,58 @@
+"""Adds up one job's readings, over its time on this node, into its report."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from slurm_hetero.model.sample import JobReport, Readings, Stretch, core_wait_slowdown, load_features
+
+MOST_STRETCHES = 200  # the shortest are dropped beyond this
+
+
+@dataclass(slots=True)
+class _Totals:
+    seconds: float = 0.0
+    measured_seconds: float = 0.0
+    work_seconds: float = 0.0  # how long the measured time would have taken with nothing in the way
+
+
+class Tracker:
+    def __init__(self, now: float, started: float | None = None) -> None:
+        self.app: str | None = None
+        self._started = started
+        self._counted_until = now
+        self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
+        self._feature_sums: Readings = defaultdict(float)
+        self._feature_seconds = 0.0
+
+    def add(self, now: float, neighbours: tuple[int, ...], job: Readings, node: Readings) -> None:
+        """Counts the time since the last call as spent beside these neighbours, with these readings."""
+        seconds, self._counted_until = now - self._counted_until, now
+        if seconds <= 0:
+            return
+        totals = self._stretches[neighbours]
+        totals.seconds += seconds
+        if slowdown := core_wait_slowdown(job):
+            totals.measured_seconds += seconds
+            totals.work_seconds += seconds / slowdown
+        if features := load_features(job, node):
+            self._feature_seconds += seconds
+            for name, value in features.items():
+                self._feature_sums[name] += value * seconds
+        if len(self._stretches) > MOST_STRETCHES:
+            others = (key for key in self._stretches if key != neighbours)
+            del self._stretches[min(others, key=lambda key: self._stretches[key].seconds)]
+
+    def report(self, ended: float | None) -> JobReport:
+        return JobReport(
+            app=self.app,
+            seconds=ended - self._started if ended and self._started and ended > self._started else None,
+            stretches=tuple(
+                Stretch(
+                    neighbours=neighbours,
+                    seconds=totals.seconds,
+                    slowdown=totals.measured_seconds / totals.work_seconds if totals.work_seconds else None,
+                )
+                for neighbours, totals in self._stretches.items()
+            ),
+            features={name: total / self._feature_seconds for name, total in self._feature_sums.items()},
+        )

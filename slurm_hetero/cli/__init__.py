@@ -1,0 +1,25 @@
+"""The `slurm-hetero` command. Each subcommand imports what it needs when it runs, to keep the others quick."""
+
+import sys
+
+import typer
+
+from slurm_hetero.cli import agent, demo, explain, release, serve
+from slurm_hetero.model.base import HeteroError
+
+app = typer.Typer(
+    help="Interference-aware node and device placement for Slurm.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (agent.agent, serve.serve, explain.explain, release.release, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="slurm-hetero")
+    except HeteroError as error:
+        print(f"slurm-hetero: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,55 @@
+"""An explanation, laid out for a terminal."""
+
+from rich.console import Console
+from rich.table import Table
+
+from slurm_hetero.model.decision import Option
+from slurm_hetero.service.client import Explanation
+from slurm_hetero.slurm.words import host_list
+
+
+def print_explanation(explanation: Explanation) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(explanation.summary, soft_wrap=True)
+    decision = explanation.decision
+    if decision is None:
+        return
+    if decision.app:
+        console.print(f"App: {decision.app.removeprefix(f'{decision.user}/')}")
+    if decision.chosen:
+        table = Table(
+            "node", "device", "wait", "time (90%)", "slowdown", "billing", "verdict", box=None, pad_edge=False
+        )
+        for option in (decision.chosen, *decision.runners_up):
+            table.add_row(*_row(option))
+        console.print("", table, sep="")
+    for rejection in decision.rejected:
+        more = rejection.count - len(rejection.nodes)
+        console.print(f"Not {host_list(rejection.nodes)}{f' and {more} more' if more else ''}: {rejection.reason}.")
+
+
+def _row(option: Option) -> tuple[str, ...]:
+    time = "no runs yet"
+    if option.seconds and option.low and option.high:
+        time = f"{_duration(option.seconds)} ({_duration(option.low)} to {_duration(option.high)})"
+    return (
+        option.node,
+        option.device,
+        _duration(option.wait_seconds) if option.wait_seconds else "none",
+        time,
+        f"{option.slowdown:.2f}×",
+        "unknown"
+        if option.billing is None
+        else f"{option.billing:.3g}"
+        if option.billing < 100
+        else f"{option.billing:.0f}",
+        option.lost_because or "best",
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

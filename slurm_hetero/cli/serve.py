@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slurm_hetero.cli.daemons import become_daemon
+
+
+def serve(
+    config: Annotated[Path, typer.Option(metavar="FILE", help="TOML file.")] = Path("/etc/slurm-hetero/service.toml"),
+) -> None:
+    """Run the scoring service, which places marked jobs and learns from all jobs."""
+    from slurm_hetero.config import load_config
+    from slurm_hetero.service.config import ServiceConfig
+
+    settings = load_config(config, ServiceConfig)
+    from slurm_hetero.service.daemon import Service
+
+    become_daemon()
+    Service(settings).run()

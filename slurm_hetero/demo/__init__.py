@@ -1,0 +1,1 @@
+"""A private cluster of real daemons, for the demo and the tests."""

@@ -1,0 +1,120 @@
+"""Writes a private cluster's configuration into its folder."""
+
+import os
+import pwd
+import secrets
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomli_w
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.demo.machine import slurm_version
+
+_NODE_MEMORY_MB = 4096
+
+
+def write_slurm_files(folder: Path, layout: Layout, address: str, disguised: bool, ports: Mapping[str, int]) -> None:
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    host = "localhost" if disguised else socket.gethostname().partition(".")[0]
+    settings = {
+        "ClusterName": "hetero",
+        "SlurmctldHost": f"{host}({address})",
+        "SlurmctldPort": ports["slurmctld"],
+        "SlurmUser": user,
+        "SlurmdUser": user,
+        "AuthType": "auth/munge",
+        "AuthInfo": f"socket={folder}/munge.sock",
+        "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
+        "StateSaveLocation": folder / "state",
+        "SlurmdSpoolDir": folder / "spool/%n",
+        "SlurmctldPidFile": folder / "state/slurmctld.pid",
+        "SlurmdPidFile": folder / "state/slurmd-%n.pid",
+        "SlurmdLogFile": folder / "steps-%n.log",
+        "PlugStackConfig": folder / "plugstack.conf",
+        "JobSubmitPlugins": "lua",
+        "SlurmdParameters": "config_overrides",
+        "ProctrackType": "proctrack/linuxproc",
+        "TaskPlugin": "task/none",
+        "MpiDefault": "none",
+        "MailProg": "/bin/true",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_CPU_Memory",
+        "DefMemPerCPU": 256,
+        "GresTypes": "gpu,phi",
+        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=2",
+        "ReturnToService": 2,
+        "KillWait": 1,
+        **layout.slurm_conf,
+    }
+    lines = [f"{key}={value}" for key, value in settings.items()]
+    for node in layout.nodes:
+        extras = "".join(
+            f" {key}={value}" for key, value in (("Gres", node.gres), ("Features", node.features)) if value
+        )
+        lines.append(
+            f"NodeName={node.name} NodeHostname={node.name} NodeAddr={address} Port={ports[node.name]} "
+            f"CPUs={node.slots} RealMemory={_NODE_MEMORY_MB}{extras}"
+        )
+        (folder / "spool" / node.name).mkdir(parents=True)
+    for index, partition in enumerate(dict.fromkeys(node.partition for node in layout.nodes)):
+        names = ",".join(node.name for node in layout.nodes if node.partition == partition)
+        default = "NO" if index else "YES"
+        lines.append(
+            f"PartitionName={partition} Nodes={names} Default={default} {layout.partition_conf.get(partition, '')}"
+        )
+
+    (folder / "state").mkdir()
+    (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+    (folder / "gres.conf").write_text("".join(_gres_line(node) for node in layout.nodes if node.gres))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if slurm_version() >= (24, 5) else "")
+    (folder / "plugstack.conf").write_text(f"required {folder}/hetero.so service=127.0.0.1:{ports['service']}\n")
+    (folder / "job_submit.lua").write_text(
+        f'local hetero = dofile("{folder}/hetero.lua")\n'
+        f"function slurm_job_submit(job_desc, part_list, submit_uid)\n{layout.site_rules}\n"
+        "    return hetero.submit(job_desc)\nend\n"
+        "function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)\n    return slurm.SUCCESS\nend\n"
+    )
+    _write_private(folder / "munge.key", secrets.token_hex(64))
+
+
+def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -> str:
+    """Returns the Redis URL. It has a password, since loopback is open to the machine's other users."""
+    password = secrets.token_hex(16)
+    redis_url = f"redis://:{password}@127.0.0.1:{ports['redis']}/0"
+    _write_private(folder / "redis.conf", f'bind 127.0.0.1\nport {ports["redis"]}\nsave ""\nrequirepass {password}\n')
+    kinds = {node.gres.partition(":")[0]: node.partition for node in layout.nodes if node.gres}
+    service = {
+        "redis_url": redis_url,
+        "port": ports["service"],
+        "poll_seconds": 1,
+        "policy": {"patience_seconds": layout.patience_seconds},
+        "devices": {kind: {"partition": partition, "gres": f"{kind}:1"} for kind, partition in kinds.items()},
+        **layout.service,
+    }
+    _write_private(folder / "service.toml", tomli_w.dumps(service))
+    for node in layout.nodes:
+        agent = {
+            "node": node.name,
+            "redis_url": redis_url,
+            "socket": str(folder / f"agent-{node.name}.sock"),
+            "interval_seconds": 1,
+            "slurmd_spool_dir": str(folder / "spool" / node.name),
+            "policy": {"mode": "on"},
+        }
+        _write_private(folder / f"agent-{node.name}.toml", tomli_w.dumps(agent))
+    return redis_url
+
+
+def _gres_line(node: NodeLayout) -> str:
+    """Slurm insists on a device file for each GPU, and any that exists will do."""
+    name, *model, count = node.gres.split(":")
+    files = ",".join(("/dev/null", "/dev/zero", "/dev/full", "/dev/random")[: int(count)])
+    backing = f"File={files}" if name == "gpu" else f"Count={count} Flags=CountOnly"
+    return f"NodeName={node.name} Name={name} {f'Type={model[0]} ' if model else ''}{backing}\n"
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.touch(mode=0o600)
+    path.write_text(text)

@@ -1,0 +1,33 @@
+"""What a private cluster consists of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class NodeLayout:
+    name: str
+    partition: str
+    core: int  # counted among the cores that we may use, and wrapping around
+    gres: str = ""  # such as `gpu:1` or `gpu:a100:2`
+    features: str = ""
+    slots: int = 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The first node's partition is the default one."""
+
+    nodes: tuple[NodeLayout, ...] = (
+        NodeLayout("cpu1", "cpu", core=0, features="cpu1"),
+        NodeLayout("cpu2", "cpu", core=1, features="cpu2"),
+        NodeLayout("gpu1", "gpu", core=2, features="gpu1", gres="gpu:1"),
+        NodeLayout("phi1", "phi", core=3, features="phi1", gres="phi:1"),
+    )
+    patience_seconds: int = 30
+    undo_timer: bool = True
+    slurm_conf: Mapping[str, str] = field(default_factory=dict)  # replaces or adds settings
+    partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
+    site_rules: str = ""  # Lua, at the start of slurm_job_submit
+    service: Mapping[str, Any] = field(default_factory=dict)  # replaces or adds top-level keys

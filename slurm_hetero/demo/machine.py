@@ -1,0 +1,81 @@
+"""What a private cluster needs from this machine: programs, loopback ports, and the plugin built for its Slurm."""
+
+import contextlib
+import os
+import random
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+from slurm_hetero.model.base import HeteroError
+
+PACKAGES = {
+    "munged": "munge",
+    "slurmctld": "slurmctld",
+    "slurmd": "slurmd",
+    "sbatch": "slurm-client",
+    "redis-server": "redis-server",
+    "make": "make",
+    "cc": "gcc libc6-dev",
+}
+_PORTS = range(20000, 32000)  # below those that Linux hands to outgoing connections
+
+
+def program(name: str) -> str:
+    path = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"]))
+    if path is None:
+        raise HeteroError(f"{name} is not installed. On Debian: sudo apt-get install {PACKAGES[name]}")
+    return path
+
+
+def slurm_version() -> tuple[int, ...]:
+    text = subprocess.run([program("slurmctld"), "-V"], capture_output=True, text=True, timeout=10).stdout
+    return tuple(int(part) for part in text.split()[-1].split(".")[:2])
+
+
+def plugin_sources() -> Path:
+    package = Path(__file__).resolve().parent.parent
+    return package / "spank" if (package / "spank").is_dir() else package.parent / "spank"  # a wheel, or a checkout
+
+
+def build_plugin(folder: Path) -> None:
+    program("cc")
+    # Slurm installs its headers beside its daemons.
+    include = Path(program("slurmctld")).resolve().parent.parent / "include"
+    command = [program("make"), "--silent", "-C", str(plugin_sources()), f"OUT={folder}", f"SLURM_INCLUDE={include}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    if done.returncode != 0:
+        raise HeteroError(f"the plugin did not build. On Debian, Slurm's headers are in libslurm-dev.\n{done.stderr}")
+    shutil.copy(plugin_sources() / "hetero.lua", folder)
+
+
+def loopback() -> tuple[str, dict[str, str]]:
+    """The address for Slurm's daemons, and the environment that makes them listen there.
+
+    They listen either on every address or on that of the host's name. Where that is not a loopback address,
+    nss_wrapper shows them another name.
+    """
+    with contextlib.suppress(OSError):
+        address = str(socket.getaddrinfo(socket.gethostname(), None, socket.AF_INET)[0][4][0])
+        if address.startswith("127."):
+            return address, {}
+    wrapper = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "localhost"}
+    if subprocess.run(["true"], env=os.environ | wrapper, capture_output=True, timeout=10).stderr:
+        raise HeteroError(
+            "this host's name is not a loopback address, so the private cluster would be open to the network. "
+            "On Debian: sudo apt-get install libnss-wrapper"
+        )
+    return "127.0.0.1", wrapper
+
+
+def free_ports(count: int) -> list[int]:
+    ports = []
+    for port in random.SystemRandom().sample(_PORTS, 50 * count):
+        with contextlib.suppress(OSError), socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+            tcp.bind(("", port))
+            udp.bind(("", port))
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise HeteroError(f"found no {count} free ports between {_PORTS.start} and {_PORTS.stop}")

@@ -1,0 +1,94 @@
+"""`slurm-hetero demo`: the same jobs under plain Slurm and with --hetero-auto, and then an OpenCL job."""
+
+import json
+import random
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+
+from slurm_hetero.demo.cluster import PrivateCluster
+from slurm_hetero.demo.stream import Figures, figures, play, submit
+from slurm_hetero.demo.workload import Arrival, prepare_apps, shuffled_stream
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.service.client import explain_job
+from slurm_hetero.store.connection import Connection
+from slurm_hetero.store.history import History
+
+_OPENCL_SECONDS = 90
+
+
+def show(seed: int | None) -> None:
+    console = Console(markup=False, highlight=False)
+    seed = random.randrange(1000) if seed is None else seed
+    console.print("Starting a private cluster: munged, slurmctld, four slurmd, Redis, four agents and the service.")
+    with PrivateCluster() as cluster:
+        console.print("Each node has two job slots on one core. Timing gzip and sha256sum alone.")
+        stream = shuffled_stream(prepare_apps(cluster.folder), seed)
+        console.print(
+            f"\n{len(stream)} jobs, shuffled with --seed {seed}: half keep a core busy, and half sleep.\n"
+            "The model starts empty, and learns from every job, those under plain Slurm too."
+        )
+        plain = _play(console, cluster, stream, "plain Slurm  ", [])
+        placed = _play(console, cluster, stream, "--hetero-auto", ["--hetero-auto"])
+        console.print("", _comparison(plain, placed), sep="")
+        _show_opencl(console, cluster)
+    console.print("\nThe cluster is gone. To try your own jobs on one: slurm-hetero demo -- bash")
+
+
+def _play(
+    console: Console, cluster: PrivateCluster, stream: Sequence[Arrival], title: str, options: list[str]
+) -> Figures:
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, refresh_per_second=2) as progress:
+        task = progress.add_task(title, total=len(stream))
+
+        def count_one() -> None:
+            progress.advance(task)
+            done = int(progress.tasks[0].completed)
+            if not console.is_terminal and done % 6 == 0 and done < len(stream):  # no bar is drawn in a log
+                console.print(f"{title} {done}/{len(stream)}")
+
+        return figures(play(cluster, stream, options, count_one))
+
+
+def _comparison(plain: Figures, placed: Figures) -> Table:
+    table = Table("", "plain Slurm", "--hetero-auto", "gain")
+    for title, unit, before, after in (
+        ("mean run time of busy jobs", " s", plain.busy_seconds, placed.busy_seconds),
+        ("mean turnaround", " s", plain.turnaround, placed.turnaround),
+        ("worst slowdown", "×", plain.worst_slowdown, placed.worst_slowdown),
+    ):
+        table.add_row(title, f"{before:.2f}{unit}", f"{after:.2f}{unit}", f"{before / after:.2f}×")
+    gain = placed.fairness / plain.fairness
+    table.add_row("fairness (1 is even)", f"{plain.fairness:.2f}", f"{placed.fairness:.2f}", f"{gain:.2f}×")
+    return table
+
+
+def _show_opencl(console: Console, cluster: PrivateCluster) -> None:
+    console.print("\nAn OpenCL job that can run anywhere, submitted twice with --hetero-auto=cpu,gpu,phi:")
+    for _ in range(2):
+        job, result = _run_opencl(cluster)
+        console.print(f"\n{explain_job(job, cluster.url, cluster.environment).summary}")
+        console.print(f"It saw HETERO_DEVICE={result['device']}, and ran its kernel on {result['opencl']}.")
+        if result["stand_in"]:
+            console.print("This machine has no such accelerator: PoCL devices stand in for the GPU and the Phi.")
+
+
+def _run_opencl(cluster: PrivateCluster) -> tuple[str, dict[str, Any]]:
+    caches = f"XDG_CACHE_HOME={cluster.folder}/cache"
+    script = f"{caches} {shlex.quote(sys.executable)} -W ignore -m slurm_hetero.demo.kernel_job"
+    job, output = submit(cluster, ["--hetero-auto=cpu,gpu,phi"], script)
+    history, deadline = History(Connection(cluster.redis_url), keep_seconds=1), time.monotonic() + _OPENCL_SECONDS
+    while (summary := history.summary(int(job))) is None and time.monotonic() < deadline:
+        time.sleep(0.2)
+    lines = output.read_text().splitlines() if output.exists() else []
+    if summary is None or not summary.succeeded:
+        raise HeteroError("\n".join(["the OpenCL job failed. On Debian, it needs pocl-opencl-icd.", *lines[-5:]]))
+    time.sleep(0.5)  # the service refits in the background
+    return job, json.loads(lines[-1])

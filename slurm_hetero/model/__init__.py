@@ -1,0 +1,1 @@
+"""The vocabulary: devices, jobs, nodes, runs and policy. No I/O and no clock."""

@@ -1,0 +1,19 @@
+"""What all configs, messages and errors share."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class HeteroError(Exception):
+    """A fault whose message is written for the user: it names the cause and, where known, the fix."""
+
+
+class Config(BaseModel):
+    """Written by a person, so an unknown key is a mistake."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Message(BaseModel):
+    """Written by a program, maybe a newer one, so an unknown key is skipped."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)

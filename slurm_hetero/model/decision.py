@@ -1,0 +1,42 @@
+"""A placement decision, as its job's owner may see it: it never says who or what a neighbour is."""
+
+from typing import Literal
+
+from slurm_hetero.model.base import Message
+
+Outcome = Literal["steered", "moved", "left", "failed_open"]
+
+
+class Option(Message):
+    """A node and device that the job could use. Times are absent for an app with no runs."""
+
+    node: str
+    device: str
+    partition: str
+    wait_seconds: float
+    seconds: float | None
+    low: float | None
+    high: float | None
+    slowdown: float
+    neighbour_slowdown: float | None  # the worst among the jobs already there
+    billing: float | None  # billing units times minutes
+    cost: float
+    lost_because: str | None = None
+
+
+class Rejection(Message):
+    reason: str
+    count: int
+    nodes: tuple[str, ...]  # the first few
+
+
+class Decision(Message):
+    job: str
+    user: int
+    time: float
+    app: str | None = None
+    outcome: Outcome
+    why: str
+    chosen: Option | None = None
+    runners_up: tuple[Option, ...] = ()
+    rejected: tuple[Rejection, ...] = ()

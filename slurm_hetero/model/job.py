@@ -1,0 +1,99 @@
+"""A job as Slurm shows it, the mark that it carries, and the changes that we may ask for."""
+
+import zlib
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from slurm_hetero.model.resources import Gres, Resources
+
+
+class State(Enum):
+    WAITING = auto()  # for a slot, or for its begin time
+    BLOCKED = auto()  # by a hold, a dependency or a limit
+    STUCK = auto()  # Slurm finds no node that it may use
+    RUNNING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()  # also cancelled, timed out and preempted
+    BETWEEN = auto()  # suspended, or on its way from one state to the next
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """The request of `--hetero-auto` and the undo record of any steering, kept on the job itself."""
+
+    devices: tuple[str, ...] = ()  # empty for the bare flag
+    app: str | None = None
+    own_partition: bool = False
+    own_batch_node: bool = False
+    gate: int | None = None  # the begin time that the gate set
+    until: int | None = None  # when steering expires
+    excluded_before: frozenset[str] = frozenset()
+    excluded_digest: str | None = None  # of what we wrote, to tell it from a later edit by the owner
+    partitions_before: tuple[str, ...] = ()
+    moved_to: str | None = None
+
+
+def digest(nodes: frozenset[str]) -> str:
+    return f"{zlib.crc32(','.join(sorted(nodes)).encode()):08x}"
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayTasks:
+    """The tasks of an array that one record stands for."""
+
+    array: int
+    indexes: tuple[range, ...]
+    most_running: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int  # unique among array tasks too; the id that a node knows
+    name: str  # what its owner calls it: `7`, `7_3`, or `7` for an array's waiting tasks together
+    user: int
+    state: State
+    partitions: tuple[str, ...]
+    request: Resources  # on each of its nodes
+    group: int = 0
+    account: str | None = None
+    qos: str | None = None
+    priority: int = 1
+    tasks: ArrayTasks | None = None
+    features: tuple[frozenset[str], ...] = (frozenset(),)  # a node needs all the features of any one set
+    excluded: frozenset[str] = frozenset()
+    exclusive: bool = False
+    batch: bool = True
+    unsteerable: str | None = None  # why its nodes must not be narrowed
+    time_limit: float | None = None
+    eligible: int | None = None
+    start: int | None = None
+    end: int | None = None
+    restarts: int = 0
+    nodes: tuple[str, ...] = ()
+    batch_node: str | None = None
+    mark: Mark | None = None
+    site_comment: str = ""  # the rest of AdminComment
+
+    @property
+    def pending(self) -> bool:
+        return self.state in (State.WAITING, State.BLOCKED, State.STUCK)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in (State.SUCCEEDED, State.FAILED)
+
+    @property
+    def submission(self) -> int:
+        """The id that sbatch printed."""
+        return self.tasks.array if self.tasks else self.id
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One change to a pending job. A field that is None stays as it is."""
+
+    mark: Mark | None = None
+    excluded: frozenset[str] | None = None
+    partitions: tuple[str, ...] | None = None
+    add_gres: Gres | None = None
+    open_gate: bool = False

@@ -1,0 +1,68 @@
+"""What admins decide: policy, the devices that jobs may be moved to, and the catalogue of apps."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from slurm_hetero.model.base import Config
+from slurm_hetero.model.device import ACCELERATOR_KINDS, Device
+from slurm_hetero.model.resources import Gres
+
+Mode = Literal["on", "shadow", "off"]
+Slowdown = Annotated[float, Field(ge=1)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class NodePolicy(Config):
+    """An agent's `[policy]`. A key that is left out takes the service's value."""
+
+    mode: Mode | None = None
+    max_slowdown: Slowdown | None = None
+    fairness_weight: Weight | None = None
+    devices: tuple[Device, ...] | None = None
+
+
+class Policy(Config):
+    """The service's `[policy]`."""
+
+    mode: Mode = "on"
+    max_slowdown: Slowdown | None = None
+    fairness_weight: Weight = 0.5
+    devices: tuple[Device, ...] = ("cpu", "gpu", "phi")
+    patience_seconds: int = Field(1800, ge=1)
+    lookahead: int = Field(8, ge=0)
+    explore: float = Field(0.1, ge=0, le=1)
+
+    def on_node(self, own: NodePolicy | None) -> "Policy":
+        overrides = own.model_dump(exclude_none=True) if own else None
+        return self.model_copy(update=overrides) if overrides else self
+
+
+class DeviceOffer(Config):
+    """Where a job in its CPU form goes to get this device."""
+
+    partition: str = Field(pattern=r"^[^\s,]+$")
+    gres: str
+    max_cores: int | None = Field(None, ge=1)
+    max_memory_mb: int | None = Field(None, ge=1)
+
+    @field_validator("gres")
+    @classmethod
+    def _names_an_accelerator(cls, gres: str) -> str:
+        if not re.fullmatch(rf"({'|'.join(ACCELERATOR_KINDS)})(:[A-Za-z0-9._-]+)?:[1-9][0-9]*", gres):
+            raise ValueError(f"write NAME[:MODEL]:COUNT, such as gpu:1, with one of {', '.join(ACCELERATOR_KINDS)}")
+        return gres
+
+    @property
+    def wanted(self) -> Gres:
+        name, *model, count = self.gres.split(":")
+        return Gres(name, model[0] if model else None, int(count))
+
+
+class CatalogueApp(Config):
+    """An app that all users share."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")
+    commands: tuple[str, ...] = ()  # shell patterns, matched against a script's real command
+    devices: tuple[Device, ...] = ()

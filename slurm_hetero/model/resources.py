@@ -1,0 +1,61 @@
+"""What a job asks of one node, and what a node has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from slurm_hetero.model.device import ACCELERATOR_KINDS
+
+
+@dataclass(frozen=True, slots=True)
+class Gres:
+    name: str
+    model: str | None
+    count: int
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.name in ACCELERATOR_KINDS
+
+    @property
+    def device(self) -> str:
+        kind = ACCELERATOR_KINDS[self.name]
+        return f"{kind}:{self.model}" if self.model else kind
+
+    def serves(self, wanted: Gres) -> bool:
+        return self.name == wanted.name and wanted.model in (None, self.model)
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    cores: int
+    memory_mb: int = 0
+    gres: tuple[Gres, ...] = ()
+
+    @property
+    def accelerator(self) -> Gres | None:
+        return next((gres for gres in self.gres if gres.is_accelerator), None)
+
+    def holds(self, wanted: Resources) -> bool:
+        return (
+            self.cores >= wanted.cores
+            and self.memory_mb >= wanted.memory_mb
+            and all(sum(own.count for own in self.gres if own.serves(gres)) >= gres.count for gres in wanted.gres)
+        )
+
+    def without(self, taken: Resources) -> Resources:
+        """Counts go below zero when jobs are planned behind those that run now."""
+        return self._changed(taken, -1)
+
+    def with_back(self, returned: Resources) -> Resources:
+        return self._changed(returned, +1)
+
+    def _changed(self, other: Resources, sign: int) -> Resources:
+        own = list(self.gres)
+        for gres in other.gres:
+            serving = [index for index, entry in enumerate(own) if entry.serves(gres)]
+            if serving:
+                # Slurm picks the model for an untyped request: take from the fullest, return to the emptiest.
+                index = min(serving, key=lambda index: sign * own[index].count)
+                own[index] = replace(own[index], count=own[index].count + sign * gres.count)
+        return Resources(self.cores + sign * other.cores, self.memory_mb + sign * other.memory_mb, tuple(own))

@@ -1,0 +1,1 @@
+"""Runs in, seconds with an interval out. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""The scoring daemon, its HTTP API and its metrics."""

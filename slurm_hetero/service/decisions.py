@@ -1,0 +1,42 @@
+"""Stores and counts decisions. A waiting job is decided at every pass, so only a change is news."""
+
+import logging
+from collections.abc import Iterable
+
+from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.job import Job
+from slurm_hetero.service.metrics import Metrics
+from slurm_hetero.store.history import History
+
+log = logging.getLogger(__name__)
+
+
+class Decisions:
+    def __init__(self, history: History, metrics: Metrics) -> None:
+        self._history, self._metrics = history, metrics
+        self._last: dict[str, tuple[str, ...]] = {}
+        self._unsaved: dict[str, Decision] = {}
+
+    def observe_seconds(self, seconds: float) -> None:
+        self._metrics.decision_seconds.observe(seconds)
+
+    def record(self, decision: Decision) -> None:
+        chosen = decision.chosen if decision.outcome != "left" else None
+        gist = (decision.outcome, decision.why, *((chosen.node, chosen.device) if chosen else ()))
+        if self._last.get(decision.job) != gist:
+            self._last[decision.job] = gist
+            self._unsaved[decision.job] = decision
+            self._metrics.decisions.labels(decision.outcome, kind_of(chosen.device) if chosen else "").inc()
+            log.info("job %s: %s", decision.job, ", ".join(gist))
+
+    def save(self) -> None:
+        """Called after a pass, so that a slow Redis holds up no job."""
+        for job, decision in list(self._unsaved.items()):
+            self._history.put_decision(decision)
+            del self._unsaved[job]
+
+    def forget_all_but(self, jobs: Iterable[Job]) -> None:
+        alive = {str(job.submission) for job in jobs}
+        self._last = {name: gist for name, gist in self._last.items() if name.partition("_")[0] in alive}
+        self._unsaved = {name: decision for name, decision in self._unsaved.items() if name in self._last}

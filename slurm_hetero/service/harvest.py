@@ -1,0 +1,102 @@
+"""Turns each finished job, marked or not, into a summary and runs."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from slurm_hetero.model.job import Job, State
+from slurm_hetero.model.run import CORE_WAIT, UNKNOWN_APP, WALL, JobSummary, Run
+from slurm_hetero.model.sample import JobReport
+from slurm_hetero.service.apps import Apps
+from slurm_hetero.service.metrics import Metrics
+from slurm_hetero.service.view import Snapshot
+from slurm_hetero.store.history import History
+from slurm_hetero.store.live import LiveStore
+
+_REPORT_WAIT_SECONDS = 30
+_JOBS_A_PASS = 50
+_SHORTEST_STRETCH_SECONDS = 0.75
+_NEAR_LIMIT = 0.95
+
+
+class Harvester:
+    def __init__(self, live: LiveStore, history: History, apps: Apps, metrics: Metrics) -> None:
+        self._live, self._history, self._apps, self._metrics = live, history, apps, metrics
+        self._done: set[int] = set()
+
+    def run(self, snapshot: Snapshot) -> bool:
+        """Returns whether it stored anything."""
+        finished = {job.id: job for job in snapshot.jobs if job.finished and job.batch_node in snapshot.nodes}
+        self._done &= finished.keys()
+        by_id = {job.id: job for job in snapshot.jobs}
+        stored = 0
+        for job in sorted((finished[key] for key in finished.keys() - self._done), key=lambda job: job.end or 0):
+            if stored < _JOBS_A_PASS and self._store(job, snapshot, by_id):
+                self._done.add(job.id)
+                stored += 1
+        return stored > 0
+
+    def _store(self, job: Job, snapshot: Snapshot, by_id: Mapping[int, Job]) -> bool:
+        node = snapshot.nodes[job.batch_node or ""]
+        report = self._live.report(node.name, job.id)
+        if report is None and node.name in snapshot.samples and snapshot.time < (job.end or 0) + _REPORT_WAIT_SECONDS:
+            return False
+        report = report or JobReport()
+        measured = [stretch for stretch in report.stretches if stretch.slowdown or not stretch.neighbours]
+        work = sum(stretch.seconds / (stretch.slowdown or 1) for stretch in measured)
+        summary = JobSummary(
+            job=job.id,
+            user=job.user,
+            end=job.end or 0,
+            app=self._apps.of(job, report.app),
+            node=node.name,
+            device=node.device_for(job.request),
+            succeeded=job.state is State.SUCCEEDED,
+            listed=bool(job.mark and job.mark.devices),
+            slowdown=sum(stretch.seconds for stretch in measured) / work if work else None,
+            features=report.features,
+        )
+        neighbours = {key for stretch in report.stretches for key in stretch.neighbours}
+        runs = runs_of(job, summary, report, {key: self._app_of(key, node.name, by_id) for key in neighbours})
+        if self._history.add_finished(summary, runs):
+            self._metrics.count_finished(summary, runs)
+        return True
+
+    def _app_of(self, neighbour: int, node: str, by_id: Mapping[int, Job]) -> str:
+        if summary := self._history.summary(neighbour):
+            return summary.app or UNKNOWN_APP
+        if neighbour not in by_id:
+            return UNKNOWN_APP
+        report = self._live.report(node, neighbour)
+        return self._apps.of(by_id[neighbour], report.app if report else None) or UNKNOWN_APP
+
+
+def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int, str]) -> list[Run]:
+    """With no report, the neighbours are unknown, and a time without them would pass for a solo run."""
+    app = summary.app
+    if app is None or not summary.succeeded or job.restarts or not report.stretches:
+        return []
+    accelerator = job.request.accelerator
+
+    def run(source: str, neighbours: tuple[str, ...], seconds: float) -> Run:
+        return Run(
+            app=app,
+            device=summary.device,
+            neighbours=neighbours,
+            seconds=seconds,
+            source=source,
+            time=summary.end,
+            cores=job.request.cores * len(job.nodes),
+            gpus=accelerator.count * len(job.nodes) if accelerator and accelerator.name == "gpu" else None,
+        )
+
+    runs = []
+    time_beside: dict[tuple[str, ...], float] = defaultdict(float)
+    for stretch in report.stretches:
+        neighbours = tuple(sorted(apps[key] for key in stretch.neighbours))
+        time_beside[neighbours] += stretch.seconds
+        if neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
+            runs.append(run(CORE_WAIT, neighbours, stretch.slowdown))
+    seconds = report.seconds or summary.end - (job.start or summary.end)
+    if seconds > 0 and seconds < _NEAR_LIMIT * (job.time_limit or float("inf")):
+        runs.append(run(WALL, max(time_beside, key=time_beside.__getitem__), seconds))
+    return runs

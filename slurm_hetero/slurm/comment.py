@@ -1,0 +1,52 @@
+"""The mark as one word of a job's AdminComment: `hetero1:KEY=VALUE;KEY=VALUE`. hetero.lua writes the first one."""
+
+import re
+from urllib.parse import quote, unquote
+
+from slurm_hetero.model.job import Mark
+from slurm_hetero.slurm import words
+
+_PREFIX = "hetero1:"
+
+
+def read_comment(comment: str) -> tuple[Mark | None, str]:
+    """The mark, and the rest of the comment. Raises ValueError for a damaged mark."""
+    matches = list(re.finditer(rf"(?:^|\s){_PREFIX}(\S*)", comment))
+    if not matches:
+        return None, comment
+    match = matches[-1]
+    fields = {key: unquote(value) for key, _, value in (part.partition("=") for part in match[1].split(";"))}
+    mark = Mark(
+        devices=_names(fields.get("devices", "")),
+        app=fields.get("app"),
+        own_partition="own_partition" in fields,
+        own_batch_node="own_batch_node" in fields,
+        gate=int(fields["gate"]) if "gate" in fields else None,
+        until=int(fields["until"]) if "until" in fields else None,
+        excluded_before=frozenset(words.hosts(fields.get("excluded_before", ""))),
+        excluded_digest=fields.get("excluded_digest"),
+        partitions_before=_names(fields.get("partitions_before", "")),
+        moved_to=fields.get("moved_to"),
+    )
+    return mark, (comment[: match.start()] + comment[match.end() :]).strip()
+
+
+def write_comment(mark: Mark, site_comment: str) -> str:
+    fields = {
+        "devices": ",".join(mark.devices),
+        "app": mark.app,
+        "own_partition": int(mark.own_partition),
+        "own_batch_node": int(mark.own_batch_node),
+        "gate": mark.gate,
+        "until": mark.until,
+        "excluded_before": words.host_list(mark.excluded_before),
+        "excluded_digest": mark.excluded_digest,
+        "partitions_before": ",".join(mark.partitions_before),
+        "moved_to": mark.moved_to,
+    }
+    word = _PREFIX + ";".join(f"{key}={quote(str(value), safe=',:[]')}" for key, value in fields.items() if value)
+    return f"{site_comment} {word}".lstrip()
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split(",")) if text else ()

@@ -1,0 +1,85 @@
+"""Whether a job fits under its QOS and association limits, from `scontrol show assoc_mgr`.
+
+Slurm accepts an admin's update that takes a job past a limit, and then never starts the job. Every limit that could
+apply is checked, even one that another overrides: a wrong refusal only leaves the job where it was.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from slurm_hetero.model.job import Job
+
+_LIMITED_AMOUNTS = ("GrpTRES", "MaxTRESPJ", "MaxTRESPN", "MaxTRESPU", "MaxTRESPA")
+_LIMITED_MINUTES = ("GrpTRESMins", "GrpTRESRunMins", "MaxTRESMinsPJ", "MaxTRESRunMinsPU", "MaxTRESRunMinsPA")
+_LIMITED_JOBS = ("GrpJobs", "MaxJobs", "MaxJobsPU", "MaxJobsPA")
+
+
+def broken_limit(
+    state: str, job: Job, partition: str, partition_qos: str | None, amounts: Mapping[str, float]
+) -> str | None:
+    """The first limit that the job would break by starting now in the partition with these amounts."""
+    minutes = float("inf") if job.time_limit is None else job.time_limit / 60
+    records = re.split(r"^(?=ClusterName=|QOS=)", state, flags=re.MULTILINE)
+    for text in (*_qos_limits(records, job, partition_qos), *_association_limits(records, job, partition)):
+        for name, value in re.findall(r"(\w+)=(\S+)", text):
+            if name == "MaxWallPJ" and value.isdecimal() and minutes > int(value):
+                return str(name)
+            if name in _LIMITED_JOBS and _exceeds(value, 1):
+                return str(name)
+            for resource, _, limit in (entry.partition("=") for entry in value.split(",")):
+                wanted = amounts.get(resource.lower(), 0)
+                if (
+                    (name in _LIMITED_AMOUNTS and wanted and _exceeds(limit, wanted))
+                    or (name in _LIMITED_MINUTES and wanted and _exceeds(limit, wanted * minutes))
+                    or (name == "MinTRESPJ" and limit.isdecimal() and wanted < int(limit))
+                ):
+                    return f"{name} on {resource}"
+    return None
+
+
+def _exceeds(limit: str, wanted: float) -> bool:
+    """`limit` is `N(3)` for none, `4` or `4(3)`, with the amount in use in parentheses."""
+    match = re.fullmatch(r"(\d+)(?:\((\d+)\))?", limit)
+    return match is not None and int(match[2] or 0) + wanted > int(match[1])
+
+
+def _qos_limits(records: list[str], job: Job, partition_qos: str | None) -> Iterator[str]:
+    for record in records:
+        if not record.startswith((f"QOS={job.qos}(", f"QOS={partition_qos}(")):
+            continue
+        shared, *sections = re.split(r"^\s*(?:Account|User) Limits$", record, flags=re.MULTILINE)
+        yield shared
+        for section, own in zip(
+            sections, (rf"{re.escape(job.account or '')}", rf"(\S*\()?{job.user}\)?"), strict=False
+        ):
+            entries = re.split(r"^\s+(?=[^\s=]+$)", section, flags=re.MULTILINE)
+            mine = [entry for entry in entries if re.match(rf"{own}\n", entry)]
+            # Slurm lists only those who have used the QOS. The limits are the same for all, less the use.
+            yield from mine or [re.sub(r"\(\d+\)", "", section)]
+
+
+def _association_limits(records: list[str], job: Job, partition: str) -> Iterator[str]:
+    by_id, own = {}, []
+    for record in records:
+        header = re.match(
+            r"ClusterName=\S* Account=(\S*) UserName=(?:\S*\((\d+)\))? Partition=(\S*) .*?ID=(\d+)", record
+        )
+        if header:
+            by_id[header[4]] = record
+            if header[1] == job.account and header[2] == str(job.user) and header[3] in ("", partition):
+                own.append(record)
+    for record in own:
+        for _ in by_id:  # bounded, whatever the parents say
+            yield record
+            parent = re.search(r"ParentAccount=\S*\((\d+)\)", record)
+            if parent and parent[1] in by_id:
+                record = by_id[parent[1]]
+            elif record in own and (above := _account_record(records, job.account)):
+                record = above
+            else:
+                break
+
+
+def _account_record(records: list[str], account: str | None) -> str | None:
+    header = re.compile(rf"ClusterName=\S* Account={re.escape(account or '')} UserName= ")
+    return next((record for record in records if header.match(record)), None)

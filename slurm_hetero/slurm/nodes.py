@@ -1,0 +1,62 @@
+"""Nodes, from the rows of sinfo, and partitions, from the lines of scontrol."""
+
+import re
+from collections.abc import Mapping
+
+from slurm_hetero.model.node import Access, Node, Partition
+from slurm_hetero.model.resources import Resources
+from slurm_hetero.slurm import words
+
+FIELDS = (
+    *("NodeList", "StateComplete", "CPUsState", "Threads", "Memory", "AllocMem"),
+    *("Gres", "GresUsed", "features_act", "Weight"),
+)
+_USABLE = {"idle", "mixed", "allocated", "completing", "planned", "cloud", "dynamic", "dynamic_norm"}
+
+
+def node_from_row(row: Mapping[str, str]) -> Node:
+    allocated, _, _, cores = map(int, row["CPUsState"].split("/"))
+    total = Resources(cores, int(row["Memory"]), words.gres_list(row["Gres"]))
+    return Node(
+        name=row["NodeList"],
+        total=total,
+        free=total.without(Resources(allocated, int(row["AllocMem"]), words.gres_list(row["GresUsed"]))),
+        features=frozenset(_names(row["features_act"])),
+        available=set(row["StateComplete"].lower().split("+")) <= _USABLE,
+        threads_per_core=int(row["Threads"]),
+        weight=int(row["Weight"]),
+    )
+
+
+def partition_from_line(line: str) -> Partition:
+    fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
+    return Partition(
+        name=fields["PartitionName"],
+        nodes=frozenset(words.hosts(fields["Nodes"])),
+        open=fields["State"] == "UP" and "YES" not in (fields["RootOnly"], fields["ReqResv"]),
+        max_seconds=words.seconds(fields["MaxTime"]),
+        min_nodes=int(fields["MinNodes"]),
+        accounts=_access(fields, "Accounts"),
+        qos=_access(fields, "Qos"),
+        own_qos=words.present(fields.get("QoS", "")),
+        billing_weights=_billing_weights(fields.get("TRESBillingWeights", "")),
+    )
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",") if words.present(text) else []
+
+
+def _access(fields: Mapping[str, str], what: str) -> Access:
+    allowed = fields.get(f"Allow{what}", "ALL")
+    return Access(
+        None if allowed == "ALL" else frozenset(_names(allowed)), frozenset(_names(fields.get(f"Deny{what}", "")))
+    )
+
+
+def _billing_weights(text: str) -> dict[str, float]:
+    weights = {}
+    for name, weight, unit in re.findall(r"([^=,]+)=([\d.]+)([kmgtp]?)", text.lower()):
+        # `Mem=0.25G` is the weight of a gigabyte.
+        weights[name] = float(weight) / (1024.0 ** ("kmgtp".index(unit) - 1) if unit and name == "mem" else 1)
+    return weights

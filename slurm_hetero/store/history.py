@@ -1,0 +1,90 @@
+"""The service's own records: decisions, summaries of finished jobs, and runs."""
+
+import time
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.store.connection import PREFIX, Connection, decoded
+
+M = TypeVar("M", bound=BaseModel)
+_PAGE = 2000
+
+# One script, so that a job is stored whole and once, whichever process sees it finish.
+_ADD_FINISHED = """
+if string.find(redis.call('GET', KEYS[1]) or '', ARGV[3], 1, true) then return 0 end
+redis.call('SET', KEYS[1], ARGV[4], 'EX', ARGV[1])
+redis.call('XADD', KEYS[2], 'MINID', '~', ARGV[2], '*', 'json', ARGV[4])
+for i = 5, #ARGV do redis.call('XADD', KEYS[3], 'MINID', '~', ARGV[2], '*', 'json', ARGV[i]) end
+return 1
+"""
+
+
+class Tail(Generic[M]):
+    """A copy of one stream, brought up to date by reading only what is new."""
+
+    def __init__(self, connection: Connection, key: str, model: type[M], keep_seconds: float) -> None:
+        self._connection, self._key, self._model, self._keep_seconds = connection, key, model, keep_seconds
+        self._last = "0-0"
+        self._entries: list[tuple[int, M]] = []
+
+    @property
+    def items(self) -> list[M]:
+        return [item for _, item in self._entries]
+
+    def refresh(self) -> bool:
+        """Returns whether anything was added."""
+        before = self._last
+        while True:
+            with self._connection.use() as client:
+                page = client.xrange(self._key, min=f"({self._last}", count=_PAGE)
+            for entry_id, fields in page:
+                self._last = entry_id.decode()
+                if item := decoded(self._model, fields.get(b"json")):
+                    self._entries.append((int(self._last.partition("-")[0]), item))
+            if len(page) < _PAGE:
+                break
+        if self._last == before:
+            return False
+        oldest = _milliseconds_ago(self._keep_seconds)
+        self._entries = [entry for entry in self._entries if entry[0] >= oldest]
+        return True
+
+
+class History:
+    def __init__(self, connection: Connection, keep_seconds: float) -> None:
+        self._connection, self._keep_seconds = connection, round(keep_seconds)
+
+    def put_decision(self, decision: Decision) -> None:
+        with self._connection.use() as client:
+            client.set(f"{PREFIX}:decision:{decision.job}", decision.model_dump_json(), ex=self._keep_seconds)
+
+    def decision(self, job: str) -> Decision | None:
+        with self._connection.use() as client:
+            return decoded(Decision, client.get(f"{PREFIX}:decision:{job}"))
+
+    def add_finished(self, summary: JobSummary, runs: Sequence[Run]) -> bool:
+        """Returns False if this job was stored already."""
+        keys = [f"{PREFIX}:{key}" for key in (f"summary:{summary.job}", "summaries", "runs")]
+        records = [record.model_dump_json() for record in (summary, *runs)]
+        same_end = f'"end":{summary.end},'  # an id runs again after a requeue, or once ids wrap
+        arguments = [self._keep_seconds, _milliseconds_ago(self._keep_seconds), same_end, *records]
+        with self._connection.use() as client:
+            return bool(client.eval(_ADD_FINISHED, len(keys), *keys, *arguments))
+
+    def summary(self, job: int) -> JobSummary | None:
+        with self._connection.use() as client:
+            return decoded(JobSummary, client.get(f"{PREFIX}:summary:{job}"))
+
+    def runs(self) -> Tail[Run]:
+        return Tail(self._connection, f"{PREFIX}:runs", Run, self._keep_seconds)
+
+    def summaries(self) -> Tail[JobSummary]:
+        return Tail(self._connection, f"{PREFIX}:summaries", JobSummary, self._keep_seconds)
+
+
+def _milliseconds_ago(seconds: float) -> int:
+    return max(0, round((time.time() - seconds) * 1000))

@@ -1,0 +1,47 @@
+"""What agents write and the service reads. A node's keys share one prefix, so an ACL can confine it to them."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from slurm_hetero.model.policy import NodePolicy
+from slurm_hetero.model.sample import JobReport, NodeSample
+from slurm_hetero.store.connection import PREFIX, Connection, decoded
+
+M = TypeVar("M", bound=BaseModel)
+REPORT_SECONDS = 24 * 3600
+
+
+def _key(node: str, what: str) -> str:
+    return f"{PREFIX}:node:{node}:{what}"
+
+
+class LiveStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def publish(self, node: str, sample: NodeSample, policy: NodePolicy, fresh_seconds: float) -> None:
+        """Redis expires the sample, so no two clocks need agree. The policy outlives its agent."""
+        with self._connection.use() as client, client.pipeline(transaction=False) as batch:
+            batch.set(_key(node, "sample"), sample.model_dump_json(exclude_none=True), px=round(fresh_seconds * 1000))
+            batch.set(_key(node, "policy"), policy.model_dump_json(exclude_none=True))
+            batch.execute()
+
+    def put_report(self, node: str, job: int, report: JobReport) -> None:
+        with self._connection.use() as client:
+            client.set(_key(node, f"report:{job}"), report.model_dump_json(exclude_none=True), ex=REPORT_SECONDS)
+
+    def report(self, node: str, job: int) -> JobReport | None:
+        return self._read(JobReport, [node], f"report:{job}").get(node)
+
+    def samples(self, nodes: Sequence[str]) -> dict[str, NodeSample]:
+        return self._read(NodeSample, nodes, "sample")
+
+    def policies(self, nodes: Sequence[str]) -> dict[str, NodePolicy]:
+        return self._read(NodePolicy, nodes, "policy")
+
+    def _read(self, model: type[M], nodes: Sequence[str], what: str) -> dict[str, M]:
+        with self._connection.use() as client:
+            values = client.mget([_key(node, what) for node in nodes]) if nodes else []
+        return {node: value for node, raw in zip(nodes, values, strict=True) if (value := decoded(model, raw))}

@@ -1,0 +1,169 @@
+/* The SPANK hooks. In plugstack.conf:
+ *
+ *     optional /usr/local/lib/slurm-hetero/hetero.so service=HOST:PORT [agent=SOCKET]
+ *
+ * An error from a hook on a compute node drains that node, so every hook returns success.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+
+#include "hetero.h"
+
+SPANK_PLUGIN(hetero, 1)
+
+/* Job control variables. They reach hetero.lua by these names, and the job with a prefix. */
+#define AUTO "HETERO_AUTO"
+#define APP "HETERO_APP"
+#define DEADLINE "HETERO_DEADLINE"
+#define IN_JOB(name) "SLURM_SPANK_" name
+#define NO_LIST "known"
+
+/* Where Slurm keeps our options for child jobs, in which they would override the child's own #SBATCH lines. */
+#define SLURMS_COPY(option) "_SLURM_SPANK_OPTION_hetero_hetero_" option
+
+static char devices[MAX_LIST_LENGTH + 1];
+static char app[MAX_APP_LENGTH + 1];
+static bool start_reported;
+
+static int take_devices(int value, const char *list, int remote)
+{
+	(void)value;
+	if (remote)
+		return ESPANK_SUCCESS;
+	if (list && !valid_device_list(list)) {
+		slurm_error("--hetero-auto takes devices joined by commas, at most %d characters. "
+			    "Valid devices: cpu, gpu, phi, or a model such as gpu:a100 or phi:knl", MAX_LIST_LENGTH);
+		return -1;
+	}
+	strcpy(devices, list ? list : NO_LIST);
+	return ESPANK_SUCCESS;
+}
+
+static int take_app(int value, const char *name, int remote)
+{
+	(void)value;
+	if (remote)
+		return ESPANK_SUCCESS;
+	if (!name || !valid_app_name(name)) {
+		slurm_error("--hetero-app takes a name of 1 to %d characters. "
+			    "Valid characters: letters, digits, '.', '_' and '-'", MAX_APP_LENGTH);
+		return -1;
+	}
+	strcpy(app, name);
+	return ESPANK_SUCCESS;
+}
+
+static struct spank_option options[] = {
+	{ "hetero-auto", "LIST", "Choose this job's node and device. LIST is the devices that the script can "
+				 "run on, such as cpu,gpu,phi or gpu:a100.", 2, 0, take_devices },
+	{ "hetero-app", "NAME", "Say which app this job runs, for slurm-hetero's predictions.", 1, 0, take_app },
+};
+
+static const char *setting(int count, char **arguments, const char *prefix, const char *fallback)
+{
+	for (int i = 0; i < count; i++)
+		if (strncmp(arguments[i], prefix, strlen(prefix)) == 0)
+			return arguments[i] + strlen(prefix);
+	return fallback;
+}
+
+static bool job_variable(spank_t spank, const char *name, char *value, int size)
+{
+	return spank_getenv(spank, name, value, size) == ESPANK_SUCCESS;
+}
+
+/* A job submitted from inside a marked job inherits the bare flag, and nothing else. */
+static void mark_job(spank_t spank)
+{
+	if (!devices[0] && getenv(IN_JOB(AUTO)))
+		strcpy(devices, NO_LIST);
+	spank_job_control_unsetenv(spank, SLURMS_COPY("auto"));
+	spank_job_control_unsetenv(spank, SLURMS_COPY("app"));
+	if (spank_context() == S_CTX_ALLOCATOR)
+		unsetenv(IN_JOB(APP));
+
+	if (app[0])
+		spank_job_control_setenv(spank, APP, app, 1);
+	if (devices[0])
+		spank_job_control_setenv(spank, AUTO, devices, 1);
+	if (devices[0] && command_line_has_deadline())
+		spank_job_control_setenv(spank, DEADLINE, "1", 1);
+}
+
+/* With slurmctld out of reach, name a device that the script said it can run on. */
+static void guess_device(spank_t spank, const char *list, char device[DEVICE_SIZE])
+{
+	if (job_variable(spank, "SLURM_GPUS_ON_NODE", device, DEVICE_SIZE))
+		strcpy(device, "gpu");
+	else if (valid_device_list(list) && !list_allows_cpu(list))
+		snprintf(device, DEVICE_SIZE, "%.3s", list);
+	else
+		strcpy(device, "cpu");
+}
+
+static void export_device(spank_t spank)
+{
+	char list[MAX_LIST_LENGTH + 1], device[DEVICE_SIZE];
+	uint32_t job, step;
+	if (!job_variable(spank, IN_JOB(AUTO), list, sizeof(list)) ||
+	    spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
+	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
+		return;
+	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
+	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
+		return;
+	if (!device_from_controller(job, device))
+		guess_device(spank, list, device);
+	spank_setenv(spank, "HETERO_DEVICE", device, 1);
+}
+
+static void report(spank_t spank, int count, char **arguments, const char *event)
+{
+	/* This is slurmd's environment, not the job's. It tells apart several slurmd on one host. */
+	const char *path = getenv("HETERO_AGENT_SOCKET");
+	uint32_t job;
+	if (!path)
+		path = setting(count, arguments, "agent=", "/run/slurm-hetero/agent.sock");
+	if (spank_get_item(spank, S_JOB_ID, &job) == ESPANK_SUCCESS)
+		tell_agent(path, event, job, job_variable(spank, IN_JOB(APP), app, sizeof(app)) ? app : NULL);
+}
+
+int slurm_spank_init(spank_t spank, int count, char **arguments)
+{
+	(void)count, (void)arguments;
+	for (size_t i = 0; i < sizeof(options) / sizeof(*options); i++)
+		spank_option_register(spank, &options[i]);
+	return ESPANK_SUCCESS;
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
+{
+	(void)count, (void)arguments;
+	if (spank_remote(spank) == 1)
+		export_device(spank);
+	else if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL)
+		mark_job(spank);
+	return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments)
+{
+	if (!start_reported)
+		report(spank, count, arguments, "start");
+	start_reported = true;
+	return ESPANK_SUCCESS;
+}
+
+int slurm_spank_exit(spank_t spank, int count, char **arguments)
+{
+	const char *service = setting(count, arguments, "service=", NULL);
+	if (start_reported)
+		report(spank, count, arguments, "end");
+	else if (devices[0] && service && spank_context() == S_CTX_ALLOCATOR)
+		nudge_service(service);
+	return ESPANK_SUCCESS;
+}

@@ -1,0 +1,36 @@
+#ifndef HETERO_H
+#define HETERO_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Slurm loads many plugins into one process: keep our names to ourselves. */
+#pragma GCC visibility push(hidden)
+
+#define MAX_LIST_LENGTH 255
+#define MAX_APP_LENGTH 64
+#define DEVICE_SIZE (MAX_LIST_LENGTH + 1)
+
+/* options.c */
+bool valid_device_list(const char *list);
+bool valid_app_name(const char *name);
+bool list_allows_cpu(const char *list);
+bool command_line_has_deadline(void);
+
+/* deadline.c: runs `work` in a child process, which is killed after `milliseconds`.
+ * Returns whether it finished. `answer` gets the text that it wrote to its `fd`. */
+typedef void (*work_f)(const void *input, int fd);
+bool run_with_deadline(work_f work, const void *input, int milliseconds, char *answer, size_t size);
+
+/* device.c: each writes a name such as "cpu" or "gpu:a100". */
+void device_from_gres(const char *gres, char device[DEVICE_SIZE]);
+bool device_from_controller(uint32_t job, char device[DEVICE_SIZE]);
+
+/* notify.c: both are single datagrams, and report no failure. */
+void nudge_service(const char *host_and_port);
+void tell_agent(const char *socket_path, const char *event, uint32_t job, const char *app);
+
+#pragma GCC visibility pop
+
+#endif
