@@ -86,10 +86,15 @@ static void mark_job(spank_t spank)
 	if (spank_context() == S_CTX_ALLOCATOR)
 		unsetenv(IN_JOB(APP));
 
-	if (app[0])
+	/* sbatch copies job control variables into the job's environment, but srun does not. */
+	if (app[0]) {
 		spank_job_control_setenv(spank, APP, app, 1);
-	if (devices[0])
+		setenv(IN_JOB(APP), app, 1);
+	}
+	if (devices[0]) {
 		spank_job_control_setenv(spank, AUTO, devices, 1);
+		setenv(IN_JOB(AUTO), devices, 1);
+	}
 	if (devices[0] && command_line_has_deadline())
 		spank_job_control_setenv(spank, DEADLINE, "1", 1);
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 import tomli_w
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
-from slurm_hetero.demo.machine import slurm_version
+from slurm_hetero.slurm.commands import Commands
 
 _NODE_MEMORY_MB = 4096
 
@@ -68,13 +68,15 @@ def write_slurm_files(folder: Path, layout: Layout, address: str, disguised: boo
     (folder / "state").mkdir()
     (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
     (folder / "gres.conf").write_text("".join(_gres_line(node) for node in layout.nodes if node.gres))
-    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if slurm_version() >= (24, 5) else "")
+    version = Commands({**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}).version
+    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if version >= (24, 5) else "")
     (folder / "plugstack.conf").write_text(f"required {folder}/hetero.so service=127.0.0.1:{ports['service']}\n")
     (folder / "job_submit.lua").write_text(
         f'local hetero = dofile("{folder}/hetero.lua")\n'
         f"function slurm_job_submit(job_desc, part_list, submit_uid)\n{layout.site_rules}\n"
         "    return hetero.submit(job_desc)\nend\n"
-        "function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)\n    return slurm.SUCCESS\nend\n"
+        f"function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)\n{layout.site_update_rules}\n"
+        "    return slurm.SUCCESS\nend\n"
     )
     _write_private(folder / "munge.key", secrets.token_hex(64))
 

@@ -30,4 +30,5 @@ class Layout:
     slurm_conf: Mapping[str, str] = field(default_factory=dict)  # replaces or adds settings
     partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
     site_rules: str = ""  # Lua, at the start of slurm_job_submit
+    site_update_rules: str = ""  # Lua, at the start of slurm_job_modify
     service: Mapping[str, Any] = field(default_factory=dict)  # replaces or adds top-level keys

@@ -29,11 +29,6 @@ def program(name: str) -> str:
     return path
 
 
-def slurm_version() -> tuple[int, ...]:
-    text = subprocess.run([program("slurmctld"), "-V"], capture_output=True, text=True, timeout=10).stdout
-    return tuple(int(part) for part in text.split()[-1].split(".")[:2])
-
-
 def plugin_sources() -> Path:
     package = Path(__file__).resolve().parent.parent
     return package / "spank" if (package / "spank").is_dir() else package.parent / "spank"  # a wheel, or a checkout

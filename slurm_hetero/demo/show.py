@@ -24,7 +24,7 @@ _OPENCL_SECONDS = 90
 
 
 def show(seed: int | None) -> None:
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, soft_wrap=True)
     seed = random.randrange(1000) if seed is None else seed
     console.print("Starting a private cluster: munged, slurmctld, four slurmd, Redis, four agents and the service.")
     with PrivateCluster() as cluster:

@@ -1,5 +1,6 @@
 """Nodes and partitions as Slurm shows them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -47,6 +48,9 @@ class Partition:
     open: bool = True  # up, and usable without root or a reservation
     max_seconds: float | None = None
     min_nodes: int = 0
+    max_cores: float = math.inf  # on one node
+    max_memory_mb: float = math.inf
+    max_memory_mb_per_core: float = math.inf
     accounts: Access = Access()
     qos: Access = Access()
     own_qos: str | None = None

@@ -122,7 +122,7 @@ class Slurm:
 
     def _read_jobs(self, options: Sequence[str]) -> list[Job]:
         squeue = ["squeue", "--all", *options]
-        found = _readable(jobs.job_from_row, self._commands.table(squeue, jobs.FIELDS))
+        found = _readable(jobs.job_from_row, self._commands.table(squeue, jobs.fields(self._commands.version)))
         if not any(job.pending and job.mark for job in found):
             return found
         # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format.

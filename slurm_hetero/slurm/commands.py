@@ -1,5 +1,6 @@
 """Runs Slurm's commands: without a shell, with a timeout, and free of the caller's preferences."""
 
+import functools
 import os
 import secrets
 import subprocess
@@ -29,6 +30,10 @@ class Commands:
             "SLURM_TIME_FORMAT": "%s",
             "SLURM_BITSTR_LEN": "0",
         }
+
+    @functools.cached_property
+    def version(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.run("squeue", "--version").split()[-1].split(".")[:2])
 
     def run(self, *command: str, stdin: str = "", with_stderr: bool = False) -> str:
         try:

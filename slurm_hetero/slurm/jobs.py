@@ -9,7 +9,7 @@ from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import read_comment
 
-FIELDS = (
+_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserID", "GroupID", "Account", "QOS"),
     *("State", "Reason", "PriorityLong", "Dependency", "RestartCnt", "BatchFlag", "admin_comment"),
     *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe"),
@@ -22,6 +22,11 @@ Row = Mapping[str, str]
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WAITING_REASONS = ("None", "Resources", "Priority", "BeginTime", "Nodes required", "ReqNodeNotAvail, May be")
 _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "PartitionNodeLimit")
+
+
+def fields(version: tuple[int, ...]) -> tuple[str, ...]:
+    """Slurm 26.05 split --exclusive off from OverSubscribe, where NO now means something else."""
+    return (*_FIELDS, "Exclusive") if version >= (26, 5) else _FIELDS
 
 
 def job_from_row(row: Row) -> Job:
@@ -42,7 +47,7 @@ def job_from_row(row: Row) -> Job:
         priority=int(row["PriorityLong"]),
         tasks=tasks if tasks.indexes else None,
         features=features or (),
-        exclusive=row["OverSubscribe"] in ("NO", "USER", "MCS", "TOPO"),
+        exclusive=row["Exclusive"] != "NO" if "Exclusive" in row else row["OverSubscribe"] not in ("OK", "YES"),
         batch=row["BatchFlag"] != "0",
         unsteerable=_why_unsteerable(row, mark, features is not None),
         time_limit=words.seconds(row["TimeLimit"]),

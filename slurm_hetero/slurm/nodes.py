@@ -1,5 +1,6 @@
 """Nodes, from the rows of sinfo, and partitions, from the lines of scontrol."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -36,6 +37,9 @@ def partition_from_line(line: str) -> Partition:
         open=fields["State"] == "UP" and "YES" not in (fields["RootOnly"], fields["ReqResv"]),
         max_seconds=words.seconds(fields["MaxTime"]),
         min_nodes=int(fields["MinNodes"]),
+        max_cores=words.number(fields.get("MaxCPUsPerNode", "")) or math.inf,
+        max_memory_mb=words.number(fields.get("MaxMemPerNode", "")) or math.inf,
+        max_memory_mb_per_core=words.number(fields.get("MaxMemPerCPU", "")) or math.inf,
         accounts=_access(fields, "Accounts"),
         qos=_access(fields, "Qos"),
         own_qos=words.present(fields.get("QoS", "")),

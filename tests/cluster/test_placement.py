@@ -1,0 +1,169 @@
+"""Which node and device a marked job gets."""
+
+import json
+import subprocess
+import sys
+import urllib.parse
+import urllib.request
+from collections import Counter
+
+import pytest
+from site_kit import BUSY, WAITING
+from waiting import eventually
+
+from slurm_hetero.demo import machine
+
+pytestmark = pytest.mark.cluster
+
+ANYWHERE = "--hetero-auto=cpu,gpu,phi"
+ON = {"cpu": [], "gpu": ["--partition=gpu", "--gres=gpu:1"], "phi": ["--partition=phi", "--gres=phi:1"]}
+
+
+def faster_on(device):
+    """The stand-in devices have no speed of their own, so the job acts the difference."""
+    return f'echo "$HETERO_DEVICE"; [ "$HETERO_DEVICE" = {device} ] && sleep 0.3 || sleep 2'
+
+
+def teach(site, app, fastest):
+    jobs = [
+        site.submit(f"--hetero-auto={device}", f"--hetero-app={app}", *options, script=faster_on(fastest))
+        for device, options in ON.items()
+    ]
+    assert [site.output(job) for job in jobs] == list(ON)
+    site.finish(f"--hetero-app=after-{app}")
+
+
+@pytest.mark.parametrize(("busy", "waiting"), [("cpu1", "cpu2"), ("cpu2", "cpu1")])
+def test_a_busy_job_joins_the_waiting_one(site, busy, waiting):
+    site.start_measured(busy, BUSY)
+    site.start_measured(waiting, WAITING)
+    job = site.submit("--hetero-auto", script=BUSY)
+    assert site.node_of(job) == waiting
+    decision = site.explain(job)["decision"]
+    assert (decision["outcome"], decision["chosen"]["node"]) == ("steered", waiting)
+    assert [option["node"] for option in decision["runners_up"]] == [busy]
+    assert "sleep" not in json.dumps(decision), "it must not say what a neighbour is"
+
+
+def test_a_job_goes_to_the_device_where_it_is_fastest(site):
+    teach(site, "likes-gpu", "gpu")
+    job = site.finish(ANYWHERE, "--hetero-app=likes-gpu", "--time=7", script=faster_on("gpu"))
+    shown = site.show(job)
+    assert (shown["NodeList"], shown["Partition"], shown["TimeLimit"]) == ("gpu1", "gpu", "00:07:00")
+    assert shown["TresPerNode"].endswith("gpu:1")
+    assert site.output(job) == "gpu"
+
+    # Its owner's earlier lists have shown that it runs there, so the bare flag will do.
+    assert site.output(site.finish("--hetero-auto", "--hetero-app=likes-gpu", script=faster_on("gpu"))) == "gpu"
+    own_partition = site.finish("--hetero-auto", "--hetero-app=likes-gpu", "-p", "cpu", script=faster_on("gpu"))
+    assert site.output(own_partition) == "cpu"
+
+    site.start(*ON["gpu"], "--time=60")
+    job = site.finish(ANYWHERE, "--hetero-app=likes-gpu", script=faster_on("gpu"))
+    assert site.output(job) in ("cpu", "phi")
+    assert "Not gpu1: no gpu is free there now." in site.hetero("explain", job).stdout
+
+
+def test_a_job_that_is_fastest_on_the_cpu_stays_there(site):
+    teach(site, "likes-cpu", "cpu")
+    job = site.finish(ANYWHERE, "--hetero-app=likes-cpu", script=faster_on("cpu"))
+    assert site.output(job) == "cpu"
+    assert "TresPerNode" not in site.show(job)
+    runners_up = site.explain(job)["decision"]["runners_up"]
+    assert {each["lost_because"] for each in runners_up if each["device"] != "cpu"} == {"slower there"}
+
+
+def test_an_unknown_app_keeps_its_kind_of_device_under_the_bare_flag(site):
+    for node in ("cpu1", "cpu2"):
+        site.start("--exclusive", f"--nodelist={node}")
+    job = site.submit("--hetero-auto", "--hetero-app=never-seen")
+    eventually(lambda: site.history.decision(job))
+    assert (site.show(job)["JobState"], site.show(job)["Partition"]) == ("PENDING", "cpu")
+
+
+def test_an_array_is_moved_task_by_task(site):
+    for node in ("cpu1", "cpu2"):
+        site.start("--exclusive", f"--nodelist={node}", "--time=60")
+    array = site.submit(ANYWHERE, "--array=0-3", "--hetero-app=sweep")
+    assert {site.node_of(f"{array}_{task}") for task in (0, 1)} == {"gpu1", "phi1"}
+    for task in (2, 3):
+        shown = site.show(f"{array}_{task}")
+        assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
+
+
+def test_an_opencl_job_runs_on_the_device_that_it_is_given(site):
+    for node in ("cpu1", "cpu2"):
+        site.start("--exclusive", f"--nodelist={node}", "--time=60")
+    script = f"XDG_CACHE_HOME=$PWD {sys.executable} -W ignore -m slurm_hetero.demo.kernel_job"
+    job = site.submit("--hetero-auto=cpu,gpu", script=script)
+    eventually(lambda: site.history.summary(int(job)), 90)
+    result = json.loads(site.output(job).splitlines()[-1])
+    assert result["device"] == "gpu"
+    in_the_set = 1.506 / 9 * 512**2 * 2000  # the area of the Mandelbrot set, in steps
+    assert result["steps"] == pytest.approx(in_the_set, rel=0.03)
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_burst_does_not_pile_onto_the_node_that_looked_best(site, as_array):
+    site.start_measured("cpu1", WAITING)
+    if as_array:
+        array = site.submit("--hetero-auto", "--array=1-2", script=BUSY)
+        jobs = [f"{array}_1", f"{array}_2"]
+    else:
+        jobs = [site.submit("--hetero-auto", script=BUSY) for _ in range(2)]
+    assert Counter(map(site.node_of, jobs)) == {"cpu1": 1, "cpu2": 1}
+
+
+def test_a_policy_saved_in_an_agents_file_takes_effect(site):
+    site.start_measured("cpu1", BUSY)
+    config = site.folder / "agent-cpu1.toml"
+    before = config.read_text()
+    try:
+        config.write_text(before.replace('mode = "on"', 'mode = "off"'))
+        eventually(lambda: site.live.policies(["cpu1"])["cpu1"].mode == "off")
+        job = site.start("--hetero-auto", script=BUSY)
+        assert site.show(job)["ExcNodeList"] == "(null)", "no job is steered away from a node that is off"
+    finally:
+        config.write_text(before)
+        eventually(lambda: site.live.policies(["cpu1"])["cpu1"].mode == "on")
+
+
+def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(site):
+    site.start_measured("cpu1", BUSY)
+    site.finish("--nodelist=cpu1", script="timeout 3 md5sum /dev/zero || true")
+    runs = site.history.runs()
+    runs.refresh()
+    own = {run.source: run for run in runs.items if run.app.endswith("/md5sum")}
+    assert {source: run.neighbours[0].partition("/")[2] for source, run in own.items()} == {
+        "core-wait": "sha256sum",
+        "wall": "sha256sum",
+    }
+    assert own["core-wait"].seconds > 1.7
+    assert own["wall"].seconds >= 3
+
+
+def test_a_real_prometheus_answers_a_query_for_fairness(site):
+    (port,) = machine.free_ports(1)
+    target = site.cluster.url.removeprefix("http://")
+    scrape = {"job_name": "hetero", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+    (site.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+    site.cluster.start("prometheus", ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb",
+                                      f"--web.listen-address=127.0.0.1:{port}"])  # fmt: skip
+    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu2", WAITING)
+
+    def query(text):
+        try:
+            url = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': text})}"
+            return json.load(urllib.request.urlopen(url, timeout=5))["data"]["result"]
+        except OSError:
+            return []
+
+    # Two busy jobs halve each other's speed, and the waiting one keeps its own.
+    (overall,) = eventually(lambda: query('hetero_fairness_ratio{basis="measured"} < 0.6'), 60)
+    assert float(overall["value"][1]) > 0
+    assert eventually(lambda: query('hetero_node_fairness_ratio{basis="measured",node="cpu1"} > 0.8'))
+    text = urllib.request.urlopen(f"{site.cluster.url}/metrics", timeout=5).read()
+    subprocess.run(["promtool", "check", "metrics"], input=text, check=True, timeout=30)
+    site.kill("prometheus")

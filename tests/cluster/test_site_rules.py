@@ -1,0 +1,107 @@
+"""A move is only ever one that the job's owner could have submitted."""
+
+import os
+import pwd
+
+import pytest
+from waiting import eventually
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+
+pytestmark = pytest.mark.cluster
+
+LAYOUT = Layout(
+    nodes=(
+        NodeLayout("cpu1", "cpu", core=0, slots=1),
+        NodeLayout("k80", "gpu", core=0, gres="gpu:k80:1"),
+        NodeLayout("a100", "gpu", core=1, gres="gpu:a100:1"),
+        NodeLayout("phi1", "phi", core=1, gres="phi:knl:1"),
+    ),
+    partition_conf={"gpu": "MaxTime=60 MaxMemPerNode=1000", "phi": 'TRESBillingWeights="CPU=100"'},
+    site_rules="""
+    job_desc.admin_comment = "site's own words"
+    if job_desc.partition == "gpu" and job_desc.account == "students" then return slurm.ERROR end
+    """,
+    site_update_rules='if job_desc.gres and job_rec.comment == "no gres" then return slurm.ERROR end',
+    service={"apps": [{"name": "gromacs", "commands": ["gmx* mdrun"], "devices": ["cpu", "gpu"]},
+                      {"name": "dear", "devices": ["cpu", "phi"]}]},
+)  # fmt: skip
+SAY_DEVICE = 'echo "$HETERO_DEVICE"'
+
+
+@pytest.fixture
+def full(site):
+    """With the one CPU slot taken for long, any move is worth making."""
+    site.start("--time=600")
+    return site
+
+
+@pytest.mark.parametrize("device", ["gpu:a100", "gpu:k80", "phi:knl"])
+def test_a_listed_model_is_the_one_that_the_job_gets(full, device):
+    job = full.submit(f"--hetero-auto=cpu,{device}", "--time=5", script=SAY_DEVICE)
+    assert full.output(job) == device
+    assert full.show(job)["TresPerNode"].endswith(f"{device}:1")
+    assert full.run("squeue", "-h", "-t", "all", "-j", job, "-O", "admin_comment:0").stdout.startswith(
+        "site's own words hetero1:"
+    )
+
+
+@pytest.mark.parametrize("model", ["a100", "k80"])
+def test_a_list_narrows_the_model_of_a_gpu_that_the_job_asked_for(site, model):
+    job = site.submit(f"--hetero-auto=gpu:{model}", "-p", "gpu", "--gres=gpu:1", script=SAY_DEVICE)
+    assert site.output(job) == f"gpu:{model}"
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (["--time=90"], "time limit is above that of partition gpu"),
+        (["--time=5", "--mem=2000"], "more cores or memory than partition gpu allows"),
+        (["--time=5", "--account=students"], "its owner could not submit it there"),
+        (["--time=5", "--exclude=k80,a100"], "the job excludes it"),
+    ],
+)
+def test_a_move_that_the_owner_could_not_submit_is_not_made(full, options, reason):
+    job = full.submit("--hetero-auto=cpu,gpu", *options)
+    decision = eventually(lambda: full.history.decision(job))
+    assert any(reason in rejection.reason for rejection in decision.rejected), decision
+    shown = full.show(job)
+    assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
+
+
+def test_a_move_that_fails_half_way_is_undone(full):
+    job = full.submit("--hetero-auto=cpu,gpu", "--time=5", "--exclude=k80", "--comment=no gres")
+    assert eventually(lambda: full.history.decision(job)).outcome == "failed_open"
+    shown = full.show(job)
+    assert (shown["Partition"], shown["ExcNodeList"], "TresPerNode" in shown) == ("cpu", "k80", False)
+    full.run("scancel", "--me", "--state=running")
+    assert full.node_of(job) == "cpu1"
+
+
+def test_the_catalogue_lets_the_bare_flag_move_an_app(full):
+    job = full.submit("--hetero-auto", "--time=5", script=f"gmx() {{ {SAY_DEVICE}; }}; gmx mdrun -s topol.tpr")
+    assert full.output(job).startswith("gpu:")
+    assert full.explain(job)["decision"]["app"] == "gromacs"
+
+
+def test_the_bare_flag_never_raises_billing(full):
+    job = full.submit("--hetero-auto", "--hetero-app=dear", "--time=5")
+    (rejection,) = eventually(lambda: full.history.decision(job)).rejected
+    assert (rejection.nodes, "billed more" in rejection.reason) == (("phi1",), True)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as a second user takes root")
+def test_a_user_sees_only_their_own_decisions(site):
+    nobody = pwd.getpwnam("nobody")
+    site.folder.chmod(0o711)
+    roots = site.finish("--hetero-auto")
+    theirs = site.finish("--hetero-auto", f"--uid={nobody.pw_uid}", "--export=NIL", "--output=/dev/null", "--chdir=/")
+
+    def status_for_nobody(job, signed_for=None):
+        path = f"/v1/decisions/{job}"
+        credential = site.run("munge", "-S", site.folder / "munge.sock", "-s", signed_for or path, user=nobody.pw_uid)
+        return site.status(path, {"Authorization": f"Munge {credential.stdout.strip()}"})
+
+    assert (status_for_nobody(theirs), status_for_nobody(roots)) == (200, 404)
+    assert status_for_nobody(theirs, signed_for="/other") == 401
+    assert site.status(f"/v1/decisions/{theirs}", {}) == 401

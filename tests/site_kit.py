@@ -1,0 +1,123 @@
+"""Uses a private cluster as its users and admins would: through Slurm's commands and slurm-hetero's."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+from waiting import eventually
+
+from slurm_hetero.demo.cluster import PrivateCluster
+from slurm_hetero.store.connection import Connection
+from slurm_hetero.store.history import History
+from slurm_hetero.store.live import LiveStore
+
+BUSY = "sha256sum /dev/zero"
+WAITING = "sleep 600"
+HETERO = [sys.executable, "-m", "slurm_hetero"]
+
+
+class Site:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.folder = cluster.folder
+        self.live = LiveStore(Connection(cluster.redis_url))
+        self.history = History(Connection(cluster.redis_url), 86400)
+
+    def run(self, *command, check=True, **options):
+        options = {"env": self.cluster.environment, "cwd": self.folder, "timeout": 60} | options
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", **options)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def hetero(self, *arguments, check=True):
+        return self.run(*HETERO, *arguments, check=check)
+
+    def submit(self, *options, script=WAITING):
+        done = self.run("sbatch", "--parsable", *options, f"--wrap={script}")
+        assert done.stderr == ""
+        return done.stdout.strip()
+
+    def start(self, *options, script=WAITING):
+        job = self.submit(*options, script=script)
+        self.node_of(job)
+        return job
+
+    def finish(self, *options, script="true"):
+        """Runs a job, waits until the service has learned from it, and returns its id."""
+        job = self.submit(*options, script=script)
+        eventually(lambda: self.history.summary(int(job)))
+        stored = self.history.runs()
+        stored.refresh()
+        eventually(lambda: self.metric("hetero_model_runs") >= len(stored.items))
+        return job
+
+    def show(self, job):
+        text = self.run("scontrol", "--oneliner", "show", "job", job).stdout.splitlines()[0]
+        return dict(re.findall(r"(?:^| )([A-Za-z/:]+)=(\S*)", text))
+
+    def node_of(self, job):
+        """Waits for the job to start."""
+        eventually(lambda: self.show(job)["JobState"] != "PENDING")
+        return self.show(job)["NodeList"]
+
+    def output(self, job):
+        eventually(lambda: self.show(job)["JobState"] in ("COMPLETED", "FAILED"))
+        return (self.folder / f"slurm-{job}.out").read_text().strip()
+
+    def explain(self, job):
+        return json.loads(self.hetero("explain", job, "--json").stdout)
+
+    def readings(self, node, job):
+        sample = self.live.samples([node]).get(node)
+        return sample.jobs[int(job)].readings if sample and int(job) in sample.jobs else {}
+
+    def start_measured(self, node, script, *options):
+        """Starts an unmarked job, and waits until the node's agent sees it as busy or as waiting."""
+        job = self.start(f"--nodelist={node}", *options, script=script)
+
+        def settled():
+            readings = self.readings(node, job)
+            wanted = readings.get("cpu_cores", 0) + readings.get("waiting_cores", 0)
+            return "cpu_cores" in readings and (wanted > 0.8 if script == BUSY else wanted < 0.05)
+
+        eventually(settled)
+        return job
+
+    def metric(self, name, **labels):
+        text = urllib.request.urlopen(f"{self.cluster.url}/metrics", timeout=5).read().decode()
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+        return sum(values) if values else None
+
+    def status(self, path, headers):
+        try:
+            return urllib.request.urlopen(urllib.request.Request(self.cluster.url + path, headers=headers), timeout=5).status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    def kill(self, name):
+        pid = self.cluster.pid(name)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not psutil.pid_exists(pid))
+
+    def drained_nodes(self):
+        return self.run("sinfo", "--noheader", "--list-reasons").stdout
+
+    def clear(self):
+        self.run("scancel", "--me", "--state=pending", check=False)
+        self.run("scancel", "--me", check=False)
+        eventually(lambda: not self.run("squeue", "--noheader").stdout)
+
+
+@contextlib.contextmanager
+def private_site(layout=None):
+    with PrivateCluster(layout) as cluster:
+        yield Site(cluster)
