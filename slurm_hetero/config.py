@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from slurm_hetero.model.base import Config, HeteroError
+from slurm_hetero.model.text import decoded_text
 
 MAX_BYTES = 1 << 20
 C = TypeVar("C", bound=Config)
@@ -23,7 +24,7 @@ def load_config(path: Path, model: type[C]) -> C:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ConfigError(f"{path}: larger than 1 MiB, the limit for a config. Check the path")
-        return model.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+        return model.model_validate(tomllib.loads(decoded_text(content)))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Give --config a readable TOML file") from error
     except UnicodeDecodeError as error:

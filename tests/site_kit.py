@@ -99,7 +99,9 @@ class Site:
 
     def status(self, path, headers):
         try:
-            return urllib.request.urlopen(urllib.request.Request(self.cluster.url + path, headers=headers), timeout=5).status
+            return urllib.request.urlopen(
+                urllib.request.Request(self.cluster.url + path, headers=headers), timeout=5
+            ).status
         except urllib.error.HTTPError as error:
             return error.code
 

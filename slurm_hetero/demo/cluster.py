@@ -16,12 +16,12 @@ from typing import Self
 
 import psutil
 
-from slurm_hetero.demo import files, machine
+from slurm_hetero.demo import accounting, files, machine
 from slurm_hetero.demo.layout import Layout
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.service.release import release_jobs
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.slurm.commands import without_slurm_variables
+from slurm_hetero.slurm.commands import Commands, without_slurm_variables
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.live import LiveStore
 
@@ -85,11 +85,11 @@ class PrivateCluster:
 
     def _configure(self) -> None:
         folder, nodes = self.folder, self.layout.nodes
-        names = ["slurmctld", "redis", "service", *(node.name for node in nodes)]
+        names = ["slurmctld", "slurmdbd", "redis", "service", *(node.name for node in nodes)]
         self.ports = dict(zip(names, machine.free_ports(len(names)), strict=True))
-        address, disguise = machine.loopback()
+        loopback = machine.loopback()
         machine.build_plugin(folder)
-        files.write_slurm_files(folder, self.layout, address, bool(disguise), self.ports)
+        files.write_slurm_files(folder, self.layout, loopback, self.ports)
         self.redis_url = files.write_hetero_files(folder, self.layout, self.ports)
         self.url = f"http://127.0.0.1:{self.ports['service']}"
         self.environment = without_slurm_variables(os.environ) | {
@@ -109,16 +109,19 @@ class PrivateCluster:
         self._daemons = {
             "munged": ([*munged, *munge_options], {}, None),
             "redis": ([machine.program("redis-server"), str(folder / "redis.conf")], {}, None),
-            "slurmctld": ([machine.program("slurmctld"), "-D"], disguise, None),
+            "slurmctld": ([machine.program("slurmctld"), "-D"], loopback.environment, None),
             "service": ([*hetero, "serve", "--config", str(folder / "service.toml")], {}, None),
         }
+        if self.layout.accounting:
+            for name, command in accounting.prepare(folder, loopback, self.ports).items():
+                self._daemons[name] = command, loopback.environment, None
         cores = sorted(os.sched_getaffinity(0))
         for node in nodes:
             # Jobs inherit slurmd's core, and the agent takes its own cores for the node's.
             core, agent = cores[node.core % len(cores)], f"agent-{node.name}"
             own_socket = {"HETERO_AGENT_SOCKET": str(folder / f"{agent}.sock")}
             slurmd = [machine.program("slurmd"), "-D", "-N", node.name]
-            self._daemons[f"slurmd-{node.name}"] = slurmd, disguise | own_socket, core
+            self._daemons[f"slurmd-{node.name}"] = slurmd, loopback.environment | own_socket, core
             self._daemons[agent] = [*hetero, "agent", "--config", str(folder / f"{agent}.toml")], {}, core
 
     def _start_all(self) -> None:
@@ -126,10 +129,15 @@ class PrivateCluster:
         self.start("munged")
         self.start("redis")
         self.wait_until_up("munged", (self.folder / "munge.sock").exists)
+        if self.layout.accounting:
+            self.start("database")
+            self.wait_until_up("database", (self.folder / "database.sock").exists)
+            self.start("slurmdbd")
+            self.wait_until_up("slurmdbd", lambda: Commands(self.environment).run("sacctmgr", "show", "qos"))
         self.start("slurmctld")
         self.wait_until_up("slurmctld", self.slurm.partitions)
         self.wait_until_up("redis", connection.ping)
-        for name in self._daemons.keys() - {"munged", "redis", "slurmctld"}:
+        for name in self._daemons.keys() - {"munged", "redis", "database", "slurmdbd", "slurmctld"}:
             self.start(name)
         for node in self.layout.nodes:
             self._wait_for_node(node.name, LiveStore(connection))

@@ -3,24 +3,24 @@
 import os
 import pwd
 import secrets
-import socket
 from collections.abc import Mapping
 from pathlib import Path
 
 import tomli_w
 
+from slurm_hetero.demo import accounting
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.demo.machine import Loopback
 from slurm_hetero.slurm.commands import Commands
 
 _NODE_MEMORY_MB = 4096
 
 
-def write_slurm_files(folder: Path, layout: Layout, address: str, disguised: bool, ports: Mapping[str, int]) -> None:
+def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: Mapping[str, int]) -> None:
     user = pwd.getpwuid(os.geteuid()).pw_name
-    host = "localhost" if disguised else socket.gethostname().partition(".")[0]
     settings = {
         "ClusterName": "hetero",
-        "SlurmctldHost": f"{host}({address})",
+        "SlurmctldHost": f"{loopback.host}({loopback.address})",
         "SlurmctldPort": ports["slurmctld"],
         "SlurmUser": user,
         "SlurmdUser": user,
@@ -46,6 +46,7 @@ def write_slurm_files(folder: Path, layout: Layout, address: str, disguised: boo
         "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=2",
         "ReturnToService": 2,
         "KillWait": 1,
+        **(accounting.slurm_settings(folder, loopback, ports) if layout.accounting else {}),
         **layout.slurm_conf,
     }
     lines = [f"{key}={value}" for key, value in settings.items()]
@@ -54,7 +55,7 @@ def write_slurm_files(folder: Path, layout: Layout, address: str, disguised: boo
             f" {key}={value}" for key, value in (("Gres", node.gres), ("Features", node.features)) if value
         )
         lines.append(
-            f"NodeName={node.name} NodeHostname={node.name} NodeAddr={address} Port={ports[node.name]} "
+            f"NodeName={node.name} NodeHostname={node.name} NodeAddr={loopback.address} Port={ports[node.name]} "
             f"CPUs={node.slots} RealMemory={_NODE_MEMORY_MB}{extras}"
         )
         (folder / "spool" / node.name).mkdir(parents=True)

@@ -6,6 +6,7 @@ import random
 import shutil
 import socket
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_hetero.model.base import HeteroError
@@ -19,13 +20,20 @@ PACKAGES = {
     "make": "make",
     "cc": "gcc libc6-dev",
 }
+_FOR_ACCOUNTING = {
+    "slurmdbd": "slurmdbd slurm-wlm-mysql-plugin",
+    "mariadbd": "mariadb-server",
+    "mariadb-install-db": "mariadb-server",
+}
 _PORTS = range(20000, 32000)  # below those that Linux hands to outgoing connections
 
 
 def program(name: str) -> str:
     path = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"]))
     if path is None:
-        raise HeteroError(f"{name} is not installed. On Debian: sudo apt-get install {PACKAGES[name]}")
+        raise HeteroError(
+            f"{name} is not installed. On Debian: sudo apt-get install {(PACKAGES | _FOR_ACCOUNTING)[name]}"
+        )
     return path
 
 
@@ -45,23 +53,29 @@ def build_plugin(folder: Path) -> None:
     shutil.copy(plugin_sources() / "hetero.lua", folder)
 
 
-def loopback() -> tuple[str, dict[str, str]]:
-    """The address for Slurm's daemons, and the environment that makes them listen there.
+@dataclass(frozen=True)
+class Loopback:
+    host: str
+    address: str
+    environment: dict[str, str]  # makes Slurm's daemons listen there
 
-    They listen either on every address or on that of the host's name. Where that is not a loopback address,
-    nss_wrapper shows them another name.
+
+def loopback() -> Loopback:
+    """Slurm's daemons listen either on every address or on that of the host's name.
+
+    Where that is not a loopback address, nss_wrapper shows them another name.
     """
     with contextlib.suppress(OSError):
         address = str(socket.getaddrinfo(socket.gethostname(), None, socket.AF_INET)[0][4][0])
         if address.startswith("127."):
-            return address, {}
+            return Loopback(socket.gethostname().partition(".")[0], address, {})
     wrapper = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "localhost"}
     if subprocess.run(["true"], env=os.environ | wrapper, capture_output=True, timeout=10).stderr:
         raise HeteroError(
             "this host's name is not a loopback address, so the private cluster would be open to the network. "
             "On Debian: sudo apt-get install libnss-wrapper"
         )
-    return "127.0.0.1", wrapper
+    return Loopback("localhost", "127.0.0.1", wrapper)
 
 
 def free_ports(count: int) -> list[int]:

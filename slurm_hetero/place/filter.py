@@ -131,7 +131,9 @@ def _why_closed(job: Job, partition: Partition) -> str | None:
     if partition.max_seconds is not None and (job.time_limit or math.inf) > partition.max_seconds:
         return f"the job's time limit is above that of partition {partition.name}"
     cores, memory_mb = job.request.cores, job.request.memory_mb
-    if cores > partition.max_cores or memory_mb > min(partition.max_memory_mb, partition.max_memory_mb_per_core * cores):
+    if cores > partition.max_cores or memory_mb > min(
+        partition.max_memory_mb, partition.max_memory_mb_per_core * cores
+    ):
         return f"the job asks for more cores or memory than partition {partition.name} allows"
     if not (partition.accounts.admits(job.account) and partition.qos.admits(job.qos)):
         return f"partition {partition.name} does not take the job's account or QOS"

@@ -77,7 +77,9 @@ def test_a_daemon_that_hangs_holds_up_no_job(site, daemon):
     os.kill(site.cluster.pid(daemon), signal.SIGSTOP)
     try:
         # More steps than the agent's socket has room for.
-        job = site.submit("--hetero-auto", "--exclude=cpu2", script=f"for i in $(seq 8); do srun true; done; {SAY_DEVICE}")
+        job = site.submit(
+            "--hetero-auto", "--exclude=cpu2", script=f"for i in $(seq 8); do srun true; done; {SAY_DEVICE}"
+        )
         assert site.output(job) == "cpu"
     finally:
         os.kill(site.cluster.pid(daemon), signal.SIGCONT)

@@ -1,0 +1,78 @@
+"""With slurmdbd enforcing limits, no job is moved to where it could never start."""
+
+import os
+import pwd
+
+import pytest
+from waiting import eventually
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+
+pytestmark = pytest.mark.cluster
+
+LAYOUT = Layout(
+    nodes=(NodeLayout("cpu1", "cpu", core=0, slots=1), NodeLayout("gpu1", "gpu", core=1, gres="gpu:2")),
+    accounting=True,
+)
+ME = pwd.getpwuid(os.geteuid()).pw_name
+
+
+def accounts(site, command):
+    site.run("sacctmgr", "--immediate", *command.split())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def organisation(shared_site):
+    for command in (
+        "add qos no-gpu set MaxTRESPerJob=gres/gpu=0",
+        "add qos one-gpu-each set MaxTRESPerUser=gres/gpu=1",
+        "add qos two-gpus-each set MaxTRESPerUser=gres/gpu=2",
+        "add qos short set MaxWall=2",
+        "add account free",
+        "add account faculty set GrpTRES=gres/gpu=1",
+        "add account lab set parent=faculty",
+        f"add user {ME} set account=free,lab qos=normal,no-gpu,one-gpu-each,two-gpus-each",
+    ):
+        accounts(shared_site, command)
+    eventually(lambda: "Account=lab UserName=" + ME in shared_site.run("scontrol", "show", "assoc_mgr").stdout)
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        (["--account=free", "--qos=normal"], None),
+        (["--account=free", "--qos=two-gpus-each"], None),
+        (["--account=free", "--qos=one-gpu-each"], "MaxTRESPU on gres/gpu"),
+        (["--account=lab", "--qos=normal"], "GrpTRES on gres/gpu"),
+    ],
+)
+def test_a_second_gpu_is_given_only_within_limits(site, options, limit):
+    site.start("--account=free", "--time=600")
+    site.start("--partition=gpu", "--gres=gpu:1", *options)
+    assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", *options), limit)
+
+
+def test_a_qos_without_gpus_keeps_its_jobs_on_the_cpu(site):
+    site.start("--account=free", "--time=600")
+    job = site.submit("--hetero-auto=cpu,gpu", "--time=5", "--account=free", "--qos=no-gpu")
+    assert_moved_unless(site, job, "MaxTRESPJ on gres/gpu")
+
+
+def test_the_partitions_own_qos_counts(site):
+    site.run("scontrol", "update", "PartitionName=gpu", "QOS=short")
+    site.kill("service")  # it reads partitions only now and then
+    site.cluster.start("service")
+    site.start("--account=free", "--time=600")
+    site.cluster.wait_until_up("service", site.cluster.service_listens)
+    assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", "--account=free"), "MaxWallPJ")
+
+
+def assert_moved_unless(site, job, limit):
+    decision = eventually(lambda: site.history.decision(job))
+    if limit is None:
+        assert site.node_of(job) == "gpu1"
+        return
+    (rejection,) = decision.rejected
+    # Some versions of sbatch --test-only catch a limit on one job by themselves.
+    assert limit in rejection.reason or ("PJ" in limit and "could not submit" in rejection.reason)
+    assert (site.show(job)["Partition"], "TresPerNode" in site.show(job)) == ("cpu", False)

@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_hetero.model.policy import CatalogueApp
+from slurm_hetero.predict.identity import app_of, real_command
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("#SBATCH -n 4\nmodule load gromacs\ncd $SCRATCH/run\nsrun -n 4 gmx mdrun -s x.tpr\ncp md.log ~", "gmx mdrun"),
+        ("gmx grompp -f md.mdp && gmx mdrun", "gmx mdrun"),
+        ("mpirun -np 4 --mca btl self lmp -in in.lj > log 2>&1\npython plot.py", "lmp"),
+        ("mpirun -np $SLURM_NTASKS $MPI_FLAGS /opt/wrf/bin/wrf", "wrf"),
+        ("apptainer exec --nv -B /data image.sif python3.11 -u proj/train.py --lr 1", "python proj/train.py"),
+        ("cd /home/me/proj\npython train.py", "python proj/train.py"),
+        ("python -W ignore -m pkg.train --epochs 3", "python -m pkg.train"),
+        ("python -c 'print(\"a secret\")'", "python"),
+        ("python - <<EOF\nimport secret\nEOF\n", "python"),
+        ('EXE=/opt/bin/vasp_std\nRUN="srun --mpi=pmix -n 8"\n$RUN "${EXE}"', "vasp_std"),
+        ("${SOLVER:-cp2k.psmp} -i in", "cp2k.psmp"),
+        ("OMP_NUM_THREADS=4 time timeout 1h env A=1 taskset -c 0 ./solver", "solver"),
+        ("for i in $(seq 3); do\n  bwa mem \\\r\n ref.fa | gzip > out\ndone\r\nsleep 1\r\n", "bwa mem"),
+        ("cat > in <<'END'\nnot a command\nEND\norca in # not_this", "orca"),
+        ("srun bash -c 'cd sim; ./run.sh'", "sim/run.sh"),
+        ("bash jobs/run.sh", "jobs/run.sh"),
+        ("conda run -n env torchrun --nproc_per_node 4 a/b.py", "python a/b.py"),
+        ("tar xf in.tar; sleep 5 | tee log", "tar"),
+        ("g++ -O2 a.cpp", "g__"),
+        ('# properties = {"type": "single", "rule": "align", "input": []}\npython -m snakemake', "snakemake align"),
+        ("python -m snakemake --snakefile S --target-jobs 'sort:sample=A' --cores 1", "snakemake sort"),
+        ("# NEXTFLOW TASK: RNASEQ:FASTQC (sample 3)\nnxf_main", "nextflow RNASEQ:FASTQC"),
+        ("### ---\n### name: 'ALIGN (2)'\n", "nextflow ALIGN"),
+        ("echo hello; $UNKNOWN", None),
+    ],
+)
+def test_real_command(script, expected):
+    assert real_command(f"#!/bin/bash\n{script}") == expected
+
+
+@given(
+    st.lists(st.sampled_from([*"\"'`\\$(){}<>|&;#=\n -", "<<E", "srun", "python", "bash", "-c", "cd", "x", "\udcff"]))
+)
+def test_any_text_gives_a_clean_name_or_none(pieces):
+    name = real_command("".join(pieces))
+    assert name is None or (name.isascii() and name.isprintable() and "+" not in name)
+
+
+def test_an_app_is_one_users_own_unless_the_catalogue_names_it():
+    catalogue = [CatalogueApp(name="gromacs", commands=("gmx* mdrun",))]
+    assert app_of(1, None, "run.sh", catalogue) != app_of(2, None, "run.sh", catalogue)
+    assert app_of(1, None, "gmx_mpi mdrun", catalogue) == app_of(2, None, "gmx mdrun", catalogue) == "gromacs"
+    assert app_of(1, "mine", "gmx mdrun", catalogue) == "1/mine"
+    assert app_of(1, None, None, catalogue) is None

@@ -1,0 +1,32 @@
+import pytest
+from builders import job
+
+from slurm_hetero.model.run import JobSummary
+from slurm_hetero.model.sample import JobReport, Stretch
+from slurm_hetero.service.harvest import runs_of
+
+SUMMARY = JobSummary(job=7, user=1, end=100, app="a", node="n", device="cpu", succeeded=True, listed=False)
+REPORT = JobReport(
+    seconds=50, stretches=(Stretch(neighbours=(), seconds=10), Stretch(neighbours=(8,), seconds=40, slowdown=2))
+)
+
+
+def runs(summary=SUMMARY, report=REPORT, **fields):
+    found = runs_of(job(nodes=("n",), **fields), summary, report, {8: "b"})
+    return [(run.source, run.neighbours, run.seconds) for run in found]
+
+
+def test_a_job_gives_a_run_for_each_stretch_and_one_for_its_wall_time():
+    assert runs() == [("core-wait", ("b",), 2), ("wall", ("b",), 50)]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"summary": SUMMARY.model_copy(update={"succeeded": False})}, {"restarts": 1}, {"report": JobReport(seconds=50)}],
+)
+def test_a_job_that_failed_was_requeued_or_went_unseen_teaches_nothing(changes):
+    assert runs(**changes) == []
+
+
+def test_a_job_that_ran_to_its_limit_has_no_wall_time():
+    assert "wall" not in [source for source, _, _ in runs(time_limit=51)]

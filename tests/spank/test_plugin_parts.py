@@ -1,0 +1,68 @@
+"""The plugin's parsers and its deadline, built with sanitizers and called directly."""
+
+import subprocess
+
+import pytest
+
+from slurm_hetero.demo.machine import plugin_sources
+
+DRIVER = r"""
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include "hetero.h"
+static void answer(const void *text, int fd) {
+    if (!strcmp(text, "hang")) pause();
+    dprintf(fd, "%s", (const char *)text);
+}
+int main(int count, char **words) {
+    char out[DEVICE_SIZE] = "late";
+    if (!strcmp(words[1], "list")) return printf("%d", valid_device_list(words[2])) < 0;
+    if (!strcmp(words[1], "gres")) device_from_gres(words[2], out);
+    else run_with_deadline(answer, words[2], strcmp(words[2], "hang") ? 20000 : 50, out, sizeof(out));
+    return printf("%s", out) < 0;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def call(tmp_path_factory):
+    program = tmp_path_factory.mktemp("spank") / "driver"
+    sources = [plugin_sources() / name for name in ("options.c", "device.c", "deadline.c")]
+    build = [
+        "cc",
+        "-D_GNU_SOURCE",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+        f"-I{plugin_sources()}",
+    ]
+    subprocess.run([*build, "-o", program, *sources, "-xc", "-", "-lslurm"], input=DRIVER, text=True, check=True)
+    return lambda *words: subprocess.check_output([program, *words], text=True, timeout=30)
+
+
+def test_device_lists(call):
+    valid = ["cpu", "cpu,gpu,phi", "gpu:a100,phi:knl", "gpu:nvidia_a100_1g.5gb"]
+    invalid = ["", "gp", "cpu,", ",cpu", "cpu:x", "gpu:", "gpus", "gpu:a:b", "cpu gpu", "gpu:" + "a" * 300]
+    assert [call("list", text) for text in valid + invalid] == ["1"] * len(valid) + ["0"] * len(invalid)
+
+
+@pytest.mark.parametrize(
+    ("gres", "device"),
+    [
+        ("", "cpu"),
+        ("nic:1(CNT:1)", "cpu"),
+        ("gpu:1(IDX:0)", "gpu"),
+        ("gpu:(null):1(IDX:0)", "gpu"),
+        ("nic:2(IDX:0,1),gpu:a100:2(IDX:0,2)", "gpu:a100"),
+        ("gpu:2080:1(IDX:0)", "gpu:2080"),
+        ("shard:a100:1(0/100,1/100)", "gpu:a100"),
+        ("phi(CNT:1)", "phi"),
+        ("phi:knl(CNT:1)", "phi:knl"),
+    ],
+)
+def test_the_device_in_a_jobs_gres(call, gres, device):
+    assert call("gres", gres) == device
+
+
+def test_work_that_hangs_is_cut_off(call):
+    assert (call("deadline", "quick"), call("deadline", "hang")) == ("quick", "late")
