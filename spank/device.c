@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define SLURM_BACKWARD_COMPAT /* from 26.05, slurm_load_job takes a plain job id only with this */
 #include <slurm/slurm.h>
 
 #include "hetero.h"

@@ -44,6 +44,9 @@ def prepare(folder: Path, loopback: Loopback, ports: Mapping[str, int]) -> dict[
     config.touch(mode=0o600)
     config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     socket = folder / "database.sock"
+    # slurmdbd can create its database, but then fails its first query with Debian 13's MariaDB client.
+    (folder / "database.sql").write_text("CREATE DATABASE IF NOT EXISTS slurm_acct_db;\n")
+    database.append(f"--init-file={folder}/database.sql")
     return {
         "database": [program("mariadbd"), *database, "--skip-networking", f"--socket={socket}", "--skip-grant-tables"],
         "slurmdbd": ["env", f"MYSQL_UNIX_PORT={socket}", program("slurmdbd"), "-D"],

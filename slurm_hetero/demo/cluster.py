@@ -93,6 +93,7 @@ class PrivateCluster:
         self.redis_url = files.write_hetero_files(folder, self.layout, self.ports)
         self.url = f"http://127.0.0.1:{self.ports['service']}"
         self.environment = without_slurm_variables(os.environ) | {
+            **loopback.environment,
             "SLURM_CONF": str(folder / "slurm.conf"),
             "HETERO_URL": self.url,
             "HETERO_REDIS_URL": self.redis_url,
@@ -109,19 +110,19 @@ class PrivateCluster:
         self._daemons = {
             "munged": ([*munged, *munge_options], {}, None),
             "redis": ([machine.program("redis-server"), str(folder / "redis.conf")], {}, None),
-            "slurmctld": ([machine.program("slurmctld"), "-D"], loopback.environment, None),
+            "slurmctld": ([machine.program("slurmctld"), "-D"], {}, None),
             "service": ([*hetero, "serve", "--config", str(folder / "service.toml")], {}, None),
         }
         if self.layout.accounting:
             for name, command in accounting.prepare(folder, loopback, self.ports).items():
-                self._daemons[name] = command, loopback.environment, None
+                self._daemons[name] = command, {}, None
         cores = sorted(os.sched_getaffinity(0))
         for node in nodes:
             # Jobs inherit slurmd's core, and the agent takes its own cores for the node's.
             core, agent = cores[node.core % len(cores)], f"agent-{node.name}"
             own_socket = {"HETERO_AGENT_SOCKET": str(folder / f"{agent}.sock")}
             slurmd = [machine.program("slurmd"), "-D", "-N", node.name]
-            self._daemons[f"slurmd-{node.name}"] = slurmd, loopback.environment | own_socket, core
+            self._daemons[f"slurmd-{node.name}"] = slurmd, own_socket, core
             self._daemons[agent] = [*hetero, "agent", "--config", str(folder / f"{agent}.toml")], {}, core
 
     def _start_all(self) -> None:

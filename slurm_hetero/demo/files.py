@@ -49,6 +49,10 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         **(accounting.slurm_settings(folder, loopback, ports) if layout.accounting else {}),
         **layout.slurm_conf,
     }
+    if loopback.environment:  # srun listens too, and a job with --export=NONE would not pass this on to it
+        settings["TaskProlog"] = prolog = folder / "task-prolog"
+        prolog.touch(mode=0o755)
+        prolog.write_text("#!/bin/sh\n" + "".join(f"echo export {k}={v}\n" for k, v in loopback.environment.items()))
     lines = [f"{key}={value}" for key, value in settings.items()]
     for node in layout.nodes:
         extras = "".join(

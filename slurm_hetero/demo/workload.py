@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 JOB_SECONDS = 3.0
-_JOBS_OF_EACH = {"gzip": 6, "sha256sum": 6, "sleep": 12}
+_JOBS_OF_EACH = {"gzip": 8, "sha256sum": 8, "sleep": 16}
 _STREAM_SECONDS = 42.0
 _INPUT_BYTES = 2 << 20
 

@@ -72,11 +72,11 @@ def narrow(job: Job, avoid: frozenset[str], now: float, patience: float) -> Upda
     """Keeps the job off these nodes, in place of any earlier steering. None if that changes nothing."""
     own = as_submitted(job)
     excluded = own.excluded | avoid
-    if excluded == job.excluded:
+    if excluded == job.excluded and not _is_half_moved(job):
         return None
     if excluded == own.excluded:
         return undo(job)
-    return Update(mark=_steered_mark(own, excluded, now, patience), excluded=excluded)
+    return replace(undo(job), mark=_steered_mark(own, excluded, now, patience), excluded=excluded)
 
 
 def begin_move(job: Job, partition: str, avoid: frozenset[str], now: float, patience: float) -> Update:

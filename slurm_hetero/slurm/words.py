@@ -64,7 +64,7 @@ def gres_list(text: str) -> tuple[Gres, ...]:
     return tuple(
         gres
         for gres in found
-        if gres.model or gres.count != sum(other.count for other in found if other.model and other.serves(gres))
+        if gres.model or not 0 < gres.count == sum(other.count for other in found if other.model and other.serves(gres))
     )
 
 
