@@ -4,9 +4,12 @@
  *
  * An error from a hook on a compute node drains that node, so every hook returns success.
  */
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <slurm/slurm.h>
 #include <slurm/spank.h>
@@ -110,7 +113,20 @@ static void guess_device(spank_t spank, const char *list, char device[DEVICE_SIZ
 		strcpy(device, "cpu");
 }
 
-static void export_device(spank_t spank)
+/* With no agent's folder to put it in, the script still has somewhere to write. */
+static void export_progress_file(spank_t spank, const char *socket_path, uint32_t job, bool fresh)
+{
+	char path[PATH_MAX];
+	uid_t owner;
+	snprintf(path, sizeof(path), "%s.progress/%u", socket_path, job);
+	int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | (fresh ? O_TRUNC : 0), 0600);
+	bool made = fd >= 0 && spank_get_item(spank, S_JOB_UID, &owner) == ESPANK_SUCCESS && fchown(fd, owner, -1) == 0;
+	if (fd >= 0)
+		close(fd);
+	spank_setenv(spank, "HETERO_PROGRESS", made ? path : "/dev/null", 1);
+}
+
+static void export_to_marked_job(spank_t spank, const char *socket_path)
 {
 	char list[MAX_LIST_LENGTH + 1], device[DEVICE_SIZE];
 	uint32_t job, step;
@@ -118,6 +134,7 @@ static void export_device(spank_t spank)
 	    spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
 	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
 		return;
+	export_progress_file(spank, socket_path, job, step == SLURM_BATCH_SCRIPT);
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
 		return;
@@ -126,13 +143,16 @@ static void export_device(spank_t spank)
 	spank_setenv(spank, "HETERO_DEVICE", device, 1);
 }
 
-static void report(spank_t spank, int count, char **arguments, const char *event)
+static const char *agent_socket(int count, char **arguments)
 {
 	/* This is slurmd's environment, not the job's. It tells apart several slurmd on one host. */
 	const char *path = getenv("HETERO_AGENT_SOCKET");
+	return path ? path : setting(count, arguments, "agent=", "/run/slurm-hetero/agent.sock");
+}
+
+static void report(spank_t spank, const char *path, const char *event)
+{
 	uint32_t job;
-	if (!path)
-		path = setting(count, arguments, "agent=", "/run/slurm-hetero/agent.sock");
 	if (spank_get_item(spank, S_JOB_ID, &job) == ESPANK_SUCCESS)
 		tell_agent(path, event, job, job_variable(spank, IN_JOB(APP), app, sizeof(app)) ? app : NULL);
 }
@@ -149,7 +169,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 {
 	(void)count, (void)arguments;
 	if (spank_remote(spank) == 1)
-		export_device(spank);
+		export_to_marked_job(spank, agent_socket(count, arguments));
 	else if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL)
 		mark_job(spank);
 	return ESPANK_SUCCESS;
@@ -158,7 +178,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments)
 {
 	if (!start_reported)
-		report(spank, count, arguments, "start");
+		report(spank, agent_socket(count, arguments), "start");
 	start_reported = true;
 	return ESPANK_SUCCESS;
 }
@@ -167,7 +187,7 @@ int slurm_spank_exit(spank_t spank, int count, char **arguments)
 {
 	const char *service = setting(count, arguments, "service=", NULL);
 	if (start_reported)
-		report(spank, count, arguments, "end");
+		report(spank, agent_socket(count, arguments), "end");
 	else if (devices[0] && service && spank_context() == S_CTX_ALLOCATOR)
 		nudge_service(service);
 	return ESPANK_SUCCESS;

@@ -13,6 +13,7 @@ from slurm_hetero.agent.sources import LocalJob, Measured, Source
 from slurm_hetero.agent.sources.host import Host
 from slurm_hetero.agent.sources.pressure import Pressure
 from slurm_hetero.agent.sources.processes import Processes
+from slurm_hetero.agent.sources.progress import Progress
 from slurm_hetero.agent.tracker import Tracker
 from slurm_hetero.config import ConfigError, load_config
 from slurm_hetero.model.sample import JobReport, JobSample, NodeSample
@@ -37,7 +38,7 @@ class Agent:
         self._policy = self._config.policy
         self._store = LiveStore(Connection(self._config.redis_url))
         self._discovery = Discovery(self._config.slurmd_spool_dir)
-        self._sources: Sequence[Source] = (Host(), Processes(), Pressure())
+        self._sources: Sequence[Source] = (Host(), Processes(), Pressure(), Progress(self._config.socket))
         self._trackers: dict[int, Tracker] = {}
         self._unsent: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._latest = Measured()

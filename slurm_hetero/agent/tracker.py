@@ -13,6 +13,8 @@ class _Totals:
     seconds: float = 0.0
     measured_seconds: float = 0.0
     work_seconds: float = 0.0  # how long the measured time would have taken with nothing in the way
+    progress: float = 0.0
+    progress_seconds: float = 0.0
 
 
 class Tracker:
@@ -23,6 +25,9 @@ class Tracker:
         self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
         self._feature_sums: Readings = defaultdict(float)
         self._feature_seconds = 0.0
+        self._neighbours: tuple[int, ...] = ()
+        self._neighbours_since = now
+        self._last_progress: tuple[float, float] | None = None  # when it was written, and the count
 
     def add(self, now: float, neighbours: tuple[int, ...], job: Readings, node: Readings) -> None:
         """Counts the time since the last call as spent beside these neighbours, with these readings."""
@@ -31,6 +36,10 @@ class Tracker:
             return
         totals = self._stretches[neighbours]
         totals.seconds += seconds
+        if neighbours != self._neighbours:
+            self._neighbours, self._neighbours_since = neighbours, now - seconds
+        if "progress" in job:
+            self._add_progress(totals, job["progress_time"], job["progress"])
         if slowdown := core_wait_slowdown(job):
             totals.measured_seconds += seconds
             totals.work_seconds += seconds / slowdown
@@ -42,6 +51,17 @@ class Tracker:
             others = (key for key in self._stretches if key != neighbours)
             del self._stretches[min(others, key=lambda key: self._stretches[key].seconds)]
 
+    def _add_progress(self, totals: _Totals, written: float, count: float) -> None:
+        """Only a rise that lies wholly within one stretch counts. A count that falls has started again."""
+        if self._last_progress:
+            then, before = self._last_progress
+            if count == before:
+                return
+            if count > before and self._neighbours_since <= then < written:
+                totals.progress += count - before
+                totals.progress_seconds += written - then
+        self._last_progress = written, count
+
     def report(self, ended: float | None) -> JobReport:
         return JobReport(
             app=self.app,
@@ -51,6 +71,7 @@ class Tracker:
                     neighbours=neighbours,
                     seconds=totals.seconds,
                     slowdown=totals.measured_seconds / totals.work_seconds if totals.work_seconds else None,
+                    seconds_per_count=totals.progress_seconds / totals.progress if totals.progress else None,
                 )
                 for neighbours, totals in self._stretches.items()
             ),

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from slurm_hetero.cli import agent, demo, explain, release, serve
+from slurm_hetero.cli import agent, demo, explain, predict, profile, release, runs, serve
 from slurm_hetero.model.base import HeteroError
 
 app = typer.Typer(
@@ -13,8 +13,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (agent.agent, serve.serve, explain.explain, release.release, demo.demo):
+for command in (
+    agent.agent,
+    serve.serve,
+    explain.explain,
+    release.release,
+    predict.predict,
+    profile.profile,
+    demo.demo,
+):
     app.command()(command)
+app.add_typer(runs.runs, name="runs")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.table import Table
 
 from slurm_hetero.model.decision import Option
-from slurm_hetero.service.client import Explanation
+from slurm_hetero.service.explain import Explanation
 from slurm_hetero.slurm.words import host_list
 
 

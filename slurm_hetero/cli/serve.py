@@ -5,9 +5,11 @@ import typer
 
 from slurm_hetero.cli.daemons import become_daemon
 
+DEFAULT_CONFIG = Path("/etc/slurm-hetero/service.toml")
+
 
 def serve(
-    config: Annotated[Path, typer.Option(metavar="FILE", help="TOML file.")] = Path("/etc/slurm-hetero/service.toml"),
+    config: Annotated[Path, typer.Option(metavar="FILE", help="TOML file.")] = DEFAULT_CONFIG,
 ) -> None:
     """Run the scoring service, which places marked jobs and learns from all jobs."""
     from slurm_hetero.config import load_config

@@ -7,6 +7,8 @@ import time
 import numpy as np
 import pyopencl as cl
 
+from slurm_hetero.opencl.devices import find_device
+
 _SIDE = 512
 _SOURCE = """
 kernel void mandelbrot(global int *steps) {
@@ -19,21 +21,11 @@ kernel void mandelbrot(global int *steps) {
     steps[get_global_id(1) * get_global_size(0) + get_global_id(0)] = step;
 }
 """
-_TYPES = {"cpu": cl.device_type.CPU, "gpu": cl.device_type.GPU, "phi": cl.device_type.ACCELERATOR}
-
-
-def _device(kind: str) -> tuple[cl.Device, bool]:
-    """A device of this kind, or else a PoCL device, and whether it is such a stand-in."""
-    os.environ.setdefault("POCL_DEVICES", "pthread basic")
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    if real := [device for device in devices if device.type & _TYPES[kind]]:
-        return real[0], False
-    return devices[-1 if kind == "gpu" else 0], True
 
 
 def main() -> None:
     given = os.environ.get("HETERO_DEVICE", "cpu")
-    device, stand_in = _device(given.partition(":")[0])
+    device, stand_in = find_device(given)
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
     steps = np.empty(_SIDE * _SIDE, np.int32)

@@ -5,6 +5,7 @@ import random
 import shlex
 import sys
 import time
+import urllib.request
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +17,12 @@ from slurm_hetero.demo.cluster import PrivateCluster
 from slurm_hetero.demo.stream import Figures, figures, play, submit
 from slurm_hetero.demo.workload import Arrival, prepare_apps, shuffled_stream
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.service.client import explain_job
+from slurm_hetero.service.explain import explain_job
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 
 _OPENCL_SECONDS = 90
+_REFIT_SECONDS = 15
 
 
 def show(seed: int | None) -> None:
@@ -84,11 +86,22 @@ def _run_opencl(cluster: PrivateCluster) -> tuple[str, dict[str, Any]]:
     caches = f"XDG_CACHE_HOME={cluster.folder}/cache"
     script = f"{caches} {shlex.quote(sys.executable)} -W ignore -m slurm_hetero.demo.kernel_job"
     job, output = submit(cluster, ["--hetero-auto=cpu,gpu,phi"], script)
-    history, deadline = History(Connection(cluster.redis_url), keep_seconds=1), time.monotonic() + _OPENCL_SECONDS
+    history, deadline = History(Connection(cluster.redis_url)), time.monotonic() + _OPENCL_SECONDS
     while (summary := history.summary(int(job))) is None and time.monotonic() < deadline:
         time.sleep(0.2)
     lines = output.read_text().splitlines() if output.exists() else []
     if summary is None or not summary.succeeded:
         raise HeteroError("\n".join(["the OpenCL job failed. On Debian, it needs pocl-opencl-icd.", *lines[-5:]]))
-    time.sleep(0.5)  # the service refits in the background
+    _wait_for_refit(cluster, history)
     return job, json.loads(lines[-1])
+
+
+def _wait_for_refit(cluster: PrivateCluster, history: History) -> None:
+    runs, deadline = history.runs(), time.monotonic() + _REFIT_SECONDS
+    runs.refresh()
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while time.monotonic() < deadline:
+        with direct.open(f"{cluster.url}/metrics", timeout=5) as reply:
+            if f"\nhetero_model_runs {len(runs.items)}.0\n" in reply.read().decode():
+                return
+        time.sleep(0.2)

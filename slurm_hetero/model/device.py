@@ -10,13 +10,13 @@ CPU = "cpu"
 ACCELERATOR_KINDS = {"gpu": "gpu", "shard": "gpu", "mps": "gpu", "phi": "phi", "mic": "phi"}  # by GRES name
 
 
-def _checked(device: str) -> str:
+def checked_device(device: str) -> str:
     if not re.fullmatch(r"cpu|(gpu|phi)(:[A-Za-z0-9._-]+)?", device):
         raise ValueError(f"{device!r} is not a device. Use cpu, gpu, phi, or a model such as gpu:a100")
     return device
 
 
-Device = Annotated[str, AfterValidator(_checked)]
+Device = Annotated[str, AfterValidator(checked_device)]
 
 
 def kind_of(device: str) -> str:

@@ -83,6 +83,11 @@ class Job:
         return self.state in (State.SUCCEEDED, State.FAILED)
 
     @property
+    def request_features(self) -> dict[str, float]:
+        features: dict[str, float] = {"asked_cores": self.request.cores, "asked_memory_mb": self.request.memory_mb}
+        return features | ({"asked_seconds": self.time_limit} if self.time_limit else {})
+
+    @property
     def submission(self) -> int:
         """The id that sbatch printed."""
         return self.tasks.array if self.tasks else self.id

@@ -1,25 +1,45 @@
 """What the service learns from."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from slurm_hetero.model.base import Message
 
-CORE_WAIT = "core-wait"  # the unit of work is one second of the job with nothing in its way
-WALL = "wall"  # the unit of work is the whole job
+# Sources, most trusted first. Each has its own unit of work, so slowdown is a ratio within one source.
+PROFILE = "profile"
+PROGRESS = "progress"  # one count of $HETERO_PROGRESS
+CORE_WAIT = "core-wait"  # one second of the job with nothing in its way, so that alone it takes 1
+WALL = "wall"  # the whole job
 UNKNOWN_APP = "unknown"
+PROFILING_APP = "hetero-profile"
 
 
-class Run(Message):
+@dataclass(frozen=True, slots=True, config=ConfigDict(extra="ignore", allow_inf_nan=False))
+class Run:
     """This app, at this size, on this device, beside these neighbours, took this long for a unit of work."""
 
     app: str
     device: str
+    seconds: Annotated[float, Field(gt=0)]
     neighbours: tuple[str, ...] = ()
-    seconds: float = Field(gt=0)
-    source: str = WALL
+    source: str = ""
     time: float | None = None
     cores: int | None = None
     gpus: int | None = None
+    job: int | None = None  # if set, the unit of work holds only among the runs that share this number
+    owner: int | None = None  # if set, the run rests on this user's word, and counts only for their own jobs
+
+
+class Check(Message):
+    """A prediction beside what then happened, in seconds for a unit of work."""
+
+    actual: float = Field(gt=0)
+    predicted: float = Field(gt=0)
+    low: float
+    high: float
+    alone: float = Field(gt=0)  # what "no slowdown" would have predicted
 
 
 class JobSummary(Message):
@@ -34,4 +54,5 @@ class JobSummary(Message):
     succeeded: bool
     listed: bool  # it was submitted with a device list
     slowdown: float | None = None
+    check: Check | None = None
     features: dict[str, float] = Field(default_factory=dict)

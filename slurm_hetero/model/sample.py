@@ -25,6 +25,7 @@ class Stretch(Message):
     neighbours: tuple[int, ...]
     seconds: float = Field(gt=0)
     slowdown: float | None = Field(None, gt=0)  # from time spent waiting for a core
+    seconds_per_count: float | None = Field(None, gt=0)  # of $HETERO_PROGRESS
 
 
 class JobReport(Message):

@@ -1,11 +1,14 @@
 """One snapshot of the cluster, to which each decision adds its reservation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from slurm_hetero.model.node import Node, Partition
 from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.predict.predictor import Estimate, Neighbour
+from slurm_hetero.predict.estimate import Estimate
+from slurm_hetero.predict.load import Neighbour
+from slurm_hetero.predict.predictor import Predictor
 
 _GUESS_WITHOUT_LIMIT_SECONDS = 3600.0
 
@@ -21,6 +24,7 @@ class Occupant:
     left_at_most: float
     pressure: float | None = None
     exclusive: bool = False
+    user: int | None = None
 
 
 @dataclass(slots=True)
@@ -33,6 +37,14 @@ class Host:
     def reserve(self, occupant: Occupant) -> None:
         self.occupants.append(occupant)
         self.free = self.free.without(occupant.holds)
+
+    def slowdowns(self, occupants: Sequence[Occupant], predictor: Predictor) -> list[float]:
+        """Of each of these, if they were the ones to share this node."""
+        everyone = [self.neighbour(occupant) for occupant in occupants]
+        return [
+            predictor.slowdown(each.app, each.device, everyone[:index] + everyone[index + 1 :], each.user).value
+            for index, each in enumerate(occupants)
+        ]
 
     def neighbour(self, occupant: Occupant) -> Neighbour:
         return Neighbour(occupant.app, occupant.holds.cores / max(1, self.node.total.cores), occupant.pressure)

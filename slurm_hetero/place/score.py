@@ -1,11 +1,12 @@
 """Step two: what a slot costs, in seconds, to the job and to those beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slurm_hetero.model.fairness import fairness
 from slurm_hetero.place.cluster import Occupant, likely_seconds, time_left
 from slurm_hetero.place.filter import Request, Slot
-from slurm_hetero.predict.predictor import Estimate, Predictor
+from slurm_hetero.predict.estimate import Estimate
+from slurm_hetero.predict.predictor import Predictor
 
 _MOVE_MARGIN = 1.1  # accelerators are scarce and a move is final, so it must win clearly
 
@@ -35,24 +36,16 @@ class Score:
 
 
 def score(request: Request, slot: Slot, predictor: Predictor) -> Score:
-    job, host = request.job, slot.host
-    neighbours = [host.neighbour(occupant) for occupant in slot.neighbours]
-    slowdown = predictor.slowdown(request.app, slot.device, neighbours)
-    solo = predictor.solo(request.app, slot.device)
-    estimate = solo and Estimate(solo.value * slowdown, solo.low * slowdown, solo.high * slowdown)
-    seconds = likely_seconds(solo, job.time_limit) * slowdown
+    job, app, host = request.job, request.app, slot.host
+    newcomer = Occupant(app, slot.device, slot.holds, 0, 0, None, job.exclusive, job.user)
+    before = host.slowdowns(slot.neighbours, predictor)
+    *after, slowdown = host.slowdowns([*slot.neighbours, newcomer], predictor)
+    estimate = predictor.job_seconds(job, app, slot.device, [host.neighbour(each) for each in slot.neighbours])
+    seconds = estimate.value if estimate else likely_seconds(None, job.time_limit) * slowdown
     left, left_at_most = time_left(estimate, job.time_limit, 0)
-    occupant = Occupant(
-        request.app, slot.device, slot.holds, slot.wait + left, slot.wait_at_most + left_at_most, None, job.exclusive
-    )
+    occupant = replace(newcomer, left=slot.wait + left, left_at_most=slot.wait_at_most + left_at_most)
 
     # Neighbours are taken to stay for the whole job: on a cluster in use, one that leaves is replaced.
-    lost, slowdowns = 0.0, []
-    for index, other in enumerate(slot.neighbours):
-        beside = neighbours[:index] + neighbours[index + 1 :]
-        before = predictor.slowdown(other.app, other.device, beside)
-        slowdowns.append(predictor.slowdown(other.app, other.device, [*beside, host.neighbour(occupant)]))
-        lost += 1 - before / slowdowns[-1]
-    unfairness = 1 - fairness([slowdown, *slowdowns])
-    harm = seconds * (lost + host.policy.fairness_weight * unfairness)
-    return Score(slot, estimate, seconds, slowdown, max(slowdowns, default=None), harm, occupant)
+    lost = sum(1 - old / new for old, new in zip(before, after, strict=True))
+    harm = seconds * (lost + host.policy.fairness_weight * (1 - fairness([slowdown, *after])))
+    return Score(slot, estimate, seconds, slowdown, max(after, default=None), harm, occupant)

@@ -33,10 +33,9 @@ _VALUE_OPTIONS = {"-W", "-X", "-I", "-cp", "-classpath", "-t", "-p", "--threads"
 
 
 def app_of(user: int, claimed: str | None, command: str | None, catalogue: Sequence[CatalogueApp]) -> str | None:
-    """A catalogue name, or `UID/NAME` for an app that is one user's own."""
+    """A catalogue name, or `UID/NAME` for an app that is one user's own. A claim alone never earns a catalogue name."""
     for app in catalogue:
-        recognised = command is not None and any(fnmatchcase(command, pattern) for pattern in app.commands)
-        if claimed == app.name or (claimed is None and recognised):
+        if claimed in (None, app.name) and any(fnmatchcase(command or "", pattern) for pattern in app.commands):
             return app.name
     name = claimed or command
     return f"{user}/{name}" if name else None

@@ -31,13 +31,23 @@ class Apps:
         key = job.submission
         if claim := (job.mark and job.mark.app) or reported:
             self._claims[key] = claim
-        if key not in self._claims and key not in self._commands and job.batch and (needed or self._fetches_left > 0):
+        script_matters = key not in self._claims or self._entry(self._claims[key]) is not None
+        if script_matters and key not in self._commands and job.batch and (needed or self._fetches_left > 0):
             self._fetches_left -= 1
             self._commands[key] = self._command(job)
         return app_of(job.user, self._claims.get(key), self._commands.get(key), self._catalogue)
 
     def catalogue_devices(self, app: str | None) -> tuple[str, ...]:
-        return next((entry.devices for entry in self._catalogue if entry.name == app), ())
+        """A claim is enough for these: the risk is the claimer's own."""
+        entry = self._entry((app or "").split("/", 1)[-1])
+        return entry.devices if entry else ()
+
+    def is_claimed(self, job: Job, app: str | None) -> bool:
+        """Whether the name rests on its owner's word alone."""
+        return app == f"{job.user}/{self._claims.get(job.submission)}"
+
+    def _entry(self, name: str) -> CatalogueApp | None:
+        return next((entry for entry in self._catalogue if entry.name == name), None)
 
     def _command(self, job: Job) -> str | None:
         try:

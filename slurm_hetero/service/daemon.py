@@ -64,7 +64,7 @@ class Service:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             nudges = Nudges(family, host, port)
-            Api(family, host, port, self._metrics, self._history).start()
+            Api(family, self._config, self._metrics, self._history, self._learner.wake).start()
         except OSError as error:
             raise HeteroError(f"cannot listen on {host}:{port}: {error}. Change `host` or `port`") from error
         log.info("listening on %s:%d", host, port)
@@ -82,13 +82,13 @@ class Service:
         with self._outage.of("samples", Exception):
             names = list(snapshot.nodes)
             snapshot = replace(snapshot, samples=self._live.samples(names), policies=self._live.policies(names))
-            cluster = build_cluster(snapshot, self._config.policy, self._apps, knowledge.predictor)
+            cluster = build_cluster(snapshot, self._config.policy, self._apps, knowledge.for_placing)
             self._metrics.observe(snapshot, cluster, knowledge.predictor, _FRESH_POLLS * self._config.poll_seconds)
         Placer(self._config, self._hands, self._apps, self._decisions, knowledge).run(snapshot.jobs, cluster)
         if cluster is not None:
             with self._outage.of("history", Exception):
                 self._decisions.save()
-                if self._harvester.run(snapshot):
+                if self._harvester.run(snapshot, knowledge.predictor):
                     self._learner.wake()
 
     def _read_slurm(self) -> Snapshot:

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from slurm_hetero.model.job import Job, State
-from slurm_hetero.model.run import CORE_WAIT, UNKNOWN_APP, WALL, JobSummary, Run
+from slurm_hetero.model.run import CORE_WAIT, PROFILING_APP, PROGRESS, UNKNOWN_APP, WALL, JobSummary, Run
 from slurm_hetero.model.sample import JobReport
+from slurm_hetero.predict.accuracy import check
+from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.apps import Apps
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.view import Snapshot
@@ -23,19 +25,19 @@ class Harvester:
         self._live, self._history, self._apps, self._metrics = live, history, apps, metrics
         self._done: set[int] = set()
 
-    def run(self, snapshot: Snapshot) -> bool:
+    def run(self, snapshot: Snapshot, predictor: Predictor) -> bool:
         """Returns whether it stored anything."""
         finished = {job.id: job for job in snapshot.jobs if job.finished and job.batch_node in snapshot.nodes}
         self._done &= finished.keys()
         by_id = {job.id: job for job in snapshot.jobs}
         stored = 0
         for job in sorted((finished[key] for key in finished.keys() - self._done), key=lambda job: job.end or 0):
-            if stored < _JOBS_A_PASS and self._store(job, snapshot, by_id):
+            if stored < _JOBS_A_PASS and self._store(job, snapshot, by_id, predictor):
                 self._done.add(job.id)
                 stored += 1
         return stored > 0
 
-    def _store(self, job: Job, snapshot: Snapshot, by_id: Mapping[int, Job]) -> bool:
+    def _store(self, job: Job, snapshot: Snapshot, by_id: Mapping[int, Job], predictor: Predictor) -> bool:
         node = snapshot.nodes[job.batch_node or ""]
         report = self._live.report(node.name, job.id)
         if report is None and node.name in snapshot.samples and snapshot.time < (job.end or 0) + _REPORT_WAIT_SECONDS:
@@ -53,10 +55,12 @@ class Harvester:
             succeeded=job.state is State.SUCCEEDED,
             listed=bool(job.mark and job.mark.devices),
             slowdown=sum(stretch.seconds for stretch in measured) / work if work else None,
-            features=report.features,
+            features=report.features | job.request_features,
         )
         neighbours = {key for stretch in report.stretches for key in stretch.neighbours}
-        runs = runs_of(job, summary, report, {key: self._app_of(key, node.name, by_id) for key in neighbours})
+        apps = {key: self._app_of(key, node.name, by_id) for key in neighbours}
+        runs = runs_of(job, summary, report, apps, self._apps.is_claimed(job, summary.app))
+        summary = summary.model_copy(update={"check": check(predictor, runs)})
         if self._history.add_finished(summary, runs):
             self._metrics.count_finished(summary, runs)
         return True
@@ -70,10 +74,12 @@ class Harvester:
         return self._apps.of(by_id[neighbour], report.app if report else None) or UNKNOWN_APP
 
 
-def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int, str]) -> list[Run]:
+def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int, str], claimed: bool) -> list[Run]:
     """With no report, the neighbours are unknown, and a time without them would pass for a solo run."""
     app = summary.app
     if app is None or not summary.succeeded or job.restarts or not report.stretches:
+        return []
+    if app.endswith(f"/{PROFILING_APP}"):  # its probes run inside it, and it reports its own runs
         return []
     accelerator = job.request.accelerator
 
@@ -87,6 +93,9 @@ def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int,
             time=summary.end,
             cores=job.request.cores * len(job.nodes),
             gpus=accelerator.count * len(job.nodes) if accelerator and accelerator.name == "gpu" else None,
+            job=job.id if source == PROGRESS else None,
+            # Progress is the owner's own count, and a claimed name can lump together jobs of any length.
+            owner=job.user if source == PROGRESS or (source == WALL and claimed) else None,
         )
 
     runs = []
@@ -94,6 +103,8 @@ def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int,
     for stretch in report.stretches:
         neighbours = tuple(sorted(apps[key] for key in stretch.neighbours))
         time_beside[neighbours] += stretch.seconds
+        if stretch.seconds_per_count:
+            runs.append(run(PROGRESS, neighbours, stretch.seconds_per_count))
         if neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
             runs.append(run(CORE_WAIT, neighbours, stretch.slowdown))
     seconds = report.seconds or summary.end - (job.start or summary.end)

@@ -1,11 +1,13 @@
 """Refits in a thread of its own, so that no decision waits for a fit."""
 
 import logging
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
 
 from slurm_hetero.outage import Outage
+from slurm_hetero.predict.accuracy import Accuracy, accuracy
 from slurm_hetero.predict.experience import Experience
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.metrics import Metrics
@@ -13,6 +15,7 @@ from slurm_hetero.store.history import History
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 10  # for what another process has stored
+_SWITCH_SECONDS = 0.0005  # the longest that a fit holds the interpreter while a decision wants it
 _REST_PER_SECOND_OF_FIT = 4
 
 
@@ -20,6 +23,12 @@ _REST_PER_SECOND_OF_FIT = 4
 class Knowledge:
     predictor: Predictor = field(default_factory=Predictor)
     experience: Experience = field(default_factory=Experience)
+    accuracy: Accuracy | None = None
+
+    @property
+    def for_placing(self) -> Predictor:
+        """The predictor is still fitted and checked while it is not used, so it can earn its way back."""
+        return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
 
 
 class Learner:
@@ -31,6 +40,7 @@ class Learner:
         self._stale = False
 
     def start(self) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
         threading.Thread(target=self._keep_fitting, name="learner", daemon=True).start()
 
     def wake(self) -> None:
@@ -50,7 +60,9 @@ class Learner:
         self._stale |= self._summaries.refresh()
         self._stale |= self._runs.refresh()
         if self._stale:
-            experience, runs = Experience(self._summaries.items), self._runs.items
-            self.knowledge = Knowledge(Predictor(runs, experience.features), experience)
+            summaries, runs = self._summaries.items, self._runs.items
+            experience = Experience(summaries)
+            self.knowledge = Knowledge(Predictor(runs, experience.features), experience, accuracy(summaries))
+            self._metrics.accuracy = self.knowledge.accuracy
             self._metrics.model_runs.set(len(runs))
             self._stale = False

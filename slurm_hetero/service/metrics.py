@@ -13,6 +13,7 @@ from slurm_hetero.model.fairness import fairness, jain_index
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import core_wait_slowdown
 from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.predict.accuracy import Accuracy
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.view import Snapshot
 
@@ -42,6 +43,7 @@ class Metrics(Collector):
             registry=registry,
         )
         self._live = _Live()
+        self.accuracy: Accuracy | None = None
         registry.register(self)
         ProcessCollector(registry=registry)
 
@@ -56,13 +58,9 @@ class Metrics(Collector):
 
     def observe(self, snapshot: Snapshot, cluster: Cluster, predictor: Predictor, fresh_seconds: float) -> None:
         """Call it before any reservation is added to the cluster."""
-        slowdowns = {}
-        for name, host in cluster.hosts.items():
-            neighbours = [host.neighbour(occupant) for occupant in host.occupants]
-            slowdowns["predicted", name] = [
-                predictor.slowdown(occupant.app, occupant.device, neighbours[:index] + neighbours[index + 1 :])
-                for index, occupant in enumerate(host.occupants)
-            ]
+        slowdowns = {
+            ("predicted", name): host.slowdowns(host.occupants, predictor) for name, host in cluster.hosts.items()
+        }
         for name, sample in snapshot.samples.items():
             alone = 1.0 if len(sample.jobs) == 1 else None
             measured = (core_wait_slowdown(job.readings) or alone for job in sample.jobs.values())
@@ -72,8 +70,24 @@ class Metrics(Collector):
             time.monotonic() + fresh_seconds, {key: each for key, each in slowdowns.items() if each}, stale
         )
 
+    def _accuracy_gauges(self) -> Iterator[Metric]:
+        accuracy = self.accuracy
+        fallback = accuracy is not None and accuracy.worse_than_nothing
+        yield GaugeMetricFamily("hetero_prediction_fallback", "1 while jobs are only spread out.", fallback)
+        if accuracy is None:
+            return
+        errors = GaugeMetricFamily("hetero_prediction_error_ratio", "Mean error on recent jobs.", labels=["model"])
+        errors.add_metric(["predictor"], accuracy.error)
+        errors.add_metric(["no_slowdown"], accuracy.error_ignoring_neighbours)
+        yield errors
+        yield GaugeMetricFamily(
+            "hetero_prediction_coverage_ratio", "Recent jobs inside their interval.", accuracy.coverage
+        )
+        yield GaugeMetricFamily("hetero_prediction_checked_jobs", "The recent jobs behind those.", accuracy.jobs)
+
     def collect(self) -> Iterator[Metric]:
         """Gauges of the present state. When that is unknown, they are absent."""
+        yield from self._accuracy_gauges()
         live = self._live
         if time.monotonic() > live.until:
             return

@@ -103,7 +103,7 @@ class Placer:
     def _keeps_its_slot(self, request: Request, job: Job, cluster: Cluster) -> bool:
         """Reserves the slot of a job that is about to start where it was sent. Deciding again would race with Slurm."""
         as_steered = replace(request, job=job, tried=None)
-        placement = choose(as_steered, cluster, self._knowledge.predictor, self._config.policy, {}, time.time())
+        placement = choose(as_steered, cluster, self._knowledge.for_placing, self._config.policy, {}, time.time())
         has_room = placement.best is not None and placement.best.slot.has_room
         if has_room:
             placement.reserve()
@@ -125,7 +125,7 @@ class Placer:
 
     def _choose(self, request: Request, cluster: Cluster) -> Placement:
         return choose(
-            request, cluster, self._knowledge.predictor, self._config.policy, self._config.devices, time.time()
+            request, cluster, self._knowledge.for_placing, self._config.policy, self._config.devices, time.time()
         )
 
     def _vetted_choice(self, request: Request, cluster: Cluster) -> Placement:

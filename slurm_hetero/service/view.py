@@ -37,9 +37,8 @@ def build_cluster(snapshot: Snapshot, policy: Policy, apps: Apps, predictor: Pre
         seen = sample.jobs.get(job.id, JobSample())
         app, device = apps.of(job, seen.app, needed=False), node.device_for(job.request)
         elapsed = max(0.0, snapshot.time - (job.start or snapshot.time))
-        left, left_at_most = time_left(predictor.solo(app, device), job.time_limit, elapsed)
+        left, left_at_most = time_left(predictor.job_seconds(job, app, device), job.time_limit, elapsed)
         pressure = load_features(seen.readings, sample.readings).get("pressure")
-        hosts[node.name].occupants.append(
-            Occupant(app, device, job.request, left, left_at_most, pressure, job.exclusive)
-        )
+        occupant = Occupant(app, device, job.request, left, left_at_most, pressure, job.exclusive, job.user)
+        hosts[node.name].occupants.append(occupant)
     return Cluster(hosts, snapshot.partitions)

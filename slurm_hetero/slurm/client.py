@@ -62,6 +62,12 @@ class Slurm:
     def script(self, job: Job) -> str:
         return self._commands.run("scontrol", "write", "batch_script", str(job.id), "-")
 
+    def submit(self, script: str, options: Sequence[str]) -> str:
+        return self._commands.run("sbatch", "--parsable", *options, stdin=script).strip().partition(";")[0]
+
+    def cancel(self, name: str) -> None:
+        self._commands.run("scancel", name)
+
     def update(self, job: Job, update: Update) -> None:
         """Nodes are narrowed by exclusion alone, which Slurm refuses, with the whole update, once a job has started."""
         fields = []

@@ -1,19 +1,20 @@
 """A Redis connection on which every call has a deadline and fails with one kind of error."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, TypeVar, cast
 
 import redis
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, TypeAdapter, ValidationError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from slurm_hetero.model.base import HeteroError
 
 log = logging.getLogger(__name__)
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M")
 
 PREFIX = "hetero:1"
 TIMEOUT_SECONDS = 1.0
@@ -54,12 +55,19 @@ class Connection:
             return bool(client.ping())
 
 
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+
+
+def encoded(value: object) -> bytes:
+    return _adapter(type(value)).dump_json(value, exclude_defaults=True)
+
+
 def decoded(model: type[M], raw: bytes | None) -> M | None:
     """A damaged value counts as a missing one."""
     if raw is None:
         return None
     try:
-        return model.model_validate_json(raw)
+        return cast(M, _adapter(model).validate_json(raw))
     except ValidationError as error:
         log.warning("ignoring a damaged %s in Redis: %r", model.__name__, error.errors()[0]["msg"])
         return None

@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel
-
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.run import JobSummary, Run
-from slurm_hetero.store.connection import PREFIX, Connection, decoded
+from slurm_hetero.store.connection import PREFIX, Connection, decoded, encoded
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M")
 _PAGE = 2000
+_FOREVER = 1e10
 
 # One script, so that a job is stored whole and once, whichever process sees it finish.
 _ADD_FINISHED = """
@@ -55,7 +54,7 @@ class Tail(Generic[M]):
 
 
 class History:
-    def __init__(self, connection: Connection, keep_seconds: float) -> None:
+    def __init__(self, connection: Connection, keep_seconds: float = _FOREVER) -> None:
         self._connection, self._keep_seconds = connection, round(keep_seconds)
 
     def put_decision(self, decision: Decision) -> None:
@@ -69,11 +68,18 @@ class History:
     def add_finished(self, summary: JobSummary, runs: Sequence[Run]) -> bool:
         """Returns False if this job was stored already."""
         keys = [f"{PREFIX}:{key}" for key in (f"summary:{summary.job}", "summaries", "runs")]
-        records = [record.model_dump_json() for record in (summary, *runs)]
+        records = [encoded(record) for record in (summary, *runs)]
         same_end = f'"end":{summary.end},'  # an id runs again after a requeue, or once ids wrap
         arguments = [self._keep_seconds, _milliseconds_ago(self._keep_seconds), same_end, *records]
         with self._connection.use() as client:
             return bool(client.eval(_ADD_FINISHED, len(keys), *keys, *arguments))
+
+    def add_runs(self, runs: Sequence[Run]) -> None:
+        for start in range(0, len(runs), _PAGE):
+            with self._connection.use() as client, client.pipeline() as batch:
+                for run in runs[start : start + _PAGE]:
+                    batch.xadd(f"{PREFIX}:runs", {"json": encoded(run)})
+                batch.execute()
 
     def summary(self, job: int) -> JobSummary | None:
         with self._connection.use() as client:

@@ -5,6 +5,7 @@ import pytest
 from slurm_hetero.agent.sources import LocalJob
 from slurm_hetero.agent.sources.pressure import Pressure
 from slurm_hetero.agent.sources.processes import Processes
+from slurm_hetero.agent.sources.progress import Progress
 
 PID = 4194400  # above any real one
 JOBS = [LocalJob(7, (PID, PID + 1))]  # the second has just ended
@@ -44,3 +45,18 @@ def test_pressure_of_the_node_and_of_a_jobs_cgroup(tmp_path):
         measured = source.read(JOBS, now)
         assert bool(measured.node) == (now == 12), "one reading gives no rate"
     assert (measured.node, measured.jobs) == ({"psi_cpu_some": 0.25}, {7: {"psi_memory_some": 0.5}})
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [("12\n", 12), ("1\n2\n3.5\r\n", 3.5), ("step 7", 7), ("", None), ("-3", None), ("inf", None), ("9" * 40, None)],
+)
+def test_the_count_in_a_progress_file(tmp_path, content, count):
+    write(tmp_path / "s.progress/7", content)
+    assert Progress(tmp_path / "s").read(JOBS, 100).jobs[7].get("progress") == count
+
+
+def test_a_progress_file_that_grows_too_large_is_emptied(tmp_path):
+    write(tmp_path / "s.progress/7", "1\n" * 40_000 + "2\n")
+    assert Progress(tmp_path / "s").read(JOBS, 100).jobs[7]["progress"] == 2
+    assert (tmp_path / "s.progress/7").read_text() == ""

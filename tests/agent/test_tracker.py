@@ -25,3 +25,18 @@ def test_a_long_job_keeps_only_its_longest_stretches():
         tracker.add(1000 + neighbour, (neighbour,), HALVED, {})
     report = tracker.report(2000)
     assert (len(report.stretches), report.stretches[0].neighbours, report.seconds) == (MOST_STRETCHES, (1,), None)
+
+
+def test_progress_counts_only_between_writes_beside_the_same_neighbours():
+    tracker = Tracker(0)
+    looks = [
+        (1, (), 0.5, 10),
+        (2, (), 0.5, 10),
+        (3, (), 2.5, 30),
+        (4, (8,), 3.5, 35),
+        (6, (8,), 5.5, 45),
+        (7, (8,), 6.5, 0),
+    ]
+    for now, neighbours, written, count in looks:
+        tracker.add(now, neighbours, {"progress": count, "progress_time": written}, {})
+    assert [each.seconds_per_count for each in tracker.report(7).stretches] == [0.1, 0.2]

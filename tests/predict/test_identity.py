@@ -52,4 +52,5 @@ def test_an_app_is_one_users_own_unless_the_catalogue_names_it():
     assert app_of(1, None, "run.sh", catalogue) != app_of(2, None, "run.sh", catalogue)
     assert app_of(1, None, "gmx_mpi mdrun", catalogue) == app_of(2, None, "gmx mdrun", catalogue) == "gromacs"
     assert app_of(1, "mine", "gmx mdrun", catalogue) == "1/mine"
+    assert app_of(1, "gromacs", "miner", catalogue) == "1/gromacs"
     assert app_of(1, None, None, catalogue) is None

@@ -1,21 +1,195 @@
+"""On made-up apps whose true slowdown is known."""
+
+import itertools
+import math
+import random
+import statistics
+
 import pytest
+from builders import job
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from slurm_hetero.model.run import CORE_WAIT, Run
-from slurm_hetero.predict.predictor import Neighbour, Predictor
+from slurm_hetero.model.run import CORE_WAIT, PROFILE, PROGRESS, WALL, Run
+from slurm_hetero.predict.load import Neighbour
+from slurm_hetero.predict.predictor import Predictor, company
+
+APPS = [f"a{index}" for index in range(10)]
+SENSITIVITY = {app: 0.2 + 0.1 * index for index, app in enumerate(APPS)}
+PRESSURE = {app: 0.1 + 0.1 * (3 * index % 10) for index, app in enumerate(APPS)}
 
 
-def test_it_learns_who_slows_whom():
-    pairs = {("busy", "busy"): 2, ("busy", "idle"): 1, ("idle", "busy"): 1}
-    runs = [Run(app=a, device="cpu", neighbours=(b,), seconds=s, source=CORE_WAIT) for (a, b), s in pairs.items()] * 5
+def truth(app, *neighbours, exponent=0.0):
+    excess = sum(SENSITIVITY[app] * PRESSURE[other] for other in neighbours)
+    return 100 * (1 + excess * max(1, len(neighbours)) ** exponent)
+
+
+def table(share=1.0, device="cpu", **fields):
+    chance = random.Random(1)
+    pairs = [pair for pair in itertools.product(APPS, APPS) if chance.random() < share]
+    solo = [Run(app, device, truth(app), **fields) for app in APPS]
+    return solo + [Run(app, device, truth(app, other), (other,), **fields) for app, other in pairs]
+
+
+def seconds(predictor, app, *neighbours, device="cpu", **options):
+    return predictor.seconds(app, device, company(neighbours), **options).value
+
+
+def mean_error(predictor, cases, **options):
+    return statistics.fmean(abs(seconds(predictor, *case) / truth(*case, **options) - 1) for case in cases)
+
+
+PAIRS = list(itertools.product(APPS, APPS))
+CROWDS = [tuple(random.Random(seed).choices(APPS, k=4)) for seed in range(120)]
+
+
+@pytest.fixture(scope="module")
+def half_seen():
+    return Predictor(table(0.5))
+
+
+def test_unseen_pairs_are_predicted(half_seen):
+    assert mean_error(half_seen, PAIRS) < 0.02
+
+
+def test_from_pairs_alone_excesses_are_summed(half_seen):
+    assert mean_error(half_seen, CROWDS) < 0.04
+
+
+def test_runs_with_three_or_more_jobs_refine_the_sum():
+    crowded = [Run(app, "cpu", truth(app, *others, exponent=-0.5), tuple(others)) for app, *others in CROWDS[:20]]
+    assert mean_error(Predictor(table(0.5) + crowded), CROWDS[20:], exponent=-0.5) < 0.04
+
+
+def test_it_learns_from_crowds_alone():
+    crowded = [Run(app, "cpu", truth(app, *others), tuple(others)) for app, *others in CROWDS[:100]]
+    assert mean_error(Predictor(table(0) + crowded), CROWDS[100:]) < 0.12  # ignoring neighbours errs by 0.5
+
+
+def test_outliers_do_little_harm():
+    wild = [Run(app, "cpu", 50 * truth(app, other), (other,)) for app, other in PAIRS[5::19]]
+    wild += [Run("a0", "cpu", value) for value in (100, 100, 9000)]
+    predictor = Predictor(table(0.7) + wild)
+    assert mean_error(predictor, [pair for pair in PAIRS if pair not in PAIRS[5::19]]) < 0.02
+
+
+def test_slowdown_can_be_below_one():
+    runs = [Run(app, "cpu", 100) for app in APPS] + [Run(app, "cpu", 70, (other,)) for app, other in PAIRS[::3]]
+    predictor = Predictor(runs)
+    assert seconds(predictor, "a0", "a1") == pytest.approx(70, rel=0.03)
+    assert seconds(predictor, "a0", *APPS) == pytest.approx(70, rel=0.03)
+
+
+def test_it_follows_an_app_that_changes_and_keeps_what_it_knew_of_its_slowdown():
+    old = [Run("a", "cpu", 100 + time % 3, time=time) for time in range(40)]
+    old += [Run("a", "cpu", 150, ("b",), time=time) for time in range(5)]
+    new = [Run("a", "cpu", 300, time=time) for time in range(100, 106)]
+    assert seconds(Predictor(old + new[:1]), "a") == pytest.approx(101, rel=0.02)
+    assert seconds(Predictor(new + old), "a") == pytest.approx(300, rel=0.01)
+    assert seconds(Predictor(new + old), "a", "b") == pytest.approx(450, rel=0.03)
+
+
+def test_a_new_gpu_model_starts_from_the_old_ones_with_a_wider_interval():
+    slow_cpu = [Run(app, "cpu", 1000) for app in APPS]
+    predictor = Predictor(table(0.5, "gpu:old") + slow_cpu)
+    old, new = (predictor.seconds("a9", device, company(["a3"])) for device in ("gpu:old", "gpu:new"))
+    assert new.value == pytest.approx(old.value, rel=0.2)
+    assert new.low < old.low and old.high < new.high
+
+
+def test_one_run_on_a_new_model_places_the_other_apps_there():
+    runs = table(0, "gpu:old") + [Run(app, "gpu:new", 25) for app in APPS[:3]]
+    assert seconds(Predictor(runs), "a9", device="gpu:new") == pytest.approx(25, rel=0.3)
+
+
+def test_features_choose_the_device_of_an_app_with_no_runs():
+    sizes = {f"k{power}": 10.0**power for power in range(12)}
+    runs = [Run(app, "cpu", size) for app, size in sizes.items()] + [
+        Run(a, "gpu", 1e3 * s**0.5) for a, s in sizes.items()
+    ]
+    predictor = Predictor(runs, {app: {"size": size} for app, size in (sizes | {"small": 30, "large": 3e10}).items()})
+    assert seconds(predictor, "small") < seconds(predictor, "small", device="gpu")
+    assert seconds(predictor, "large") > seconds(predictor, "large", device="gpu")
+
+
+def test_a_job_of_an_unknown_app_is_predicted_from_its_request():
+    limits = {app: 60.0 * 2**index for index, app in enumerate(APPS)}
+    runs = [Run(app, "cpu", limit / 10, source=WALL) for app, limit in limits.items()]
+    predictor = Predictor(runs, {app: {"asked_seconds": limit} for app, limit in limits.items()})
+    assert predictor.job_seconds(job(time_limit=3600), "new", "cpu").value == pytest.approx(360, rel=0.2)
+    assert Predictor(runs[:2]).job_seconds(job(time_limit=3600), "new", "cpu") is None
+
+
+def test_slowdown_is_a_ratio_within_one_source_and_size():
+    runs = [Run("a", "cpu", 100, source=WALL, cores=1), Run("a", "cpu", 30, source=WALL, cores=4)]
+    for number, unit in ((1, 0.01), (2, 7)):
+        runs += [
+            Run("a", "cpu", unit, (), PROGRESS, job=number),
+            Run("a", "cpu", 2 * unit, ("b",), PROGRESS, job=number),
+        ]
+    predictor = Predictor(runs)
+    assert (seconds(predictor, "a", "b", cores=1), seconds(predictor, "a", "b", cores=4)) == pytest.approx(
+        (200, 60), rel=0.03
+    )
+
+
+def test_an_app_that_never_ran_alone_is_still_placed():
+    others = [run for run in table() if run.app != "a5"]
+    predictor = Predictor(others + [Run("a5", "cpu", truth("a5", other), (other,)) for other in APPS[:6]])
+    assert mean_error(predictor, [("a5", other) for other in APPS[6:]]) < 0.05
+
+
+def test_a_profile_compares_devices_in_its_own_unit():
+    runs = [
+        Run("a", "cpu", 1000, source=WALL),
+        *(Run("a", d, s, (), PROFILE, job=1) for d, s in (("cpu", 4), ("gpu", 1))),
+    ]
+    assert seconds(Predictor(runs), "a", device="gpu") == pytest.approx(250)
+
+
+def test_readings_say_who_is_harmless_and_live_pressure_stands_in_for_a_name():
     features = {"busy": {"pressure": 1, "sensitivity": 1}, "idle": {"pressure": 0, "sensitivity": 0}}
-    predictor = Predictor(runs, features)
-    for (app, other), slowdown in pairs.items():
-        assert predictor.slowdown(app, "cpu", [Neighbour(other, 0.5)]) == pytest.approx(slowdown, rel=0.05)
+    predictor = Predictor([Run("busy", "cpu", 2, ("busy",), CORE_WAIT)] * 5, features)
+
+    def slowdown(app, neighbour):
+        return predictor.slowdown(app, "cpu", [neighbour]).value
+
+    assert slowdown("busy", Neighbour("busy")) == pytest.approx(2, rel=0.03)
+    assert max(slowdown("busy", Neighbour("idle")), slowdown("idle", Neighbour("busy"))) < 1.05
+    assert (
+        slowdown("busy", Neighbour("busy", pressure=0)) < 1.05 < 1.2 < slowdown("busy", Neighbour("idle", pressure=1))
+    )
+    assert slowdown("busy", Neighbour(None, pressure=0.1)) < slowdown("busy", Neighbour(None, pressure=0.9))
 
 
-def test_an_app_has_a_time_only_once_it_has_run_and_a_wider_one_on_a_new_device():
-    predictor = Predictor([Run(app="a", device="cpu", seconds=seconds) for seconds in (9, 10, 11)])
-    known, new = predictor.solo("a", "cpu"), predictor.solo("a", "gpu")
-    assert predictor.solo("b", "cpu") is None
-    assert known.value == pytest.approx(10, rel=0.02) and new.value == pytest.approx(10, rel=0.1)
-    assert new.low < known.low < 10 < known.high < new.high
+def test_a_users_lies_reach_only_their_own_jobs(half_seen):
+    lies = []
+    for number, (app, other) in enumerate(PAIRS[::4]):
+        lies += [Run(app, "cpu", 1, (), PROGRESS, job=number, owner=666)]
+        lies += [Run(app, "cpu", 4, (other,), PROGRESS, job=number, owner=666)] * 3
+        lies += [Run("666/x", device, value, source=WALL, owner=666) for device, value in (("cpu", 1e6), ("gpu", 1))]
+    predictor = Predictor(table(0.5) + lies)
+    for device, user in itertools.product(("cpu", "gpu"), (None, 1000)):
+        for case in PAIRS[::7]:
+            assert seconds(predictor, *case, device=device, user=user) == seconds(half_seen, *case, device=device)
+    assert seconds(predictor, "a0", "a0", user=666) > 300
+
+
+NAMES = st.sampled_from("abc")
+RUNS = st.builds(
+    Run,
+    app=NAMES,
+    device=st.sampled_from(["cpu", "gpu:x"]),
+    seconds=st.floats(1e-12, 1e12),
+    neighbours=st.lists(NAMES, max_size=3).map(tuple),
+    source=st.sampled_from(["", WALL, CORE_WAIT]),
+    time=st.none() | st.floats(0, 10),
+    owner=st.sampled_from([None, 1]),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(RUNS, max_size=12), st.lists(st.sampled_from("abz"), max_size=4), st.sampled_from(["cpu", "phi"]))
+def test_any_runs_give_a_finite_answer_inside_its_interval(runs, neighbours, device):
+    estimate = Predictor(runs, {"a": {"pressure": 0.0, "x": -1e300}}).seconds("a", device, company(neighbours), user=1)
+    assert 0 < estimate.low <= estimate.value <= estimate.high < math.inf

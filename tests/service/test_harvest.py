@@ -12,7 +12,7 @@ REPORT = JobReport(
 
 
 def runs(summary=SUMMARY, report=REPORT, **fields):
-    found = runs_of(job(nodes=("n",), **fields), summary, report, {8: "b"})
+    found = runs_of(job(nodes=("n",), **fields), summary, report, {8: "b"}, claimed=False)
     return [(run.source, run.neighbours, run.seconds) for run in found]
 
 
@@ -30,3 +30,10 @@ def test_a_job_that_failed_was_requeued_or_went_unseen_teaches_nothing(changes):
 
 def test_a_job_that_ran_to_its_limit_has_no_wall_time():
     assert "wall" not in [source for source, _, _ in runs(time_limit=51)]
+
+
+def test_progress_and_the_times_of_a_claimed_app_rest_on_the_owners_word():
+    report = JobReport(seconds=50, stretches=(Stretch(neighbours=(8,), seconds=50, slowdown=2, seconds_per_count=0.1),))
+    for claimed, wall_owner in ((False, None), (True, 1000)):
+        found = runs_of(job(nodes=("n",)), SUMMARY, report, {8: "b"}, claimed)
+        assert {run.source: run.owner for run in found} == {"progress": 1000, "core-wait": None, "wall": wall_owner}

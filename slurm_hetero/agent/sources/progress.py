@@ -1,0 +1,50 @@
+"""The rising count that a job writes to $HETERO_PROGRESS: a file that the plugin makes beside the agent's socket."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_hetero.agent.sources import LocalJob, Measured
+from slurm_hetero.model.sample import Readings
+
+MAX_BYTES = 64 * 1024  # a larger file is emptied
+_TAIL_BYTES = 128
+_KEEP_SECONDS = 600  # after the last write, once the job has no step here
+
+
+def last_count(tail: bytes) -> float | None:
+    """The number on the last line. A job may overwrite the file or append to it."""
+    match = re.search(rb"(?:^|[\s\0])(\d{1,18}(?:\.\d{1,18})?)\s*\Z", tail)
+    return float(match[1]) if match else None
+
+
+class Progress:
+    def __init__(self, socket: Path) -> None:
+        self._folder = socket.with_name(f"{socket.name}.progress")
+
+    def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
+        # Only we may make or rename files in here, so a job cannot swap its own for a link.
+        self._folder.mkdir(exist_ok=True)
+        self._folder.chmod(0o711)
+        measured, present = Measured(), {str(job.id) for job in jobs}
+        for path in self._folder.iterdir():
+            with contextlib.suppress(OSError):
+                if path.name in present:
+                    measured.jobs[int(path.name)] = _readings(path, now)
+                elif path.stat().st_ctime < time.time() - _KEEP_SECONDS:
+                    path.unlink()
+        return measured
+
+
+def _readings(path: Path, now: float) -> Readings:
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        file.seek(max(0, status.st_size - _TAIL_BYTES))
+        count = last_count(file.read(_TAIL_BYTES))
+    if status.st_size > MAX_BYTES:
+        os.truncate(path, 0)
+    # The time of the write, not of our look, so that a count that rises in rare steps still gives a true rate.
+    return {} if count is None else {"progress": count, "progress_time": now - (time.time() - status.st_ctime)}

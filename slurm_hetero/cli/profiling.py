@@ -1,0 +1,69 @@
+"""A profile, as its user sees it."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.profile import PROBES, Profile, Trial
+from slurm_hetero.predict.identity import real_command
+from slurm_hetero.profile.jobs import Script, options_by_device, read_script, run_job
+from slurm_hetero.service.client import ServiceClient
+from slurm_hetero.slurm.client import Slurm
+
+
+def run_profile(path: Path, devices: str | None, cap: float, yes: bool, url: str) -> None:
+    script, service = read_script(path), ServiceClient(url)
+    command = real_command(script.text)
+    if not (script.claimed or command):
+        raise HeteroError(f"{path}: no command in it names an app. Add a line: #SBATCH --hetero-app=NAME")
+    plan = options_by_device(script, devices, service.devices())
+    print(
+        f"This submits {len(plan) * (1 + len(PROBES))} jobs, one at a time, each on a whole node: {path} alone and "
+        f"beside {len(PROBES)} probes, on {', '.join(plan)}.\n"
+        f"Each runs the script again, over its real outputs, and ends it after {cap:g} s.",
+        flush=True,
+    )
+    if not yes and sys.stdin.isatty():
+        typer.confirm("Go on?", abort=True)
+    done: list[tuple[int, Trial]] = []
+    try:
+        _run_all(script, plan, cap, done)
+    finally:
+        if done:  # what was measured before a failure is kept
+            profile = Profile(job=done[0][0], claimed=script.claimed, command=command, trials=tuple(t for _, t in done))
+            _print_profile(profile)
+            print(f"Stored {service.store_profile(profile)} runs.")
+
+
+def _run_all(script: Script, plan: dict[str, list[str]], cap: float, done: list[tuple[int, Trial]]) -> None:
+    slurm = Slurm()
+    # Compute nodes must see this folder, as they do the one that jobs are submitted from.
+    with tempfile.TemporaryDirectory(prefix=".hetero-profile-", dir=Path.cwd()) as folder:
+        for options in plan.values():
+            same_node: list[str] = []
+            for probe in (None, *PROBES):
+                job, trial, node = run_job(slurm, script, [*options, *same_node], probe, cap, Path(folder))
+                same_node = [f"--nodelist={node}"] if node else []
+                done.append((job, trial))
+                company = f"beside the {probe} probe" if probe else "alone"
+                print(f"job {job}: {trial.device}, {company}, {trial.seconds:.1f} s", flush=True)
+
+
+def _print_profile(profile: Profile) -> None:
+    seconds = {(trial.device, trial.probe): each for trial, each in profile.timed()}
+    table = Table("device", "probe", "sensitivity", "pressure", box=None, pad_edge=False)
+    for trial in (trial for trial in profile.trials if trial.probe):
+        alone, beside = seconds.get((trial.device, None)), seconds.get((trial.device, trial.probe))
+        ratios = (beside / alone if alone and beside else None, trial.probe_slowdown)
+        table.add_row(trial.device, trial.probe, *(f"{each:.2f}×" if each else "not measured" for each in ratios))
+    Console(markup=False, highlight=False, emoji=False).print("", table, sep="")
+    print("Sensitivity is the script's slowdown beside the probe, and pressure is the probe's beside the script.")
+    if len(seconds) < len(profile.trials):
+        print("A run that the cap ends has no time. Raise --max-seconds, or write a rising count to $HETERO_PROGRESS.")
+    if stand_ins := sorted({trial.device for trial in profile.trials if trial.stand_in}):
+        print(f"OpenCL offers no {' or '.join(stand_ins)} there, so those probes ran on the node's CPU.")

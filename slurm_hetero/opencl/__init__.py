@@ -1,0 +1,1 @@
+"""OpenCL devices, and the probes that press on them."""

@@ -1,0 +1,100 @@
+"""From pairs to any number of neighbours, and back.
+
+Each neighbour adds its own excess slowdown, and the sum is scaled by (number of neighbours) ^ exponent. The exponent
+starts at 0, and is learned for each device from runs with three or more jobs.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from slurm_hetero.predict.estimate import LogEstimate
+from slurm_hetero.predict.evidence import Ratio
+from slurm_hetero.predict.pairs import MOST_ROWS, PRIOR, PairModel
+
+_MOST_NEIGHBOURS_READ = 3 * MOST_ROWS
+_MOST_BLAMED = 4  # of one run's neighbours
+_LEAST_EXCESS = 0.02  # below this, a ratio of excesses is noise
+_PRIOR_RUNS = 0.5
+_DOUBT = 0.3  # in the exponent, before any runs, as half of a 90% interval
+
+
+class Crowds:
+    def __init__(
+        self,
+        ratios: Sequence[Ratio] = (),
+        pairs: PairModel | None = None,
+        load: Callable[[str, str], float] = lambda *_: 1.0,
+    ) -> None:
+        self._exponents: dict[str, float] = {}
+        self._exponent, self._doubt = 0.0, _DOUBT
+        self.as_pairs: list[Ratio] = []  # each run's slowdown, shared out among its neighbours
+        if pairs is None or not ratios:
+            return
+        stride = math.ceil(sum(len(ratio.neighbours) for ratio in ratios) / _MOST_NEIGHBOURS_READ)
+        ratios = ratios[::stride]
+        flat = [(ratio.app, neighbour, ratio.device) for ratio in ratios for neighbour in ratio.neighbours]
+        apps, neighbours, devices = zip(*flat, strict=True)
+        learned = pairs.rough(apps, neighbours, devices)
+        loads = np.array([load(app, neighbour) for app, neighbour, _ in flat])
+        excesses = np.expm1(loads * np.where(np.isnan(learned), PRIOR.centre, learned))
+        starts = np.cumsum([0, *(len(ratio.neighbours) for ratio in ratios)])
+        rises = np.add.reduceat(np.where(np.isnan(learned), np.nan, excesses.clip(0)), starts[:-1])
+        self._learn_exponents(ratios, rises.tolist())
+        every_excess = excesses.tolist()
+        for ratio, start in zip(ratios, starts.tolist(), strict=False):
+            self._share_out(ratio, every_excess[start : start + len(ratio.neighbours)])
+
+    def combine(self, device: str, pairs: Sequence[LogEstimate]) -> LogEstimate:
+        if len(pairs) <= 1:
+            return pairs[0] if pairs else LogEstimate(0.0, 0.0)
+        scale = self._scale(device, len(pairs))
+        excesses = [math.expm1(pair.centre) for pair in pairs]
+        slowdown = _summed(excesses, scale)
+        # Errors about the one app are shared by all of its pairs, and those about each neighbour are not.
+        errors = [scale * (1 + excess) * pair.reach for excess, pair in zip(excesses, pairs, strict=True)]
+        error = math.sqrt((sum(errors) ** 2 + sum(each**2 for each in errors)) / 2)
+        doubt = self._doubt * math.log(len(pairs)) * abs(slowdown - 1)
+        return LogEstimate(math.log(slowdown), math.hypot(error, doubt) / slowdown)
+
+    def _scale(self, device: str, neighbours: int) -> float:
+        return float(neighbours ** self._exponents.get(device, self._exponent))
+
+    def _learn_exponents(self, ratios: Sequence[Ratio], rises: Sequence[float]) -> None:
+        seen: dict[str, list[float]] = defaultdict(list)
+        for ratio, expected in zip(ratios, rises, strict=True):
+            if expected > _LEAST_EXCESS:  # false for NaN, where some pair is unknown
+                observed = max(math.expm1(ratio.log_slowdown), _LEAST_EXCESS)
+                seen[ratio.device].append(math.log(observed / expected) / math.log(len(ratio.neighbours)))
+
+        def shrunk(values: list[float], prior: float) -> float:
+            weight = len(values) / (len(values) + _PRIOR_RUNS)
+            return prior + weight * (float(np.clip(np.median(values), -1.5, 1.5)) - prior)
+
+        if everywhere := [value for values in seen.values() for value in values]:
+            self._exponent = shrunk(everywhere, 0.0)
+            self._exponents = {device: shrunk(values, self._exponent) for device, values in seen.items()}
+            self._doubt = _DOUBT / math.sqrt(1 + len(everywhere))
+
+    def _share_out(self, ratio: Ratio, excesses: list[float]) -> None:
+        """What the pairs fail to explain goes to each neighbour in proportion to its expected part."""
+        count = len(excesses)
+        scale, slowdown = self._scale(ratio.device, count), math.exp(ratio.log_slowdown)
+        parts = [abs(excess) + _LEAST_EXCESS / count for excess in excesses]
+        missing = (slowdown - _summed(excesses, scale)) / scale / sum(parts)
+        copies = Counter(ratio.neighbours)
+        blamed = {name: (part, excess) for name, part, excess in zip(ratio.neighbours, parts, excesses, strict=True)}
+        for name in sorted(blamed, key=lambda name: -blamed[name][0] * copies[name])[:_MOST_BLAMED]:
+            part, excess = blamed[name]
+            value = math.log(max(1 + excess + missing * part, min(slowdown, 1 + excess, 1.0)))
+            weight = min(1.0, ratio.weight) * (copies[name] * part / sum(parts)) ** 2
+            self.as_pairs.append(ratio._replace(neighbours=(name,), log_slowdown=value, weight=weight))
+
+
+def _summed(excesses: Sequence[float], scale: float) -> float:
+    """Speed-ups are averaged: they come from how the job is spread out, which more neighbours do not repeat."""
+    return (
+        1 + scale * sum(max(0.0, each) for each in excesses) + sum(min(0.0, each) for each in excesses) / len(excesses)
+    )

@@ -1,0 +1,127 @@
+"""Boils runs down to what the models need: a time for each app on each device, and a slowdown for each company."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from slurm_hetero.model.run import CORE_WAIT, WALL, Run
+
+_WALL_WEIGHT = 0.25  # inputs vary between jobs, so a ratio of wall times says less than a measured rate
+_BLOCK = 5  # runs; a change in an app shows once it has most of the newest block
+_SMALLEST_CHANGE = 0.1
+
+
+class Unit(NamedTuple):
+    """Runs that share a unit of work, so that their times compare."""
+
+    owner: int | None
+    app: str
+    device: str
+    source: str
+    job: int | None
+    cores: int | None
+    gpus: int | None
+
+
+class Cell(NamedTuple):
+    """Repeats of one run, in log seconds."""
+
+    centre: float
+    spread: float  # as a standard deviation; 0 for a single run
+    runs: int
+    since: float  # older runs were of the app before it changed
+
+
+class Ratio(NamedTuple):
+    owner: int | None
+    app: str
+    device: str
+    neighbours: tuple[str, ...]
+    log_slowdown: float
+    weight: float
+    unanchored: int  # -1, or a number shared by ratios that are all off by the same unknown solo time
+
+
+@dataclass
+class Evidence:
+    alone: dict[Unit, Cell] = field(default_factory=dict)
+    never_alone: dict[Unit, dict[tuple[str, ...], Cell]] = field(default_factory=dict)
+    ratios: list[Ratio] = field(default_factory=list)
+
+
+def gather(runs: Iterable[Run]) -> Evidence:
+    units: dict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        units[run.owner, run.app, run.device, run.source, run.job, run.cores, run.gpus].append(run)
+    evidence = Evidence()
+    for members in units.values():
+        first = members[0]
+        unit = Unit(first.owner, first.app, first.device, first.source, first.job, first.cores, first.gpus)
+        _add_unit(evidence, unit, members)
+    return evidence
+
+
+def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
+    solo = [(run.time, math.log(run.seconds)) for run in runs if not run.neighbours]
+    since, now, before = -math.inf, 0.0, 0.0
+    if solo:
+        cell = evidence.alone[unit] = _cell(solo)
+        since, now = cell.since, cell.centre
+        before = statistics.median([value for time, value in solo if time is not None and time < since] or [now])
+    companies: dict[tuple[str, ...], list[tuple[float | None, float]]] = defaultdict(list)
+    for run in runs:
+        if run.neighbours:
+            # Compare each run with the app as it was then.
+            baseline = before if run.time is not None and run.time < since else now
+            companies[tuple(sorted(run.neighbours))].append((run.time, math.log(run.seconds) - baseline))
+    cells = {neighbours: _cell(values) for neighbours, values in companies.items()}
+
+    unanchored = -1
+    if not solo and unit.source != CORE_WAIT:
+        unanchored = len(evidence.never_alone)
+        evidence.never_alone[unit] = cells
+        if len(cells) < 2:
+            return
+    trust = _WALL_WEIGHT if unit.source == WALL else 1.0
+    evidence.ratios += [
+        Ratio(unit.owner, unit.app, unit.device, neighbours, cell.centre, trust * cell.runs, unanchored)
+        for neighbours, cell in cells.items()
+    ]
+
+
+def _cell(timed_values: list[tuple[float | None, float]]) -> Cell:
+    if len(timed_values) == 1:
+        return Cell(timed_values[0][1], 0.0, 1, -math.inf)
+    values, since = [value for _, value in timed_values], -math.inf
+    timed = sorted(((time, value) for time, value in timed_values if time is not None), reverse=True)
+    if len(timed) > _BLOCK and timed[0][0] > timed[-1][0]:
+        current = _since_last_change([value for _, value in timed])
+        if current < len(timed):
+            values, since = [value for _, value in timed[:current]], timed[current - 1][0]
+    return Cell(statistics.median(values), _spread(values), len(values), since)
+
+
+def _since_last_change(newest_first: list[float]) -> int:
+    """How many of the newest values belong together. Medians of blocks keep a lone outlier from ending them."""
+    steps = [abs(after - before) for before, after in pairwise(newest_first)]
+    tolerance = max(_SMALLEST_CHANGE, 3 * statistics.median(steps))
+    level = statistics.median(newest_first[:_BLOCK])
+    for start in range(_BLOCK - 2, len(newest_first) - 2):
+        older = statistics.median(newest_first[start : start + _BLOCK])
+        if abs(older - level) > tolerance:
+            changed = (index for index in range(start, start + _BLOCK) if abs(newest_first[index] - level) > tolerance)
+            return next(changed, start)
+    return len(newest_first)
+
+
+def _spread(values: list[float]) -> float:
+    """From the 80th percentile of deviations, which the odd outlier does not reach."""
+    if len(values) == 2:
+        return abs(values[0] - values[1]) / math.sqrt(2)
+    centre = statistics.median(values)
+    deviations = sorted(abs(value - centre) for value in values)
+    return deviations[math.ceil(0.8 * len(values)) - 1] / 1.28

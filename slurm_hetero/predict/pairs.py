@@ -1,0 +1,182 @@
+"""The slowdown of one app beside one other, from the posterior draws of `sampler`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.predict.estimate import Z90, LogEstimate
+from slurm_hetero.predict.features import Array
+from slurm_hetero.predict.sampler import WIDTH, Chain, Problem, interaction
+
+PRIOR = LogEstimate(math.log(1.3), 0.6)  # log slowdown beside a busy neighbour, before any runs
+MOST_ROWS = 300_000  # beyond this, the model is fitted to a sample that favours the most trusted
+_PRIOR_ROWS = 2
+_T90 = 2.35  # the noise's 95th percentile, in units of its scale
+_ROW_SWEEPS = 9_000_000  # the budget of one fit
+_MOST_NUMBERS_KEPT = 8_000_000
+_MOST_FEATURES = 8
+_LANDMARKS = 32
+_ROWS_FOR_RANGE = 50
+
+
+class PairRow(NamedTuple):
+    app: str
+    neighbour: str
+    device: str
+    value: float  # log slowdown
+    weight: float
+    group: int = -1  # rows with the same number from 0 up are off by the same unknown amount
+
+
+class PairModel:
+    def __init__(self, rows: Sequence[PairRow], features: Mapping[str, Array]) -> None:
+        self._members: dict[tuple[str, str], int] = {}
+        self._apps: dict[str, int] = {}
+        self._devices: dict[str, int] = {}
+        self._cache: dict[tuple[str | None, str | None, str], LogEstimate] = {}
+        self._features = _compact(features)
+        self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
+        self._few_rows = _PRIOR_ROWS / (_PRIOR_ROWS + sum(row.weight for row in rows))
+        if rows:
+            self._fit(_at_most(rows, MOST_ROWS))
+
+    def knows(self, app: str | None) -> bool:
+        return app in self._apps
+
+    def predict(self, app: str | None, neighbour: str | None, device: str) -> LogEstimate:
+        if not self._members:
+            return PRIOR
+        key = app, neighbour, device
+        if key not in self._cache:
+            self._cache[key] = self._predict(*key)
+        return self._cache[key]
+
+    def rough(self, apps: Sequence[str], neighbours: Sequence[str], devices: Sequence[str]) -> Array:
+        """Centres only, for many pairs at once, from a few draws. NaN where either app has no runs on the device."""
+        victims, partners = (
+            np.array([self._members.get(key, -1) for key in zip(names, devices, strict=True)], dtype=np.intp)
+            for names in (apps, neighbours)
+        )
+        if not self._members:
+            return np.full(len(apps), np.nan)
+        draws = range(0, self._member_draws.shape[1], math.ceil(self._member_draws.shape[1] / 8))
+        total = sum(
+            interaction(self._member_draws[victims, each], self._member_draws[partners, each]) for each in draws
+        )
+        return np.where((victims < 0) | (partners < 0), np.nan, self._centre + self._scale * total / len(draws))
+
+    def _fit(self, rows: Sequence[PairRow]) -> None:
+        problem = self._problem(rows)
+        # Little data needs few sweeps, and much data, which pins the model down, needs few too.
+        sweeps = max(30, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
+        chains = 2 if 60 <= len(rows) <= 10_000 else 1
+        kept = max(8, min(96, sweeps // 2, _MOST_NUMBERS_KEPT // (chains * WIDTH * len(self._members))))
+        draws = [
+            draw for seed in range(chains) for draw in Chain(problem, seed, _view(problem, seed)).draws(sweeps, kept)
+        ]
+        self._member_draws = np.stack([draw.members for draw in draws], axis=1)
+        self._app_draws = np.stack([draw.apps for draw in draws], axis=1)
+        self._app_terms = np.stack([draw.app_terms for draw in draws])
+        self._device_terms = np.stack([draw.device_terms for draw in draws], axis=1)
+        self._app_surprises = np.stack([draw.app_surprises for draw in draws], axis=1)
+        self._device_surprises = np.stack([draw.device_surprises for draw in draws], axis=1)
+        self._victim_noise = np.mean([draw.victim_noise for draw in draws], axis=0)
+        self._neighbour_noise = np.mean([draw.neighbour_noise for draw in draws], axis=0)
+        self._usual_noise = float(np.mean([draw.usual_noise for draw in draws]))
+
+    def _problem(self, rows: Sequence[PairRow]) -> Problem:
+        members = self._members
+        victims = np.array([members.setdefault((row.app, row.device), len(members)) for row in rows])
+        neighbours = np.array([members.setdefault((row.neighbour, row.device), len(members)) for row in rows])
+        app_of = np.array([self._apps.setdefault(app, len(self._apps)) for app, _ in members])
+        device_of = np.array([self._devices.setdefault(device, len(self._devices)) for _, device in members])
+        values, weights = np.array([row.value for row in rows]), np.array([row.weight for row in rows])
+        groups = np.array([row.group for row in rows])
+
+        # Outliers must not set the scale either.
+        anchored = groups < 0
+        middle = np.median(values[anchored]) if anchored.any() else PRIOR.centre
+        bound = 4 * max(
+            PRIOR.reach / Z90, float(np.quantile(np.abs(values - middle)[anchored], 0.8)) if anchored.any() else 0
+        )
+        tame, counted = values[anchored].clip(middle - bound, middle + bound), weights[anchored]
+        # A product of terms can overshoot, so with enough rows, answers stay within what has been seen.
+        self._range = (tame.min(), tame.max()) if len(tame) >= _ROWS_FOR_RANGE else (-math.inf, math.inf)
+        total = counted.sum() + _PRIOR_ROWS
+        self._centre = float((counted @ tame + _PRIOR_ROWS * PRIOR.centre) / total)
+        self._scale = math.sqrt((counted @ (tame - self._centre) ** 2 + _PRIOR_ROWS * (PRIOR.reach / Z90) ** 2) / total)
+        if not anchored.all():
+            _, groups[~anchored] = np.unique(groups[~anchored], return_inverse=True)
+            means = np.bincount(groups[~anchored], values[~anchored]) / np.bincount(groups[~anchored])
+            values[~anchored] += self._centre - means[groups[~anchored]]
+        features = np.array([self._features.get(app, self._no_features) for app in self._apps])
+        return Problem(
+            victims, neighbours, (values - self._centre) / self._scale, weights, groups, app_of, device_of, features
+        )
+
+    def _predict(self, app: str | None, neighbour: str | None, device: str) -> LogEstimate:
+        (victim, victim_surprise), (partner, partner_surprise) = (
+            self._vector(app, device, 0),
+            self._vector(neighbour, device, 1),
+        )
+        centre = float((self._centre + self._scale * interaction(victim, partner)).clip(*self._range).mean())
+        spread = float(interaction(victim + victim_surprise, partner + partner_surprise).std())
+        first, second = self._members.get((app or "", device)), self._members.get((neighbour or "", device))
+        noise = self._usual_noise if first is None else self._victim_noise[first]
+        noise *= 1 if second is None else self._neighbour_noise[second]
+        reach = self._scale * math.hypot(Z90 * spread, _T90 * noise)
+        return LogEstimate(centre, max(reach, PRIOR.reach * self._few_rows))
+
+    def _vector(self, app: str | None, device: str, role: int) -> tuple[Array, Array | float]:
+        """Draws of a member's vector, and of how far off they may be for one with no runs."""
+        if (app, device) in self._members:
+            return self._member_draws[self._members[app or "", device]], 0.0
+        features, surprise = self._features.get(app or "", self._no_features), self._device_surprises[role]
+        if app in self._apps:
+            own = self._app_draws[self._apps[app or ""]]
+        else:
+            own, surprise = features @ self._app_terms, surprise + self._app_surprises[role]
+        if device in self._devices:
+            return own + features @ self._device_terms[self._devices[device]], surprise
+        # A new model starts from the older ones of its kind, and may turn out like any of them.
+        alike = [index for name, index in self._devices.items() if kind_of(name) == kind_of(device)]
+        terms = features @ self._device_terms[alike or list(self._devices.values())]
+        draws = np.arange(terms.shape[1])
+        return own + terms.mean(axis=0), 1.5 * surprise + terms[draws % len(terms), draws] - terms.mean(axis=0)
+
+
+def _at_most(rows: Sequence[PairRow], count: int) -> Sequence[PairRow]:
+    if len(rows) <= count:
+        return rows
+    # A row's chance falls with the number that its app has, so that a rare app keeps its own.
+    _, apps, sizes = np.unique([hash(row.app) for row in rows], return_inverse=True, return_counts=True)
+    chances = np.array([row.weight for row in rows]) / sizes[apps]
+    order = np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / chances)
+    return [rows[index] for index in np.sort(order[:count])]
+
+
+def _compact(features: Mapping[str, Array]) -> dict[str, Array]:
+    """A column of ones, the features' main directions, and as many again that say which apps are near each other."""
+    if not features:
+        return {}
+    matrix = np.array(list(features.values()))
+    straight = np.zeros((len(matrix), _MOST_FEATURES))
+    directions = np.linalg.eigh(matrix.T @ matrix)[1][:, -_MOST_FEATURES:]
+    straight[:, : directions.shape[1]] = matrix @ directions / max(1e-9, math.sqrt((matrix**2).sum(axis=1).mean()))
+    landmarks = straight[:: math.ceil(len(matrix) / _LANDMARKS)]
+    nearness = rbf_kernel(straight, landmarks, gamma=0.5)
+    strengths, shapes = np.linalg.eigh(rbf_kernel(landmarks, gamma=0.5))
+    curved = np.zeros_like(straight)
+    curved[:, : len(strengths)] = (1.5 * nearness @ shapes / np.sqrt(strengths.clip(1e-6)))[:, -_MOST_FEATURES:]
+    return dict(zip(features, np.column_stack([np.ones(len(matrix)), straight, curved]), strict=True))
+
+
+def _view(problem: Problem, chain: int) -> Array:
+    """Which features a chain sees. Chains take turns between the straight and the curved, so that their errors differ."""
+    view = np.ones(problem.features.shape[1])
+    view[slice(1, 1 + _MOST_FEATURES) if chain % 2 else slice(1 + _MOST_FEATURES, None)] = 0
+    return view

@@ -1,0 +1,144 @@
+"""How much an app slows beside its neighbours: the shared model, then what its own runs and its owner's add."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from slurm_hetero.model.run import UNKNOWN_APP
+from slurm_hetero.predict.crowds import Crowds
+from slurm_hetero.predict.estimate import LogEstimate
+from slurm_hetero.predict.evidence import Evidence, Ratio
+from slurm_hetero.predict.features import Array
+from slurm_hetero.predict.load import Load, Neighbour
+from slurm_hetero.predict.pairs import PairModel, PairRow
+
+_MODEL_RUNS = 0.15  # against a run in this very company, the model counts as this many
+_OWNER_RUNS = 1.0  # against an owner's runs in other companies
+_REPEAT_REACH = 0.04
+_LIMIT = math.log(1000)  # no slowdown is taken to be beyond this
+_LEVEL_WEIGHT = 0.3  # how long an app runs says less about it than which device suits it
+
+_Company = tuple[int | None, str | None, str, tuple[str | None, ...]]
+
+
+class SlowdownModel:
+    def __init__(self, evidence: Evidence, features: Mapping[str, Array], load: Load) -> None:
+        self._load = load
+        ratios = [
+            ratio
+            if ratio.unanchored >= 0 or abs(ratio.log_slowdown) < _LIMIT
+            else ratio._replace(log_slowdown=math.copysign(_LIMIT, ratio.log_slowdown))
+            for ratio in evidence.ratios
+        ]
+        shared = [ratio for ratio in ratios if ratio.owner is None]
+        pairs = [ratio for ratio in shared if len(ratio.neighbours) == 1]
+        crowded = [ratio for ratio in shared if len(ratio.neighbours) > 1 and ratio.unanchored < 0]
+        described = _describe(evidence, features)
+        self._pairs = PairModel(self._rows(pairs), described)
+        self._crowds = Crowds(crowded, self._pairs, load.usual)
+        if crowded:
+            self._pairs = PairModel(self._rows([*pairs, *self._crowds.as_pairs]), described)
+            self._crowds.as_pairs.clear()
+
+        self._seen: dict[_Company, tuple[float, float]] = {}  # log slowdown, and the runs behind it
+        for ratio in ratios:
+            if ratio.unanchored < 0 and UNKNOWN_APP not in ratio.neighbours:
+                key = ratio.owner, ratio.app, ratio.device, ratio.neighbours
+                value, weight = self._seen.get(key, (0.0, 0.0))
+                total = weight + ratio.weight
+                self._seen[key] = value + (ratio.log_slowdown - value) * ratio.weight / total, total
+        self._owner_shifts = self._shifts(ratio for ratio in ratios if ratio.owner is not None and ratio.unanchored < 0)
+
+    def predict(self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None) -> LogEstimate:
+        if not neighbours:
+            return LogEstimate(0.0, 0.0)
+        shift = self._owner_shifts.get((user, app, device), 0.0)
+        usual = [self._pair(app, device, each.app, self._load.usual(app, each.app), shift, user) for each in neighbours]
+        loads = [self._load.now(app, each, self._pairs.knows(each.app)) for each in neighbours]
+        factors = [load / self._load.usual(app, each.app) for load, each in zip(loads, neighbours, strict=True)]
+        # A neighbour that is busier than usual adds what the model says of that much more load.
+        now = [
+            LogEstimate(pair.centre * factor, pair.reach * max(factor, 0.5)) if factor <= 1
+            else self._busier(app, device, each.app, pair, load)
+            for pair, factor, load, each in zip(usual, factors, loads, neighbours, strict=True)
+        ]  # fmt: skip
+        estimate = self._crowds.combine(device, now)
+        if len(neighbours) > 1:
+            modelled = self._crowds.combine(device, usual)
+            seen = self._with_own_runs(
+                modelled, app, device, tuple(sorted(each.app or "" for each in neighbours)), user
+            )
+            estimate = LogEstimate(
+                estimate.centre + seen.centre - modelled.centre, estimate.reach * seen.reach / modelled.reach
+            )
+        return LogEstimate(max(-_LIMIT, min(_LIMIT, estimate.centre)), min(_LIMIT, estimate.reach))
+
+    def _pair(
+        self, app: str | None, device: str, neighbour: str | None, load: float, shift: float, user: int | None
+    ) -> LogEstimate:
+        full = self._pairs.predict(app, neighbour, device)
+        modelled = LogEstimate(max(-_LIMIT, min(_LIMIT, load * (full.centre + shift))), math.sqrt(load) * full.reach)
+        return self._with_own_runs(modelled, app, device, (neighbour,), user)
+
+    def _busier(
+        self, app: str | None, device: str, neighbour: str | None, pair: LogEstimate, load: float
+    ) -> LogEstimate:
+        more, anyone = load - self._load.usual(app, neighbour), self._pairs.predict(app, None, device)
+        return pair.times(LogEstimate(more * max(0.0, anyone.centre), more * anyone.reach))
+
+    def _with_own_runs(
+        self, estimate: LogEstimate, app: str | None, device: str, company: tuple[str | None, ...], user: int | None
+    ) -> LogEstimate:
+        for owner in (None,) if user is None else (None, user):
+            if seen := self._seen.get((owner, app, device, company)):
+                trust = seen[1] / (seen[1] + _MODEL_RUNS)
+                # A single run far outside the interval is more likely an accident than news.
+                gap = seen[0] - estimate.centre
+                if seen[1] <= 1 and abs(gap) > 3 * estimate.reach:
+                    trust *= (3 * estimate.reach / gap) ** 2
+                reach = math.hypot(estimate.reach * math.sqrt(1 - trust), _REPEAT_REACH)
+                estimate = LogEstimate(estimate.centre + trust * gap, reach)
+        return estimate
+
+    def _rows(self, ratios: Sequence[Ratio]) -> list[PairRow]:
+        rows = []
+        for _, app, device, (neighbour,), value, weight, group in ratios:
+            # An unknown offset can't be divided by the load.
+            load = self._load.usual(app, neighbour) if group < 0 else 1.0
+            rows.append(PairRow(app, neighbour, device, value / load, min(1.0, weight) * load, group))
+        return rows
+
+    def _shifts(self, ratios: Iterable[Ratio]) -> dict[tuple[int | None, str | None, str], float]:
+        """How much more than the shared model says each owner's app suffers, for each unit of load."""
+        sums: dict[tuple[int | None, str | None, str], Array] = defaultdict(lambda: np.zeros(2))
+        for owner, app, device, neighbours, value, weight, _ in ratios:
+            loads = [self._load.usual(app, neighbour) for neighbour in neighbours]
+            pairs = [
+                self._pair(app, device, name, load, 0.0, None) for name, load in zip(neighbours, loads, strict=True)
+            ]
+            missing = value - self._crowds.combine(device, pairs).centre
+            sums[owner, app, device] += min(1.0, weight) * np.array([missing, sum(loads)])
+        return {key: float(missing / (load + _OWNER_RUNS)) for key, (missing, load) in sums.items()}
+
+
+def _describe(evidence: Evidence, features: Mapping[str, Array]) -> dict[str, Array]:
+    """Features for the pair model: those given, and how the app's solo times compare with other apps'."""
+    times: dict[str, dict[str, float]] = defaultdict(dict)
+    for unit, cell in evidence.alone.items():
+        if unit.owner is None and unit.job is None:
+            times[unit.app].setdefault(unit.device, cell.centre)
+    apps = sorted(times.keys() | features.keys())
+    devices = sorted({device for own in times.values() for device in own})
+    blocks = []
+    if devices:
+        matrix = np.ma.masked_invalid([[times.get(app, {}).get(device, np.nan) for device in devices] for app in apps])
+        matrix -= matrix.mean(axis=0)
+        levels = matrix.mean(axis=1, keepdims=True)
+        blocks.append(np.hstack([(matrix - levels).filled(0), _LEVEL_WEIGHT * levels.filled(0)]))
+    if features:
+        nothing = np.zeros_like(next(iter(features.values())))
+        blocks.append(np.array([features.get(app, nothing) for app in apps]))
+    even = [block / max(1e-9, math.sqrt((block**2).sum(axis=1).mean())) for block in blocks]
+    return dict(zip(apps, np.hstack(even), strict=True)) if even else {}

@@ -1,0 +1,105 @@
+"""How long an app takes on a device with nothing beside it."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+from slurm_hetero.model.run import CORE_WAIT, PROFILE, WALL
+from slurm_hetero.predict.devices import DeviceModel
+from slurm_hetero.predict.estimate import Z90, LogEstimate
+from slurm_hetero.predict.evidence import Cell, Evidence, Unit
+from slurm_hetero.predict.features import Array
+
+Slowdown = Callable[[Unit, tuple[str, ...]], LogEstimate]
+_BySize = dict[int | None, LogEstimate]  # by cores; None is the size with the most runs
+_ByDevice = dict[str, _BySize]
+
+_WALL_SPREAD, _MEASURED_SPREAD = 0.4, 0.01  # between repeats, before any are seen
+_PRIOR_RUNS = 2
+_MOST_COMPANIES = 9  # that stand in for a solo run
+
+
+class SoloModel:
+    def __init__(self, evidence: Evidence, features: Mapping[str, Array], slowdown: Slowdown) -> None:
+        units: dict[tuple[int | None, str], dict[tuple[str, int | None], _ByDevice]] = defaultdict(dict)
+        for unit, _, time in sorted(_solo_times(evidence, slowdown), key=lambda entry: entry[1]):
+            sizes = units[unit.owner, unit.app].setdefault((unit.source, unit.job), {}).setdefault(unit.device, {})
+            sizes[unit.cores] = sizes[None] = time
+        self._times = {key: _in_one_unit(own) for key, own in units.items()}
+        shared = {
+            app: {device: sizes[None].centre for device, sizes in devices.items()}
+            for (owner, app), devices in self._times.items()
+            if owner is None
+        }
+        self.devices = DeviceModel(shared, features)
+
+    def has_times(self, app: str | None, user: int | None) -> bool:
+        return (None, app) in self._times or (user, app) in self._times
+
+    def predict(self, app: str, device: str, user: int | None, cores: int | None) -> LogEstimate:
+        """For an app that has times."""
+        shared, own = self._times.get((None, app), {}), self._times.get((user, app), {})
+        known = {each: sizes.get(cores, sizes[None]) for each, sizes in (shared or own).items()}
+        return known.get(device) or self.devices.from_other_devices(app, device, known)
+
+
+def _says_a_time(unit: Unit) -> bool:
+    """A unit of work that holds for one job alone says nothing of the next. A profile at least compares devices."""
+    return unit.source != CORE_WAIT and (unit.job is None or unit.source == PROFILE)
+
+
+def _solo_times(evidence: Evidence, slowdown: Slowdown) -> Iterator[tuple[Unit, int, LogEstimate]]:
+    """Each unit's time, and the number of runs behind it."""
+    repeats: dict[str, list[Cell]] = defaultdict(list)
+    for unit, cell in evidence.alone.items():
+        if unit.owner is None and cell.runs > 1:
+            repeats[unit.source].append(cell)
+    usual = {source: _pooled(cells, _prior_spread(source)) for source, cells in repeats.items()}
+
+    def reach(unit: Unit, cell: Cell) -> float:
+        spread = _pooled([cell], usual.get(unit.source, _prior_spread(unit.source)))
+        return Z90 * spread * math.sqrt(1 + 1 / cell.runs)
+
+    for unit, cell in evidence.alone.items():
+        if _says_a_time(unit):
+            yield unit, cell.runs, LogEstimate(cell.centre, reach(unit, cell))
+    for unit, companies in evidence.never_alone.items():
+        if _says_a_time(unit):
+            most_run = sorted(companies.items(), key=lambda entry: -entry[1].runs)[:_MOST_COMPANIES]
+            guesses = [
+                LogEstimate(
+                    cell.centre - (slowed := slowdown(unit, neighbours)).centre,
+                    math.hypot(slowed.reach, reach(unit, cell)),
+                )
+                for neighbours, cell in most_run
+            ]
+            centre = statistics.median(guess.centre for guess in guesses)
+            yield (
+                unit,
+                sum(cell.runs for cell in companies.values()),
+                LogEstimate(centre, min(g.reach for g in guesses)),
+            )
+
+
+def _prior_spread(source: str) -> float:
+    return _WALL_SPREAD if source == WALL else _MEASURED_SPREAD
+
+
+def _pooled(cells: list[Cell], prior: float) -> float:
+    squares = sum((cell.runs - 1) * cell.spread**2 for cell in cells) + _PRIOR_RUNS * prior**2
+    return math.sqrt(squares / (sum(cell.runs - 1 for cell in cells) + _PRIOR_RUNS))
+
+
+def _in_one_unit(units: dict[tuple[str, int | None], _ByDevice]) -> _ByDevice:
+    """Times in the unit nearest to a whole job. Other units add devices, through a device that both have."""
+    order = sorted(
+        units, key=lambda unit: (unit[0] != WALL, unit[0] != "", unit[0] == PROFILE, unit[0], -(unit[1] or 0))
+    )
+    times = dict(units[order[0]])
+    for other in (units[unit] for unit in order[1:]):
+        if bridge := next((device for device in other if device in times), None):
+            shift = LogEstimate(times[bridge][None].centre - other[bridge][None].centre, times[bridge][None].reach)
+            for device in other.keys() - times.keys():
+                times[device] = {None: other[device][None].times(shift)}
+    return times

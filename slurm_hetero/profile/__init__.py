@@ -1,0 +1,1 @@
+"""`slurm-hetero profile`: a script alone and beside probes, on each device."""

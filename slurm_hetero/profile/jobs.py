@@ -1,0 +1,114 @@
+"""Plans a profile, and submits its jobs one after another, since they all write the script's real outputs."""
+
+import math
+import re
+import shlex
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.device import CPU, checked_device, kind_of
+from slurm_hetero.model.policy import DeviceOffer
+from slurm_hetero.model.profile import Probe, Trial
+from slurm_hetero.model.run import PROFILING_APP
+from slurm_hetero.slurm import script as batch
+from slurm_hetero.slurm import words
+from slurm_hetero.slurm.client import Slurm
+
+MAX_SCRIPT_BYTES = 4 << 20  # Slurm's own default limit
+_SPARE_SECONDS = 120  # for a probe to start, and the script to end
+_POLL_SECONDS = (0.5, 10.0)
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    text: str
+    directives: list[str]
+
+    @property
+    def claimed(self) -> str | None:
+        return batch.option(self.directives, "--hetero-app") or None
+
+    @property
+    def own_device(self) -> str:
+        accelerators = [
+            gres for gres in words.gres_list(batch.option(self.directives, "--gres") or "") if gres.is_accelerator
+        ]
+        if accelerators:
+            return accelerators[0].device
+        return CPU if batch.option(self.directives, r"--gpus[a-z-]*|-G\d*") is None else "gpu"
+
+
+def read_script(path: Path) -> Script:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise HeteroError(f"{path}: {error.strerror}") from error
+    if len(content) > MAX_SCRIPT_BYTES or not content.startswith(b"#!") or b"\r\n" in content:
+        raise HeteroError(f"{path}: sbatch needs a script of at most 4 MiB that starts with #! and has Unix line ends")
+    text = content.decode(errors="surrogateescape")
+    script = Script(path.resolve(), text, batch.directives(text))
+    nodes = batch.option(script.directives, "--nodes|-N") or "".join(
+        re.findall(r"\s-N(\d+)", " ".join(script.directives))
+    )
+    if nodes not in ("", "1") or batch.option(script.directives, r"--array|-a\S*|hetjob") is not None:
+        raise HeteroError(f"{path}: only a single job on one node can be profiled. Profile a copy that is one")
+    return script
+
+
+def options_by_device(script: Script, listed: str | None, offers: Mapping[str, DeviceOffer]) -> dict[str, list[str]]:
+    """The sbatch options that put the script on each device that it may use."""
+    own = script.own_device
+    options = {}
+    for device in (listed or batch.option(script.directives, "--hetero-auto") or own).split(","):
+        try:
+            checked_device(device)
+        except ValueError as error:
+            raise HeteroError(str(error)) from error
+        offer = offers.get(device) or next((offers[name] for name in offers if kind_of(name) == kind_of(device)), None)
+        if kind_of(device) == kind_of(own):
+            options[device] = [f"--hetero-auto={device}"]
+        elif own != CPU:
+            raise HeteroError(
+                f"{script.path} asks for a {own} itself, so it can't run on {device}. Use --devices {own}"
+            )
+        elif offer is None:
+            raise HeteroError(f"the site offers no {device}. It offers: {', '.join([CPU, *offers])}")
+        else:
+            wanted = offer.wanted
+            gres = f"{wanted.name}:{device.partition(':')[2]}:{wanted.count}" if ":" in device else offer.gres
+            options[device] = [f"--hetero-auto={device}", f"--partition={offer.partition}", f"--gres={gres}"]
+    return options
+
+
+def run_job(
+    slurm: Slurm, script: Script, options: Sequence[str], probe: Probe | None, cap: float, folder: Path
+) -> tuple[int, Trial, str | None]:
+    """Returns the job's id, its result, and its node."""
+    result, log = folder / "result.json", folder / "output"
+    result.unlink(missing_ok=True)
+    body = [sys.executable, "-P", "-m", "slurm_hetero.profile.trial", str(result), str(script.path), str(cap)]
+    wrapper = "\n".join(["#!/bin/sh", *script.directives, f"exec {shlex.join([*body, *([probe] if probe else [])])}\n"])
+    # With the whole node, nothing else disturbs the measurement, and the probe slows nobody else.
+    own = ["--exclusive", "--no-requeue", f"--hetero-app={PROFILING_APP}", f"--job-name={PROFILING_APP}"]
+    own += [f"--time={math.ceil((cap + _SPARE_SECONDS) / 60)}", f"--output={log}", f"--error={log}"]
+    name = slurm.submit(wrapper, [*own, *options])
+    try:
+        pause = _POLL_SECONDS[0]
+        while (job := slurm.job(name)) and not job.finished:
+            time.sleep(pause)
+            pause = min(1.1 * pause, _POLL_SECONDS[1])
+    except BaseException:
+        slurm.cancel(name)
+        raise
+    trial = Trial.model_validate_json(result.read_bytes()) if result.exists() else None
+    if trial is None or trial.status not in (0, None):
+        what = f"the script ended with status {trial.status}" if trial else "it gave no result"
+        ending = log.read_text(errors="replace").splitlines()[-10:] if log.exists() else []
+        raise HeteroError("\n".join([f"job {name}: {what}. Its output ends:", *ending]))
+    return int(name), trial, job.batch_node if job else None

@@ -1,0 +1,62 @@
+"""Explains a job to its owner, from the service's decision and from what Slurm shows."""
+
+import time
+from collections.abc import Mapping
+
+from slurm_hetero.model.base import HeteroError, Message
+from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.job import Job
+from slurm_hetero.place import steering
+from slurm_hetero.place.steering import Phase
+from slurm_hetero.service.client import ServiceClient
+from slurm_hetero.slurm.client import JOB_NAME, Slurm
+from slurm_hetero.slurm.words import host_list
+
+
+class Explanation(Message):
+    job: str
+    summary: str
+    nodes: tuple[str, ...]  # where it runs or ran, while Slurm still knows
+    decision: Decision | None
+
+
+def explain_job(name: str, url: str, environment: Mapping[str, str] | None = None) -> Explanation:
+    if not JOB_NAME.fullmatch(name):
+        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or 1234_7 for an array's task")
+    job = Slurm(environment).job(name)
+    if job and (job.mark is None or job.unsteerable):
+        return _explanation(name, job, None)
+    # An array's own id is also the id of its last task.
+    asked = job.name if job and "_" in job.name and name != str(job.submission) else name
+    decision = ServiceClient(url, environment).decision(asked)
+    if job is None and decision is None:
+        raise HeteroError(f"neither Slurm nor the service knows a job {name} of yours. Check the id")
+    return _explanation(name, job, decision)
+
+
+def _explanation(name: str, job: Job | None, decision: Decision | None) -> Explanation:
+    nodes = job.nodes if job and not job.pending else ()
+    summary = f"Job {name} {_what_happened(job, decision)}."
+    if job and nodes:
+        summary += f" It {'ran' if job.finished else 'runs'} on {host_list(nodes)}."
+    return Explanation(job=name, summary=summary, nodes=nodes, decision=decision)
+
+
+def _what_happened(job: Job | None, decision: Decision | None) -> str:
+    now = time.time()
+    phase = steering.phase(job, now) if job else None
+    if job and job.mark is None and "+" not in job.name:
+        return "was not submitted with --hetero-auto, so it is left to Slurm"
+    if job and job.unsteerable:
+        return f"is left to Slurm: {job.unsteerable}"
+    if phase is Phase.SPENT:
+        return "is left to Slurm: its steering has expired or was released"
+    if decision is None:
+        if phase is Phase.BLOCKED:
+            return "is not placed yet: it waits for a hold, a dependency, a limit or its begin time"
+        return (
+            "is not placed yet" if job and job.pending else "has no decision that you may see: it started without one"
+        )
+    if decision.outcome in ("steered", "moved") and decision.chosen:
+        return f"was {decision.outcome} to {decision.chosen.device} on {decision.chosen.node}: {decision.why}"
+    return f"was not steered: {decision.why}"

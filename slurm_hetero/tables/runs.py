@@ -1,0 +1,104 @@
+"""The tables of runs, queries and features. docs/prediction.md gives their columns."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from slurm_hetero.model.run import Run
+from slurm_hetero.tables.reader import Table, as_text, read_table
+
+QUERY_COLUMNS = ("app", "device", "neighbours")
+_WHOLE_COLUMNS = ("cores", "gpus", "job", "owner")
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+
+
+class Query(NamedTuple):
+    app: str
+    device: str
+    neighbours: tuple[str, ...]
+    as_written: tuple[str, ...]
+
+
+def read_runs(path: Path) -> list[Run]:
+    table = read_table(path, (*QUERY_COLUMNS, "seconds"))
+    seconds = table.numbers("seconds", required=True)
+    for row, value in enumerate(seconds):
+        if value is None or value <= 0:
+            raise table.error(
+                row, f"seconds is {table.columns['seconds'][row]}, but must be above zero. Remove the row"
+            )
+    sources = [sys.intern(source.lower()) for source in table.texts("source")]
+    wholes = zip(*(_whole_numbers(table, column) for column in _WHOLE_COLUMNS), strict=True)
+    return [
+        Run(app, device, value or 0, neighbours, source, time, *whole)
+        for (app, device, neighbours), value, source, time, whole in zip(
+            _companies(table), seconds, sources, _times(table), wholes, strict=True
+        )
+    ]
+
+
+def read_queries(path: Path) -> list[Query]:
+    table = read_table(path, QUERY_COLUMNS)
+    written = zip(*map(table.texts, QUERY_COLUMNS), strict=True)
+    return [Query(*company, cells) for company, cells in zip(_companies(table), written, strict=True)]
+
+
+def read_features(path: Path) -> dict[str, dict[str, float]]:
+    table = read_table(path, ("app",))
+    for name, cells in table.columns.items():
+        if name != "app":
+            cells[:] = ["" if cell.lower() in _MISSING else cell for cell in cells]
+    columns = {name: table.numbers(name) for name in table.columns if name != "app"}
+    features: dict[str, dict[str, float]] = {}
+    for row, app in enumerate(table.texts("app", required=True)):
+        own = {name: value for name, values in columns.items() if (value := values[row]) is not None}
+        if features.setdefault(app, own) != own:
+            raise table.error(row, f"{app!r} has other features on an earlier line. Keep one row for each app")
+    return features
+
+
+def write_runs(runs: Iterable[Run], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow((*QUERY_COLUMNS, "seconds", "source", "time", *_WHOLE_COLUMNS))
+    for run in runs:
+        names = map(as_text, (run.app, run.device, "+".join(run.neighbours)))
+        writer.writerow((*names, run.seconds, as_text(run.source), run.time, run.cores, run.gpus, run.job, run.owner))
+
+
+def _companies(table: Table) -> Iterable[tuple[str, str, tuple[str, ...]]]:
+    cells = zip(table.texts("app", True), table.texts("device", True), table.texts("neighbours"), strict=True)
+    for row, (app, device, joined) in enumerate(cells):
+        neighbours = tuple(sys.intern(name.strip()) for name in joined.split("+")) if joined else ()
+        if "+" in app or "" in neighbours:
+            raise table.error(
+                row, "+ joins neighbours, so it must stand between two names. Rename the app, or remove the +"
+            )
+        kind, colon, model = device.partition(":")
+        yield sys.intern(app), sys.intern(kind.lower() + colon + model), neighbours
+
+
+def _whole_numbers(table: Table, column: str) -> list[int | None]:
+    values = table.numbers(column)
+    for row, value in enumerate(values):
+        if value is not None and not (0 <= value < 2**53 and value.is_integer()):
+            raise table.error(row, f"{column} is {table.columns[column][row]}. Write a whole number, or leave it empty")
+    return [None if value is None else int(value) for value in values]
+
+
+def _times(table: Table) -> list[float | None]:
+    """Seconds since 1970, or ISO 8601 dates, in UTC unless they say otherwise."""
+    cells = table.texts("time")
+    if not any(re.search(r"\d[-/:]\d|\d\.\d+\.\d{4}", cell) for cell in cells):
+        return table.numbers("time")
+    times: list[float | None] = []
+    for row, cell in enumerate(cells):
+        try:
+            moment = datetime.fromisoformat(cell.replace("/", "-")) if cell else None
+        except ValueError:
+            raise table.error(row, f"time is {cell[:40]!r}. Write 2026-01-31 14:00, or seconds since 1970") from None
+        times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None)
+    return times

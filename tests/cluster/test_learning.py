@@ -1,0 +1,96 @@
+"""The predictor learns from real programs on a live cluster."""
+
+import os
+import re
+
+import pytest
+from site_kit import BUSY, HETERO
+from waiting import eventually
+
+pytestmark = pytest.mark.cluster
+
+MELT = """
+units lj
+lattice fcc 0.8442
+region box block 0 8 0 8 0 8
+create_box 1 box
+create_atoms 1 box
+mass 1 1.0
+velocity all create 3.0 1
+pair_style lj/cut 2.5
+pair_coeff 1 1 1.0 1.0
+fix 1 all nve
+run 700
+"""
+# Each turn of the loop is the same work.
+COUNTING = 'for i in $(seq {turns}); do sysbench cpu --events=60 run >/dev/null; echo $i > "$HETERO_PROGRESS"; done'
+
+
+def stored(site, source):
+    runs = site.history.runs()
+    runs.refresh()
+    return [run for run in runs.items if run.source == source]
+
+
+def test_the_prediction_for_a_shared_core_moves_from_the_prior_to_about_two(site):
+    (site.folder / "in.melt").write_text(MELT)
+    # Open MPI would otherwise try to join Slurm's own launcher.
+    lammps = "env -u SLURM_JOBID -u SLURM_NODELIST lmp -in in.melt -log none"
+    programs = [lammps, "sysbench cpu --events=1200 run"] * 3
+    hog = site.start("--nodelist=cpu2", script="stress-ng --cpu 1 --temp-path /tmp")
+    eventually(lambda: site.readings("cpu2", hog).get("cpu_cores", 0) > 0.7)
+    predicted = []
+    for program in programs:
+        job = site.finish("--hetero-auto", "--exclude=cpu1", script=program)
+        assert site.history.summary(int(job)).succeeded, site.output(job)
+        predicted.append(site.history.decision(job).chosen.slowdown)
+    assert predicted[0] == pytest.approx(1.3, abs=0.1)
+    assert predicted[4:] == pytest.approx([2, 2], abs=0.35), predicted
+    assert {run.app.partition("/")[2] for run in stored(site, "core-wait")} == {"lmp", "sysbench cpu"}
+    error, blind = (site.metric("hetero_prediction_error_ratio", model=each) for each in ("predictor", "no_slowdown"))
+    assert error < blind
+    assert 0 < site.metric("hetero_prediction_coverage_ratio") <= 1
+    assert site.metric("hetero_prediction_fallback") == 0
+
+
+def test_a_jobs_own_progress_shows_a_neighbour_come(site):
+    script = COUNTING.format(turns=9999).replace("; done", "; [ -e stop ] && exit 0; done")
+    job = site.start("--hetero-auto", "--exclude=cpu1", "--hetero-app=counter", script=script)
+
+    def wait_for_writes():
+        for _ in range(4):
+            before = site.readings("cpu2", job).get("progress", 0)
+            eventually(lambda before=before: site.readings("cpu2", job).get("progress", 0) > before)
+
+    wait_for_writes()
+    site.start("--nodelist=cpu2", script=BUSY)
+    wait_for_writes()
+    (site.folder / "stop").touch()
+    alone, beside = sorted(eventually(lambda: stored(site, "progress")), key=lambda run: run.neighbours)
+    assert (alone.neighbours, alone.owner, beside.job) == ((), os.geteuid(), int(job))
+    assert beside.seconds > 1.3 * alone.seconds
+
+
+def test_a_listed_device_is_tried_once_and_then_only_within_the_budget(site):
+    script = 'echo "$HETERO_DEVICE"; [ "$HETERO_DEVICE" = cpu ] || sleep 2; sleep 0.3'
+    devices = [
+        site.output(site.finish("--hetero-auto=cpu,gpu,phi", "--hetero-app=tour", script=script)) for _ in range(4)
+    ]
+    assert devices == ["cpu", "gpu", "cpu", "cpu"]
+
+
+def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
+    script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE >> visits\n{COUNTING.format(turns=9999)}\n"
+    (site.folder / "job.sh").write_text(script)
+    environment = site.cluster.environment | {"XDG_CACHE_HOME": str(site.folder)}
+    text = site.run(*HETERO, "profile", "job.sh", "--max-seconds=1.5", env=environment, timeout=170, input="").stdout
+    assert text.startswith("This submits 8 jobs") and "over its real outputs" in text
+    assert (site.folder / "visits").read_text().split() == ["cpu"] * 4 + ["gpu"] * 4
+    rows = re.findall(r"^(cpu|gpu) +(\w+) +([\d.]+)× +([\d.]+)×", text, flags=re.MULTILINE)
+    assert [row[:2] for row in rows] == [(d, p) for d in ("cpu", "gpu") for p in ("compute", "cache", "bandwidth")], (
+        text
+    )
+    assert all(float(row[2]) > 1.2 for row in rows), "every probe shares the node's one core"
+    own = [run for run in stored(site, "profile") if run.app.endswith("/sysbench cpu")]
+    assert (len(own), "Stored 20 runs" in text) == (8, True)
+    assert not any("hetero-profile" in run.app for run in stored(site, "wall"))

@@ -1,0 +1,44 @@
+import pytest
+from builders import NOW, cluster, host, job, occupant
+
+from slurm_hetero.model.policy import Policy
+from slurm_hetero.model.run import CORE_WAIT, Check, JobSummary, Run
+from slurm_hetero.place.choose import choose
+from slurm_hetero.place.filter import Request
+from slurm_hetero.predict.accuracy import accuracy, check
+from slurm_hetero.predict.predictor import Predictor
+from slurm_hetero.service.learner import Knowledge
+
+LIKES_COMPANY = Predictor([Run("a", "cpu", 0.5, ("b",), CORE_WAIT)] * 5)
+
+
+def checked(predicted, actual, user=1):
+    result = Check(actual=actual, predicted=predicted, low=0.9 * predicted, high=1.1 * predicted, alone=1)
+    return JobSummary(
+        job=1, user=user, end=0, app="a", node="n", device="cpu", succeeded=True, listed=False, check=result
+    )
+
+
+def test_a_job_is_checked_against_a_run_that_its_owner_had_no_say_in():
+    assert (
+        check(LIKES_COMPANY, [Run("a", "cpu", 9, ("b",), CORE_WAIT, owner=1), Run("a", "cpu", 1, (), CORE_WAIT)])
+        is None
+    )
+    result = check(LIKES_COMPANY, [Run("a", "cpu", 2, ("b",), CORE_WAIT)])
+    assert (result.actual, result.alone, result.predicted) == pytest.approx((2, 1, 0.5), rel=0.05)
+
+
+def test_error_and_coverage():
+    result = accuracy([checked(2, 2), checked(1, 2)])
+    assert (result.error, result.error_ignoring_neighbours, result.coverage) == (0.25, 0.5, 0.5)
+    assert accuracy([]) is None
+
+
+def test_placement_spreads_jobs_while_the_predictor_is_worse_than_nothing():
+    def chosen(summaries):
+        knowledge = Knowledge(LIKES_COMPANY, accuracy=accuracy(summaries))
+        nodes = cluster(host("cpu1", occupant(app="b")), host("cpu2"))
+        return choose(Request(job(), "a"), nodes, knowledge.for_placing, Policy(), {}, NOW).decision.chosen.node
+
+    wrong, right = [checked(0.5, 1)], [checked(0.5, 0.5)]
+    assert [chosen(each) for each in (wrong * 5, wrong * 30, wrong * 30 + right * 50)] == ["cpu1", "cpu2", "cpu1"]

@@ -1,0 +1,52 @@
+import pytest
+
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.policy import DeviceOffer
+from slurm_hetero.model.profile import Profile, Trial
+from slurm_hetero.profile.jobs import options_by_device, read_script
+from slurm_hetero.service.profiles import profile_runs
+
+OFFERS = {"gpu": DeviceOffer(partition="accel", gres="gpu:1")}
+
+
+def plan(tmp_path, header, listed=None):
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {header}\nlmp\n#SBATCH --hetero-auto=phi\n")
+    return options_by_device(read_script(tmp_path / "job.sh"), listed, OFFERS)
+
+
+def test_each_listed_device_gets_its_partition_and_gres(tmp_path):
+    assert plan(tmp_path, "--hetero-auto=cpu,gpu:a100 -N 1") == {
+        "cpu": ["--hetero-auto=cpu"],
+        "gpu:a100": ["--hetero-auto=gpu:a100", "--partition=accel", "--gres=gpu:a100:1"],
+    }
+    assert list(plan(tmp_path, "--hetero-auto --gpus=1")) == ["gpu"]
+
+
+@pytest.mark.parametrize(
+    ("header", "listed", "message"),
+    [
+        ("-N2", None, "single job on one node"),
+        ("--array=1-9", None, "single job on one node"),
+        ("", "tpu", "not a device"),
+        ("", "phi", "offers no phi"),
+        ("--gres=gpu:1", "cpu", "asks for a gpu itself"),
+    ],
+)
+def test_what_cannot_be_profiled_is_refused(tmp_path, header, listed, message):
+    with pytest.raises(HeteroError, match=message):
+        plan(tmp_path, header, listed)
+
+
+def test_a_capped_run_has_no_time_and_only_an_admins_profile_counts_for_all():
+    trials = (
+        Trial(device="cpu", status=0, seconds=5),
+        Trial(device="cpu", probe="cache", seconds=9, probe_slowdown=1.5),
+    )
+    profile = Profile(job=3, command="lmp", trials=trials)
+    runs = profile_runs(profile, 1000, False, ())
+    assert [(run.app, run.neighbours, run.seconds, run.owner) for run in runs] == [
+        ("1000/lmp", (), 5, 1000),
+        ("probe/cache", (), 1, 1000),
+        ("probe/cache", ("1000/lmp",), 1.5, 1000),
+    ]
+    assert {run.owner for run in profile_runs(profile, 0, True, ())} == {None}
