@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -30,14 +30,15 @@ class Discovery:
         return job in self._job_of.values()
 
     def jobs(self) -> list[LocalJob]:
-        children: dict[int, list[psutil.Process]] = defaultdict(list)
+        children: dict[int, list[int]] = defaultdict(list)
         alive = set()
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error), process.oneshot():
-                children[process.ppid()].append(process)
-                if process in self._job_of or process.name() == "slurmstepd":
-                    alive.add(process)
-                    self._identify(process)
+        reported = {step.pid for step in self._job_of}
+        for pid, name, parent in _all_processes():
+            children[parent].append(pid)
+            if name == b"slurmstepd" or pid in reported:
+                with contextlib.suppress(psutil.Error):
+                    alive.add(step := psutil.Process(pid))
+                    self._identify(step)
         self._job_of = {step: job for step, job in self._job_of.items() if step in alive}
 
         processes: dict[int, list[int]] = defaultdict(list)
@@ -59,8 +60,17 @@ class Discovery:
             self._job_of[step] = int(title[1]) if any(path.parent == self._spool_dir for path in paths) else None
 
 
-def _descendants(pid: int, children: Mapping[int, list[psutil.Process]]) -> list[int]:
-    found = [child.pid for child in children.get(pid, ())]
+def _all_processes() -> Iterator[tuple[int, bytes, int]]:
+    """Each one's pid, name and parent. This runs at every sample, and psutil takes several times as long."""
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:  # noqa: PTH123
+            head, _, rest = file.read(256).rpartition(b")")
+            yield pid, head.partition(b"(")[2], int(rest.split()[1])
+
+
+def _descendants(pid: int, children: dict[int, list[int]]) -> list[int]:
+    """Takes what it finds out of `children`, so a pid that was reused during the scan cannot make it loop."""
+    found = children.pop(pid, [])
     for parent in found:
-        found.extend(child.pid for child in children.get(parent, ()) if child.pid not in found)
+        found += children.pop(parent, [])
     return found

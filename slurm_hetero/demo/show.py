@@ -15,7 +15,7 @@ from rich.table import Table
 
 from slurm_hetero.demo.cluster import PrivateCluster
 from slurm_hetero.demo.stream import Figures, figures, play, submit
-from slurm_hetero.demo.workload import Arrival, prepare_apps, shuffled_stream
+from slurm_hetero.demo.workload import JOB_SECONDS, Arrival, shuffled_stream
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.service.explain import explain_job
 from slurm_hetero.store.connection import Connection
@@ -30,10 +30,10 @@ def show(seed: int | None) -> None:
     seed = random.randrange(1000) if seed is None else seed
     console.print("Starting a private cluster: munged, slurmctld, four slurmd, Redis, four agents and the service.")
     with PrivateCluster() as cluster:
-        console.print("Each node has two job slots on one core. Timing gzip and sha256sum alone.")
-        stream = shuffled_stream(prepare_apps(cluster.folder), seed)
+        stream = shuffled_stream(seed)
         console.print(
-            f"\n{len(stream)} jobs, shuffled with --seed {seed}: half keep a core busy, and half sleep.\n"
+            f"Each node has two job slots on one core.\n\n{len(stream)} jobs, shuffled with --seed {seed}: "
+            f"two in three run gzip or sha256sum for {JOB_SECONDS} s of CPU time, and the rest sleep for {JOB_SECONDS} s.\n"
             "The model starts empty, and learns from every job, those under plain Slurm too."
         )
         plain = _play(console, cluster, stream, "plain Slurm  ", [])
@@ -53,7 +53,7 @@ def _play(
         def count_one() -> None:
             progress.advance(task)
             done = int(progress.tasks[0].completed)
-            if not console.is_terminal and done % 8 == 0 and done < len(stream):  # no bar is drawn in a log
+            if not console.is_terminal and done % 9 == 0 and done < len(stream):  # no bar is drawn in a log
                 console.print(f"{title} {done}/{len(stream)}")
 
         return figures(play(cluster, stream, options, count_one))

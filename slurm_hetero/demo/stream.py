@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from slurm_hetero.demo.cluster import PrivateCluster
-from slurm_hetero.demo.workload import App, Arrival
+from slurm_hetero.demo.workload import JOB_SECONDS, App, Arrival
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.fairness import fairness
 
@@ -25,7 +25,7 @@ class Timing:
 
     @property
     def slowdown(self) -> float:
-        return (self.end - self.start) / self.app.solo_seconds
+        return (self.end - self.start) / JOB_SECONDS
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ def play(
             raise HeteroError(f"{len(running)} demo jobs did not finish. Is this machine busy with other work?")
         if waiting and began + waiting[0].seconds <= now:
             app = waiting.pop(0).app
-            running[submit(cluster, options, f"date +%s.%N; {app.command}; date +%s.%N")[1]] = app, now
+            running[submit(cluster, options, f"exec 2>/dev/null; date +%s.%N; {app.command}; date +%s.%N")[1]] = (
+                app,
+                now,
+            )
         for output in [path for path in running if path.exists()]:
             if len(stamps := output.read_text().splitlines()) == 2:
                 timings.append(Timing(*running.pop(output), *map(float, stamps)))

@@ -135,7 +135,9 @@ def _why_lost(request: Request, each: Score, best: Score) -> str:
     reason = max(gaps, key=gaps.__getitem__)
     if gaps[reason] > 1e-6:
         return reason
-    return "too small a gain for a move" if each.slot.added and not best.slot.added else "no better"
+    if each.slot.added and not best.slot.added:
+        return "too small a gain for a move"
+    return "better kept for another job" if each.total > best.total + 1e-6 else "no better"
 
 
 def _option(each: Score, cost: float, lost_because: str | None) -> Option:

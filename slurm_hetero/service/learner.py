@@ -16,7 +16,7 @@ from slurm_hetero.store.history import History
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 10  # for what another process has stored
 _SWITCH_SECONDS = 0.0005  # the longest that a fit holds the interpreter while a decision wants it
-_REST_PER_SECOND_OF_FIT = 4
+_REST_PER_SECOND_OF_FIT = 9
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,20 @@ def test_an_unmeasured_neighbour_is_not_taken_for_an_idle_one():
     assert place(Request(job()), nodes).decision.chosen.node == "cpu2"
 
 
+def test_a_neighbour_who_is_about_to_end_counts_less():
+    nodes = cluster(host("cpu1", occupant(1.0, left=5000)), host("cpu2", occupant(1.0, left=5)))
+    assert place(Request(job()), nodes).decision.chosen.node == "cpu2"
+
+
+def test_a_waiting_job_leaves_the_quiet_node_to_the_next_busy_one():
+    predictor = Predictor([], {"idle": {"pressure": 0, "sensitivity": 0}, "busy": {"pressure": 1, "sensitivity": 1}})
+    nodes = cluster(host("cpu1"), host("cpu2", occupant(1.0, app="busy", left=5000)))
+    assert [place(Request(job(), app), nodes, predictor).decision.chosen.node for app in ("idle", "busy")] == [
+        "cpu2",
+        "cpu1",
+    ]
+
+
 def test_max_slowdown_protects_the_jobs_already_there():
     strict = Policy(max_slowdown=1.01)
     nodes = cluster(host("cpu1", occupant(0.1), policy=strict), host("cpu2", occupant(1.0)))
