@@ -53,7 +53,7 @@ def _play(
         def count_one() -> None:
             progress.advance(task)
             done = int(progress.tasks[0].completed)
-            if not console.is_terminal and done % 9 == 0 and done < len(stream):  # no bar is drawn in a log
+            if not console.is_terminal and done % 8 == 0 and done < len(stream):  # no bar is drawn in a log
                 console.print(f"{title} {done}/{len(stream)}")
 
         return figures(play(cluster, stream, options, count_one))

@@ -4,7 +4,8 @@ import random
 from dataclasses import dataclass
 
 JOB_SECONDS = 3  # alone
-_STREAM_SECONDS = 54.0
+_JOBS_AT_ONCE = 2  # as many as the two nodes have cores
+_GAP_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,9 @@ class App:
 
 # Busy jobs run for a fixed CPU time, not over a fixed input: a virtual machine's speed can change twofold in a minute.
 _APPS = (
-    App(f"ulimit -t {JOB_SECONDS}; gzip </dev/urandom >/dev/null", jobs=9, busy=True),
-    App(f"ulimit -t {JOB_SECONDS}; sha256sum /dev/zero", jobs=9, busy=True),
-    App(f"sleep {JOB_SECONDS}", jobs=9, busy=False),
+    App(f"ulimit -t {JOB_SECONDS}; gzip </dev/urandom >/dev/null", jobs=8, busy=True),
+    App(f"ulimit -t {JOB_SECONDS}; sha256sum /dev/zero", jobs=8, busy=True),
+    App(f"sleep {JOB_SECONDS}", jobs=8, busy=False),
 )
 
 
@@ -29,9 +30,9 @@ class Arrival:
 
 
 def shuffled_stream(seed: int) -> list[Arrival]:
-    """Jobs arrive in a random order at random times, so nothing is arranged for or against either side."""
+    """The order is random, so it is not arranged for or against either side."""
     chance = random.Random(seed)
     jobs = [app for app in _APPS for _ in range(app.jobs)]
     chance.shuffle(jobs)
-    gap = _STREAM_SECONDS / len(jobs)
-    return [Arrival(app, (index + chance.random()) * gap) for index, app in enumerate(jobs)]
+    moments = [turn * _GAP_SECONDS + chance.random() for turn in range(len(jobs))]
+    return [Arrival(app, moments[index // _JOBS_AT_ONCE]) for index, app in enumerate(jobs)]
