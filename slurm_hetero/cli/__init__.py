@@ -1,5 +1,6 @@
 """The `slurm-hetero` command. Each subcommand imports what it needs when it runs, to keep the others quick."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ app.add_typer(runs.runs, name="runs")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # tables are read back as UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         app(prog_name="slurm-hetero")
     except HeteroError as error:

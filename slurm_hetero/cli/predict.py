@@ -1,4 +1,3 @@
-import csv
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,24 +14,20 @@ def predict(
 ) -> None:
     """Print each query's predicted seconds, with a 90% interval from low to high."""
     from slurm_hetero.tables import runs as tables
-    from slurm_hetero.tables.names import Spellings
-    from slurm_hetero.tables.reader import as_text
 
-    known, asked = tables.read_runs(runs), tables.read_queries(queries)
-    described = tables.read_features(features) if features else {}
-    if not any(run.owner is None for run in known):
+    # Files typed by different people differ in letter case.
+    known = [tables.in_lower_case(run) for run in tables.read_runs(runs) if run.owner is None]
+    asked = tables.read_queries(queries)
+    described = {app.lower(): own for app, own in tables.read_features(features).items()} if features else {}
+    if not known:
         raise HeteroError(f"{runs}: no runs without an owner below the header. Add at least one")
     from slurm_hetero.predict.predictor import Predictor, company
 
-    spelt = Spellings(known)
-    described = {spelt(app): own for app, own in described.items()}
-    predictor = Predictor(spelt.runs(known), described)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow((*tables.QUERY_COLUMNS, "seconds", "low", "high"))
+    predictor = Predictor(known, described)
+    answers = []
     for query in asked:
-        estimate = predictor.seconds(spelt(query.app), query.device.lower(), company([*map(spelt, query.neighbours)]))
-        numbers = (f"{each:.6g}" for each in (estimate.value, estimate.low, estimate.high))
-        writer.writerow((*map(as_text, query.as_written), *numbers))
-    untimed = {query.app for query in asked if not predictor.has_times(spelt(query.app))}
-    if strangers := sorted(app for app in untimed if spelt(app) not in described):
+        estimate = predictor.seconds(query.app, query.device, company(query.neighbours))
+        answers.append((query, estimate.value, estimate.low, estimate.high))
+    tables.write_answers(answers, sys.stdout)
+    if strangers := sorted({query.app for query in asked if not predictor.has_times(query.app)} - described.keys()):
         print(f"slurm-hetero: no times or features, so only a guess, for: {', '.join(strangers[:10])}", file=sys.stderr)

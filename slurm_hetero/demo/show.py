@@ -33,7 +33,7 @@ def show(seed: int | None) -> None:
         stream = shuffled_stream(seed)
         console.print(
             f"Each node has two job slots on one core.\n\n{len(stream)} jobs, shuffled with --seed {seed}: "
-            f"two in three run gzip or sha256sum for {JOB_SECONDS} s of CPU time, and the rest sleep for {JOB_SECONDS} s.\n"
+            f"two in three run gzip or sha256sum for {JOB_SECONDS} s of CPU time, and the rest sleep as long.\n"
             "The model starts empty, and learns from every job, those under plain Slurm too."
         )
         plain = _play(console, cluster, stream, "plain Slurm  ", [])

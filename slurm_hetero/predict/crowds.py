@@ -14,7 +14,7 @@ from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.evidence import Ratio
 from slurm_hetero.predict.pairs import MOST_ROWS, PRIOR, PairModel
 
-_MOST_NEIGHBOURS_READ = 3 * MOST_ROWS
+_MOST_NEIGHBOURS_READ = 2 * MOST_ROWS
 _MOST_BLAMED = 4  # of one run's neighbours
 _LEAST_EXCESS = 0.02  # below this, a ratio of excesses is noise
 _PRIOR_RUNS = 0.5

@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from itertools import combinations
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Lasso
 
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.predict.estimate import Z90, LogEstimate
@@ -100,6 +98,10 @@ def _regression(targets: Mapping[str, float], features: Mapping[str, Array]) -> 
     values = np.array([targets[app] for app in apps])
     if len(apps) < _FEWEST_APPS_FOR_FEATURES or values.std() < 1e-9:
         return lambda _: 0.0
+    # Importing these takes longer than a fit without features does.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import Lasso
+
     matrix = np.array([features[app] for app in apps])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = Lasso(alpha=_SPARSITY * values.std()).fit(matrix, values)

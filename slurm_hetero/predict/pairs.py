@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
 
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.predict.estimate import Z90, LogEstimate
@@ -13,10 +12,10 @@ from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.sampler import WIDTH, Chain, Problem, interaction
 
 PRIOR = LogEstimate(math.log(1.3), 0.6)  # log slowdown beside a busy neighbour, before any runs
-MOST_ROWS = 300_000  # beyond this, the model is fitted to a sample that favours the most trusted
+MOST_ROWS = 250_000  # beyond this, the model is fitted to a sample that favours the most trusted
 _PRIOR_ROWS = 2
 _T90 = 2.35  # the noise's 95th percentile, in units of its scale
-_ROW_SWEEPS = 9_000_000  # the budget of one fit
+_ROW_SWEEPS = 3_000_000  # the budget of one fit
 _MOST_NUMBERS_KEPT = 8_000_000
 _MOST_FEATURES = 8
 _LANDMARKS = 32
@@ -42,7 +41,7 @@ class PairModel:
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
         self._few_rows = _PRIOR_ROWS / (_PRIOR_ROWS + sum(row.weight for row in rows))
         if rows:
-            self._fit(_at_most(rows, MOST_ROWS))
+            self._fit(sorted(_at_most(rows, MOST_ROWS)))  # the order of a file must not change the answer
 
     def knows(self, app: str | None) -> bool:
         return app in self._apps
@@ -72,7 +71,7 @@ class PairModel:
     def _fit(self, rows: Sequence[PairRow]) -> None:
         problem = self._problem(rows)
         # Little data needs few sweeps, and much data, which pins the model down, needs few too.
-        sweeps = max(30, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
+        sweeps = max(20, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
         chains = 2 if 60 <= len(rows) <= 10_000 else 1
         kept = max(8, min(96, sweeps // 2, _MOST_NUMBERS_KEPT // (chains * WIDTH * len(self._members))))
         draws = [
@@ -168,15 +167,19 @@ def _compact(features: Mapping[str, Array]) -> dict[str, Array]:
     directions = np.linalg.eigh(matrix.T @ matrix)[1][:, -_MOST_FEATURES:]
     straight[:, : directions.shape[1]] = matrix @ directions / max(1e-9, math.sqrt((matrix**2).sum(axis=1).mean()))
     landmarks = straight[:: math.ceil(len(matrix) / _LANDMARKS)]
-    nearness = rbf_kernel(straight, landmarks, gamma=0.5)
-    strengths, shapes = np.linalg.eigh(rbf_kernel(landmarks, gamma=0.5))
+    nearness = _nearness(straight, landmarks)
+    strengths, shapes = np.linalg.eigh(_nearness(landmarks, landmarks))
     curved = np.zeros_like(straight)
     curved[:, : len(strengths)] = (1.5 * nearness @ shapes / np.sqrt(strengths.clip(1e-6)))[:, -_MOST_FEATURES:]
     return dict(zip(features, np.column_stack([np.ones(len(matrix)), straight, curved]), strict=True))
 
 
+def _nearness(points: Array, others: Array) -> Array:
+    return np.asarray(np.exp(-0.5 * ((points[:, None] - others) ** 2).sum(axis=2)))
+
+
 def _view(problem: Problem, chain: int) -> Array:
-    """Which features a chain sees. Chains take turns between the straight and the curved, so that their errors differ."""
+    """Chains take turns at seeing the straight features and the curved, so that their errors differ."""
     view = np.ones(problem.features.shape[1])
     view[slice(1, 1 + _MOST_FEATURES) if chain % 2 else slice(1 + _MOST_FEATURES, None)] = 0
     return view

@@ -61,6 +61,23 @@ def interaction(victims: Array, neighbours: Array) -> Array:
     return victims[..., 0] + neighbours[..., HALF] + product
 
 
+class _Regression:
+    """Ridge regression on features that stay the same at every sweep."""
+
+    def __init__(self, features: Array) -> None:
+        self.features = features
+        shrinkage = np.ones(features.shape[1])
+        shrinkage[0] = _INTERCEPT_PRECISION
+        covariance = np.linalg.inv(features.T @ features + np.diag(shrinkage))
+        self._solver, self._root = covariance @ features.T, np.linalg.cholesky(covariance)
+        self._pull = np.sqrt(shrinkage)[:, None]
+
+    def draw(self, targets: Array, noise: Array) -> tuple[Array, Array]:
+        """The coefficients, and the residuals with the coefficients' own beneath them."""
+        terms = self._solver @ targets + self._root @ noise
+        return terms, np.concatenate([targets - self.features @ terms, terms * self._pull])
+
+
 class Chain:
     def __init__(self, problem: Problem, seed: int, view: Array) -> None:
         """`view` is 1 for each feature to use, and 0 for the others."""
@@ -69,8 +86,9 @@ class Chain:
         members, rows = len(problem.app_of), len(problem.values)
         self._members = 0.1 * self._random.normal(size=(members, WIDTH))
         self._apps = np.zeros((len(problem.features), WIDTH))
-        self._member_features = problem.features[problem.app_of]
         self._on_device = [np.flatnonzero(problem.device_of == each) for each in range(problem.device_of.max() + 1)]
+        self._by_app = _Regression(problem.features)
+        self._by_device = [_Regression(problem.features[problem.app_of[members]]) for members in self._on_device]
         self._app_terms = np.zeros((problem.features.shape[1], WIDTH))
         self._device_terms = np.zeros((len(self._on_device), *self._app_terms.shape))
         self._device_part = np.zeros_like(self._members)
@@ -108,7 +126,7 @@ class Chain:
         targets = self._values - design[:, 0]
         design[:, 0] = 1
         weighted = design * weights[:, None]
-        gram = np.stack([summing @ (weighted * design[:, [column]]) for column in range(HALF)], axis=1)
+        gram = (summing @ np.einsum("ri,rj->rij", weighted, design).reshape(-1, HALF * HALF)).reshape(-1, HALF, HALF)
         mean, prior = self._apps[self._problem.app_of] + self._device_part, self._device_precision
         pull = mean[:, own] @ prior[own, own] - (self._members[:, other] - mean[:, other]) @ prior[other, own]
         self._members[:, own] = self._normal(gram + prior[own, own], summing @ (weighted * targets[:, None]) + pull)
@@ -117,20 +135,21 @@ class Chain:
         problem = self._problem
         pull = (self._sum_by_app @ (self._members - self._device_part)) @ self._device_precision
         pull += problem.features @ self._app_terms @ self._app_precision
-        devices = np.bincount(problem.app_of)
-        for count in np.unique(devices):
-            alike = devices == count
+        counts = np.bincount(problem.app_of)
+        for count in np.unique(counts):
+            alike = counts == count
             root = np.linalg.cholesky(np.linalg.inv(self._app_precision + count * self._device_precision))
             self._apps[alike] = (pull[alike] @ root + self._random.normal(size=(alike.sum(), WIDTH))) @ root.T
 
         departures, residuals = self._members - self._apps[problem.app_of], []
-        for device, members in enumerate(self._on_device):
-            features = self._member_features[members]
-            self._device_terms[device], residual = self._regress(features, departures[members], self._device_precision)
-            self._device_part[members] = features @ self._device_terms[device]
+        devices, features, _ = self._device_terms.shape
+        noise = self._scatter(devices * features, self._device_precision).reshape(self._device_terms.shape)
+        for device, (members, regression) in enumerate(zip(self._on_device, self._by_device, strict=True)):
+            self._device_terms[device], residual = regression.draw(departures[members], noise[device])
+            self._device_part[members] = regression.features @ self._device_terms[device]
             residuals.append(residual)
         self._device_precision = self._wishart(np.concatenate(residuals), _DEVICE_SCATTER)
-        self._app_terms, residual = self._regress(problem.features, self._apps, self._app_precision)
+        self._app_terms, residual = self._by_app.draw(self._apps, self._scatter(features, self._app_precision))
         self._app_precision = self._wishart(residual, _APP_SCATTER)
 
     def _sweep_noise(self, precision: Array) -> None:
@@ -154,16 +173,6 @@ class Chain:
         squares *= self._victim_trust[problem.victims] * self._neighbour_trust[problem.neighbours]
         self._row_trust = gamma((_TAIL + 1) / 2, 2 / (_TAIL + self._noise_precision * squares))
         self._noise_precision = float(gamma(1 + len(squares) / 2, 1 / (0.02 + self._row_trust @ squares / 2)))
-
-    def _regress(self, features: Array, targets: Array, precision: Array) -> tuple[Array, Array]:
-        """Draws the coefficients. Also returns the residuals, with the coefficients' own beneath them."""
-        shrinkage = np.ones(features.shape[1])
-        shrinkage[0] = _INTERCEPT_PRECISION
-        covariance = np.linalg.inv(features.T @ features + np.diag(shrinkage))
-        terms = covariance @ features.T @ targets + np.linalg.cholesky(covariance) @ self._scatter(
-            len(shrinkage), precision
-        )
-        return terms, np.concatenate([targets - features @ terms, terms * np.sqrt(shrinkage)[:, None]])
 
     def _wishart(self, residuals: Array, prior_scatter: float) -> Array:
         scatter = residuals.T @ residuals + prior_scatter * np.eye(WIDTH)

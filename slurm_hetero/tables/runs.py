@@ -4,6 +4,7 @@ import csv
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -17,6 +18,8 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
 class Query(NamedTuple):
+    """Its names are in lower case."""
+
     app: str
     device: str
     neighbours: tuple[str, ...]
@@ -44,7 +47,16 @@ def read_runs(path: Path) -> list[Run]:
 def read_queries(path: Path) -> list[Query]:
     table = read_table(path, QUERY_COLUMNS)
     written = zip(*map(table.texts, QUERY_COLUMNS), strict=True)
-    return [Query(*company, cells) for company, cells in zip(_companies(table), written, strict=True)]
+    return [
+        Query(app.lower(), device.lower(), tuple(map(str.lower, neighbours)), cells)
+        for (app, device, neighbours), cells in zip(_companies(table), written, strict=True)
+    ]
+
+
+def in_lower_case(run: Run) -> Run:
+    names = (run.app, run.device, *run.neighbours)
+    app, device, *neighbours = lowered = tuple(map(str.lower, names))
+    return run if lowered == names else replace(run, app=app, device=device, neighbours=tuple(neighbours))
 
 
 def read_features(path: Path) -> dict[str, dict[str, float]]:
@@ -52,7 +64,9 @@ def read_features(path: Path) -> dict[str, dict[str, float]]:
     for name, cells in table.columns.items():
         if name != "app":
             cells[:] = ["" if cell.lower() in _MISSING else cell for cell in cells]
-    columns = {name: table.numbers(name) for name in table.columns if name != "app"}
+    # A column in which no cell even starts like a number holds remarks.
+    numeric = (name for name, cells in table.columns.items() if any(re.match(r"[+-]?[.,]?\d", cell) for cell in cells))
+    columns = {name: table.numbers(name) for name in numeric if name != "app"}
     features: dict[str, dict[str, float]] = {}
     for row, app in enumerate(table.texts("app", required=True)):
         own = {name: value for name, values in columns.items() if (value := values[row]) is not None}
@@ -67,6 +81,13 @@ def write_runs(runs: Iterable[Run], file: TextIO) -> None:
     for run in runs:
         names = map(as_text, (run.app, run.device, "+".join(run.neighbours)))
         writer.writerow((*names, run.seconds, as_text(run.source), run.time, run.cores, run.gpus, run.job, run.owner))
+
+
+def write_answers(answers: Iterable[tuple[Query, float, float, float]], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow((*QUERY_COLUMNS, "seconds", "low", "high"))
+    for query, *numbers in answers:
+        writer.writerow((*map(as_text, query.as_written), *(f"{each:.6g}" for each in numbers)))
 
 
 def _companies(table: Table) -> Iterable[tuple[str, str, tuple[str, ...]]]:

@@ -14,7 +14,7 @@ def hetero(folder, *arguments, **variables):
 
 
 def test_predict_answers_each_query_as_it_was_written(tmp_path):
-    (tmp_path / "runs.csv").write_text(RUNS)
+    (tmp_path / "runs.csv").write_text(RUNS.replace("lmp,cpu,,", "Lmp,cpu,,"))
     (tmp_path / "queries.csv").write_text("app,device,neighbours\nLMP,CPU,Hog\nlmp,cpu,\nnew,cpu,\n")
     done = hetero(tmp_path, "predict", "--runs", "runs.csv", "--queries", "queries.csv")
     header, beside, alone, stranger = csv.reader(done.stdout.splitlines())

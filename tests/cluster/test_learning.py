@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 from site_kit import BUSY, HETERO
@@ -22,8 +23,22 @@ pair_coeff 1 1 1.0 1.0
 fix 1 all nve
 run 700
 """
-# Each turn of the loop is the same work.
-COUNTING = 'for i in $(seq {turns}); do sysbench cpu --events=60 run >/dev/null; echo $i > "$HETERO_PROGRESS"; done'
+# It counts CPU time, not work, so that a change in the machine's own speed does not look like a neighbour.
+COUNTER = """
+import os, time
+count = 0
+while not os.path.exists("stop"):
+    if int(20 * time.process_time()) > count:
+        count = int(20 * time.process_time())
+        with open(os.environ["HETERO_PROGRESS"], "a") as file:
+            print(count, file=file)
+"""
+
+
+def counting(site):
+    (site.folder / "counter.py").write_text(COUNTER)
+    (site.folder / "stop").unlink(missing_ok=True)
+    return f"{sys.executable} counter.py"
 
 
 def stored(site, source):
@@ -54,8 +69,7 @@ def test_the_prediction_for_a_shared_core_moves_from_the_prior_to_about_two(site
 
 
 def test_a_jobs_own_progress_shows_a_neighbour_come(site):
-    script = COUNTING.format(turns=9999).replace("; done", "; [ -e stop ] && exit 0; done")
-    job = site.start("--hetero-auto", "--exclude=cpu1", "--hetero-app=counter", script=script)
+    job = site.start("--hetero-auto", "--exclude=cpu1", "--hetero-app=counter", script=counting(site))
 
     def wait_for_writes():
         for _ in range(4):
@@ -80,7 +94,7 @@ def test_a_listed_device_is_tried_once_and_then_only_within_the_budget(site):
 
 
 def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
-    script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE >> visits\n{COUNTING.format(turns=9999)}\n"
+    script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE >> visits\n{counting(site)}\n"
     (site.folder / "job.sh").write_text(script)
     environment = site.cluster.environment | {"XDG_CACHE_HOME": str(site.folder)}
     text = site.run(*HETERO, "profile", "job.sh", "--max-seconds=1.5", env=environment, timeout=170, input="").stdout
@@ -91,6 +105,6 @@ def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
         text
     )
     assert all(float(row[2]) > 1.2 for row in rows), "every probe shares the node's one core"
-    own = [run for run in stored(site, "profile") if run.app.endswith("/sysbench cpu")]
+    own = [run for run in stored(site, "profile") if run.app.endswith("/python counter.py")]
     assert (len(own), "Stored 20 runs" in text) == (8, True)
     assert not any("hetero-profile" in run.app for run in stored(site, "wall"))

@@ -73,7 +73,7 @@ def test_times_may_be_dates(saved):
 
 
 def test_features_may_have_gaps_but_not_two_rows_that_differ(saved):
-    assert read_features(saved("App;x;y\na;0,5;NA\nb;;2\n")) == {"a": {"x": 0.5}, "b": {"y": 2}}
+    assert read_features(saved("App;x;y;remarks\na;0,5;NA;checked\nb;;2\n")) == {"a": {"x": 0.5}, "b": {"y": 2}}
     with pytest.raises(TableError, match="line 3"):
         read_features(saved("app,x\na,1\na,2\n"))
 
