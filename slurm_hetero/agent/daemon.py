@@ -63,7 +63,8 @@ class Agent:
             self._discovery.add_step(pid, event.job)
             if event.job not in self._trackers:
                 self._close_stretches(except_for=event.job)
-                self._trackers[event.job] = Tracker(_clock(), started=event.time)
+                self._trackers[event.job] = Tracker(_clock())
+            self._trackers[event.job].note_start(event.time)
             self._trackers[event.job].app = event.app or self._trackers[event.job].app
             return
         self._discovery.end_step(pid)

@@ -33,12 +33,16 @@ class Discovery:
         children: dict[int, list[int]] = defaultdict(list)
         alive = set()
         reported = {step.pid for step in self._job_of}
+        candidates = {}
         for pid, name, parent in _all_processes():
             children[parent].append(pid)
             if name == b"slurmstepd" or pid in reported:
-                with contextlib.suppress(psutil.Error):
-                    alive.add(step := psutil.Process(pid))
-                    self._identify(step)
+                candidates[pid] = parent
+        # Until it starts its program, a step's task looks just like the step.
+        for pid in (pid for pid, parent in candidates.items() if parent not in candidates):
+            with contextlib.suppress(psutil.Error):
+                alive.add(step := psutil.Process(pid))
+                self._identify(step)
         self._job_of = {step: job for step, job in self._job_of.items() if step in alive}
 
         processes: dict[int, list[int]] = defaultdict(list)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from slurm_hetero.model.sample import JobReport, Readings, Stretch, core_wait_slowdown, load_features
 
 MOST_STRETCHES = 200  # the shortest are dropped beyond this
+_LAUNCH_SECONDS = 3.0
 
 
 @dataclass(slots=True)
@@ -18,16 +19,21 @@ class _Totals:
 
 
 class Tracker:
-    def __init__(self, now: float, started: float | None = None) -> None:
+    def __init__(self, now: float) -> None:
         self.app: str | None = None
-        self._started = started
-        self._counted_until = now
+        self._started: float | None = None
+        self._first_seen = self._counted_until = now
         self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
         self._feature_sums: Readings = defaultdict(float)
         self._feature_seconds = 0.0
         self._neighbours: tuple[int, ...] = ()
         self._neighbours_since = now
         self._last_progress: tuple[float, float] | None = None  # when it was written, and the count
+
+    def note_start(self, started: float) -> None:
+        """A sample can find a job just before its start is reported. A later step's start is not the job's."""
+        if self._started is None and started - self._first_seen < _LAUNCH_SECONDS:
+            self._started = started
 
     def add(self, now: float, neighbours: tuple[int, ...], job: Readings, node: Readings) -> None:
         """Counts the time since the last call as spent beside these neighbours, with these readings."""

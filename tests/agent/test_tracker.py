@@ -6,7 +6,8 @@ HALVED = {"cpu_cores": 0.5, "waiting_cores": 0.5}
 
 
 def test_time_is_split_by_neighbours_and_unmeasured_time_gives_no_slowdown():
-    tracker = Tracker(10, started=10)
+    tracker = Tracker(10)
+    tracker.note_start(10)
     tracker.add(12, (), {}, {})
     tracker.add(16, (8,), HALVED, {"cores": 2})
     tracker.add(17, (8,), {}, {})
@@ -20,6 +21,7 @@ def test_time_is_split_by_neighbours_and_unmeasured_time_gives_no_slowdown():
 
 def test_a_long_job_keeps_only_its_longest_stretches():
     tracker = Tracker(0)
+    tracker.note_start(900)
     tracker.add(1000, (1,), HALVED, {})
     for neighbour in range(2, 1000):
         tracker.add(1000 + neighbour, (neighbour,), HALVED, {})

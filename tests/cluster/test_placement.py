@@ -31,6 +31,8 @@ def teach(site, app, fastest):
     ]
     assert [site.output(job) for job in jobs] == list(ON)
     site.finish(f"--hetero-app=after-{app}")
+    reports = [site.live.report(site.node_of(job), int(job)) for job in jobs]
+    assert all(report.seconds for report in reports), "the plugin reports each job's start and end"
 
 
 @pytest.mark.parametrize(("busy", "waiting"), [("cpu1", "cpu2"), ("cpu2", "cpu1")])
