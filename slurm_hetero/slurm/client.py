@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -21,7 +22,8 @@ Raw = TypeVar("Raw")
 Parsed = TypeVar("Parsed")
 
 JOB_NAME = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
-_UPDATE_TRIES = 12  # Slurm 26.05 without accounting refuses a change of partition at random
+_RETRY_SECONDS = 0.02
+_UPDATE_TRIES = 40  # Slurm 26.05 without accounting refuses a change of partition at random
 
 
 class Slurm:
@@ -88,6 +90,7 @@ class Slurm:
             except SlurmError as error:
                 if not tries_left or "temporarily unavailable" not in str(error):
                     raise
+                time.sleep(_RETRY_SECONDS)
 
     def why_refused(self, job: Job, partition: Partition, request: Resources) -> str | None:
         """Why the job's owner could not submit and start this request now. An admin's update skips these checks."""
