@@ -47,7 +47,6 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         "ReturnToService": 2,
         "KillWait": 1,
         **(accounting.slurm_settings(folder, loopback, ports) if layout.accounting else {}),
-        **layout.slurm_conf,
     }
     if loopback.environment:  # srun listens too, and a job with --export=NONE would not pass this on to it
         settings["TaskProlog"] = prolog = folder / "task-prolog"

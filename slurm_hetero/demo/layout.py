@@ -28,7 +28,6 @@ class Layout:
     patience_seconds: int = 30
     undo_timer: bool = True
     accounting: bool = False  # slurmdbd, with limits enforced and no users yet but root
-    slurm_conf: Mapping[str, str] = field(default_factory=dict)  # replaces or adds settings
     partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
     site_rules: str = ""  # Lua, at the start of slurm_job_submit
     site_update_rules: str = ""  # Lua, at the start of slurm_job_modify

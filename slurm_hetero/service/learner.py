@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from slurm_hetero.outage import Outage
 from slurm_hetero.predict.accuracy import Accuracy, accuracy
@@ -25,7 +26,7 @@ class Knowledge:
     experience: Experience = field(default_factory=Experience)
     accuracy: Accuracy | None = None
 
-    @property
+    @cached_property
     def for_placing(self) -> Predictor:
         """The predictor is still fitted and checked while it is not used, so it can earn its way back."""
         return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
