@@ -1,14 +1,23 @@
 """Small clusters and jobs for tests that need no Slurm."""
 
-from dataclasses import replace
+import math
 
 from slurm_hetero.model.job import Job, Mark, State
-from slurm_hetero.model.node import Node, Partition
-from slurm_hetero.model.policy import Policy
+from slurm_hetero.model.node import Node, Partition, cards_of
+from slurm_hetero.model.policy import DeviceOffer, Policy
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.place.cluster import Cluster, Host, Occupant
+from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.forecast import Forecast, Solo
+from slurm_hetero.place.host import Host, Occupant
+from slurm_hetero.place.plan import Plan
+from slurm_hetero.predict.estimate import Estimate
+from slurm_hetero.predict.experience import Experience
+from slurm_hetero.predict.knowledge import Knowledge
+from slurm_hetero.predict.predictor import Predictor
 
 NOW = 1_000_000
+OFFERS = {"gpu": DeviceOffer(partition="gpu", gres="gpu:1", max_cores=2)}
 
 
 def job(cores=1, gres=(), **fields):
@@ -16,25 +25,45 @@ def job(cores=1, gres=(), **fields):
     return Job(request=Resources(cores, 100, tuple(gres)), **defaults | fields)
 
 
-def occupant(pressure=0.5, left=100.0, cores=1, gres=(), **fields):
-    made = Occupant(None, "cpu", Resources(cores, 100, tuple(gres)), left, left, pressure)
-    return replace(made, **fields)
+def occupant(pressure=0.5, left=100.0, cores=1, gres=(), left_at_most=None, **fields):
+    """One that has just started, and takes `left` seconds alone."""
+    solo = Solo(Estimate(left, left, left_at_most or left), left, left)
+    return Occupant(None, "cpu", Resources(cores, 100, tuple(gres)), NOW, solo, pressure=pressure)._replace(**fields)
 
 
-def host(name, *occupants, cores=2, gres=(), policy=None, **fields):
-    total = Resources(cores, 1000, tuple(gres))
-    made = Host(Node(name, total, total, **fields), policy or Policy(), total)
+def host(name, *occupants, cores=2, gres=(), policy=None, gpu_memory=(), reserved_from=math.inf, **fields):
+    free = total = Resources(cores, 1000, tuple(gres))
     for each in occupants:
-        made.reserve(each)
-    return made
+        free = free.without(each.holds)
+    node = Node(name, total, total, cards=cards_of(total.gres), **fields)
+    return Host(node, policy or Policy(), free, list(occupants), gpu_memory, reserved_from)
 
 
-def cluster(*hosts):
+def cluster(*hosts, predictor=None, summaries=(), policy=None):
     """A node's partition is its name without the digits."""
-    partitions = {}
+    members = {}
     for each in hosts:
-        partitions.setdefault(each.node.name.rstrip("0123456789"), set()).add(each.node.name)
-    return Cluster(
-        {each.node.name: each for each in hosts},
-        {name: Partition(name, frozenset(nodes)) for name, nodes in partitions.items()},
+        members.setdefault(each.node.name.rstrip("0123456789"), set()).add(each.node.name)
+    partitions = {name: Partition(name, frozenset(nodes)) for name, nodes in members.items()}
+    forecast = Forecast(Knowledge(predictor or Predictor(), Experience(summaries)))
+    return Cluster(hosts, partitions, forecast, NOW, policy or Policy(), OFFERS)
+
+
+def timed(*rows):
+    """A predictor that has seen each of these runs often: app, device, seconds, and any neighbours."""
+    return Predictor([Run(app, device, seconds, tuple(beside)) for app, device, seconds, *beside in rows] * 5)
+
+
+def finished(app, device, **usage):
+    return JobSummary(
+        job=1, user=1000, end=1, app=app, node="n", device=device, succeeded=True, listed=True, usage=usage
     )
+
+
+def place(request, nodes):
+    (placement,) = Plan([request], nodes)
+    return placement
+
+
+def decide(request, nodes):
+    return place(request, nodes).decision(nodes)

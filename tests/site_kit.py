@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from waiting import eventually
 
 from slurm_hetero.demo.cluster import PrivateCluster
+from slurm_hetero.model.run import Run
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
@@ -58,6 +59,18 @@ class Site:
         stored.refresh()
         eventually(lambda: self.metric("hetero_model_runs") >= len(stored.items))
         return job
+
+    def teach(self, *rows):
+        """Gives the service runs of this user's apps, as (app, device, seconds, neighbours...)."""
+        mine = f"{os.geteuid()}/{{}}".format
+        runs = [Run(mine(app), device, seconds, tuple(map(mine, beside))) for app, device, seconds, *beside in rows]
+        self.history.add_runs(runs * 5)
+        self.finish()  # wakes the learner
+
+    def calls(self, message):
+        """How many of these slurmctld has had."""
+        match = re.search(rf"{message} .*count:(\d+)", self.run("sdiag").stdout)
+        return int(match[1]) if match else 0
 
     def show(self, job):
         text = self.run("scontrol", "--oneliner", "show", "job", job).stdout.splitlines()[0]

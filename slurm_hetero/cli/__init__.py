@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from slurm_hetero.cli import agent, demo, explain, predict, profile, release, runs, serve
+from slurm_hetero.cli import agent, demo, explain, predict, profile, release, runs, serve, simulate
 from slurm_hetero.model.base import HeteroError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     release.release,
     predict.predict,
     profile.profile,
+    simulate.simulate,
     demo.demo,
 ):
     app.command()(command)

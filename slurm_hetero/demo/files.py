@@ -42,11 +42,12 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_Memory",
         "DefMemPerCPU": 256,
-        "GresTypes": "gpu,phi",
+        "GresTypes": "gpu,phi,shard" if any(node.shards for node in layout.nodes) else "gpu,phi",
         "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=2",
         "ReturnToService": 2,
         "KillWait": 1,
         **(accounting.slurm_settings(folder, loopback, ports) if layout.accounting else {}),
+        **layout.slurm_conf,
     }
     if loopback.environment:  # srun listens too, and a job with --export=NONE would not pass this on to it
         settings["TaskProlog"] = prolog = folder / "task-prolog"
@@ -54,9 +55,8 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         prolog.write_text("#!/bin/sh\n" + "".join(f"echo export {k}={v}\n" for k, v in loopback.environment.items()))
     lines = [f"{key}={value}" for key, value in settings.items()]
     for node in layout.nodes:
-        extras = "".join(
-            f" {key}={value}" for key, value in (("Gres", node.gres), ("Features", node.features)) if value
-        )
+        gres = f"{node.gres},shard:{node.shards}" if node.shards else node.gres
+        extras = "".join(f" {key}={value}" for key, value in (("Gres", gres), ("Features", node.features)) if value)
         lines.append(
             f"NodeName={node.name} NodeHostname={node.name} NodeAddr={loopback.address} Port={ports[node.name]} "
             f"CPUs={node.slots} RealMemory={_NODE_MEMORY_MB}{extras}"
@@ -70,7 +70,7 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         )
 
     (folder / "state").mkdir()
-    (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+    (folder / "slurm.conf").write_text("\n".join([*lines, *layout.slurm_lines]) + "\n")
     (folder / "gres.conf").write_text("".join(_gres_line(node) for node in layout.nodes if node.gres))
     version = Commands({**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}).version
     (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if version >= (24, 5) else "")
@@ -118,7 +118,8 @@ def _gres_line(node: NodeLayout) -> str:
     name, *model, count = node.gres.split(":")
     files = ",".join(("/dev/null", "/dev/zero", "/dev/full", "/dev/random")[: int(count)])
     backing = f"File={files}" if name == "gpu" else f"Count={count} Flags=CountOnly"
-    return f"NodeName={node.name} Name={name} {f'Type={model[0]} ' if model else ''}{backing}\n"
+    shards = f"NodeName={node.name} Name=shard Count={node.shards}\n" if node.shards else ""
+    return f"NodeName={node.name} Name={name} {f'Type={model[0]} ' if model else ''}{backing}\n{shards}"
 
 
 def _write_private(path: Path, text: str) -> None:

@@ -13,6 +13,7 @@ class NodeLayout:
     gres: str = ""  # such as `gpu:1` or `gpu:a100:2`
     features: str = ""
     slots: int = 2
+    shards: int = 0  # of all its GPUs together
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Layout:
     patience_seconds: int = 30
     undo_timer: bool = True
     accounting: bool = False  # slurmdbd, with limits enforced and no users yet but root
+    slurm_conf: Mapping[str, object] = field(default_factory=dict)  # replaces or adds settings
+    slurm_lines: tuple[str, ...] = ()  # more nodes and partitions, with no daemons behind them
     partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
     site_rules: str = ""  # Lua, at the start of slurm_job_submit
     site_update_rules: str = ""  # Lua, at the start of slurm_job_modify

@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 
 CPU = "cpu"
 ACCELERATOR_KINDS = {"gpu": "gpu", "shard": "gpu", "mps": "gpu", "phi": "phi", "mic": "phi"}  # by GRES name
+SHARE_NAMES = ("shard", "mps")  # the GRES that are parts of a GPU
 
 
 def checked_device(device: str) -> str:

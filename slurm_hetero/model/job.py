@@ -1,6 +1,5 @@
 """A job as Slurm shows it, the mark that it carries, and the changes that we may ask for."""
 
-import zlib
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -27,14 +26,12 @@ class Mark:
     own_batch_node: bool = False
     gate: int | None = None  # the begin time that the gate set
     until: int | None = None  # when steering expires
+    to: frozenset[str] = frozenset()  # the nodes that it is steered to
+    pinned: bool = False  # to the one node in `to`, so that it holds up no later job
     excluded_before: frozenset[str] = frozenset()
     excluded_digest: str | None = None  # of what we wrote, to tell it from a later edit by the owner
     partitions_before: tuple[str, ...] = ()
     moved_to: str | None = None
-
-
-def digest(nodes: frozenset[str]) -> str:
-    return f"{zlib.crc32(','.join(sorted(nodes)).encode()):08x}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +42,10 @@ class ArrayTasks:
     indexes: tuple[range, ...]
     most_running: int | None = None
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.indexes))
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -54,13 +55,16 @@ class Job:
     state: State
     partitions: tuple[str, ...]
     request: Resources  # on each of its nodes
+    node_count: int = 1
     group: int = 0
     account: str | None = None
     qos: str | None = None
     priority: int = 1
     tasks: ArrayTasks | None = None
     features: tuple[frozenset[str], ...] = (frozenset(),)  # a node needs all the features of any one set
-    excluded: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()  # by its owner
+    edited: bool = False  # its owner has replaced our exclusion
+    pinned: bool = False  # our pin is on it
     exclusive: bool = False
     batch: bool = True
     unsteerable: str | None = None  # why its nodes must not be narrowed
@@ -88,9 +92,23 @@ class Job:
         return features | ({"asked_seconds": self.time_limit} if self.time_limit else {})
 
     @property
+    def is_whole_array(self) -> bool:
+        """Whether it stands for an array's waiting tasks together."""
+        return self.tasks is not None and self.name == str(self.tasks.array)
+
+    @property
     def submission(self) -> int:
         """The id that sbatch printed."""
         return self.tasks.array if self.tasks else self.id
+
+
+@dataclass(frozen=True, slots=True)
+class Exclusion:
+    """The owner's nodes, and all of `among` but a few. It is not spelled out, since a partition can have thousands."""
+
+    own: frozenset[str]
+    among: frozenset[str] = frozenset()
+    but: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +116,8 @@ class Update:
     """One change to a pending job. A field that is None stays as it is."""
 
     mark: Mark | None = None
-    excluded: frozenset[str] | None = None
+    excluded: Exclusion | None = None
+    pin: str | None = None  # the node that it must have; empty for none
     partitions: tuple[str, ...] | None = None
     add_gres: Gres | None = None
     open_gate: bool = False

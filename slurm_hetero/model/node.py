@@ -2,10 +2,36 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
-from slurm_hetero.model.resources import Resources
+from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU, SHARE_NAMES
+from slurm_hetero.model.resources import Gres, Resources
+
+
+class Card(NamedTuple):
+    """One GPU of a node."""
+
+    model: str | None
+    shares: int = 0  # the shards, or MPS shares, that it is divided into
+
+
+def cards_of(gres: tuple[Gres, ...]) -> tuple[Card, ...]:
+    """A node's GPUs in Slurm's order, where it matters which one a job gets: they are shared, or of several models."""
+    models = [each.model for each in gres if each.name == "gpu" for _ in range(each.count)]
+    shared = [each for each in gres if each.name in SHARE_NAMES]
+    if not shared and len(set(models)) < 2:
+        return ()
+    # Slurm deals shares out evenly, unless gres.conf counts them for each device file.
+    return tuple(
+        Card(
+            model,
+            sum(
+                s.count // (models.count(model) if s.model else len(models)) for s in shared if s.model in (None, model)
+            ),
+        )
+        for model in models
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,17 +43,22 @@ class Node:
     available: bool = True
     threads_per_core: int = 1
     weight: int = 1
+    cards: tuple[Card, ...] = ()
+    whole_cards: tuple[int, ...] = ()  # those that jobs hold whole
+    spreads_shares: bool = False  # Slurm's LL_SHARED_GRES: a share comes from the least used card, not the first
+    one_device: bool = False  # its count of accelerators stands for slots on a single one
 
-    def device_for(self, request: Resources) -> str:
-        """The device that a request gets here. It has no model where Slurm could pick among several."""
+    def device_for(self, request: Resources, cards: tuple[int, ...] = ()) -> str:
+        """The device that a request gets here. Without its cards, it has no model if Slurm could pick among several."""
         wanted = request.accelerator
         if wanted is None:
             return CPU
         kind = ACCELERATOR_KINDS[wanted.name]
         models = {own.model for own in self.total.gres if own.model and ACCELERATOR_KINDS.get(own.name) == kind}
-        if wanted.model is None and len(models) == 1:
-            wanted = replace(wanted, model=models.pop())
-        return wanted.device
+        if wanted.model is None and len(models) > 1 and cards:
+            models = {model for index, (model, _) in enumerate(self.cards) if model and index in cards}
+        model = wanted.model or (models.pop() if len(models) == 1 else None)
+        return f"{kind}:{model}" if model else kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +91,13 @@ class Partition:
         if not self.billing_weights:
             return request.cores
         return sum(self.billing_weights.get(name, 0) * amount for name, amount in trackable(request).items())
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    nodes: frozenset[str]
+    start: int
+    end: int
 
 
 def trackable(request: Resources) -> dict[str, int]:

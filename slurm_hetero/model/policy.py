@@ -10,6 +10,7 @@ from slurm_hetero.model.device import ACCELERATOR_KINDS, Device
 from slurm_hetero.model.resources import Gres
 
 Mode = Literal["on", "shadow", "off"]
+Objective = Literal["time", "energy", "energy_delay"]
 Slowdown = Annotated[float, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 
@@ -20,6 +21,7 @@ class NodePolicy(Config):
     mode: Mode | None = None
     max_slowdown: Slowdown | None = None
     fairness_weight: Weight | None = None
+    objective: Objective | None = None
     devices: tuple[Device, ...] | None = None
 
 
@@ -29,9 +31,10 @@ class Policy(Config):
     mode: Mode = "on"
     max_slowdown: Slowdown | None = None
     fairness_weight: Weight = 0.5
+    objective: Objective = "time"
     devices: tuple[Device, ...] = ("cpu", "gpu", "phi")
     patience_seconds: int = Field(1800, ge=1)
-    lookahead: int = Field(8, ge=0)
+    lookahead: int = Field(6, ge=0, le=64)
     explore: float = Field(0.1, ge=0, le=1)
 
     def on_node(self, own: NodePolicy | None) -> "Policy":

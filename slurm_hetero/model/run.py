@@ -30,6 +30,7 @@ class Run:
     gpus: int | None = None
     job: int | None = None  # if set, the unit of work holds only among the runs that share this number
     owner: int | None = None  # if set, the run rests on this user's word, and counts only for their own jobs
+    host_neighbours: tuple[str, ...] = ()  # for a job on an accelerator: those on its host, but not on its device
 
 
 class Check(Message):
@@ -56,3 +57,5 @@ class JobSummary(Message):
     slowdown: float | None = None
     check: Check | None = None
     features: dict[str, float] = Field(default_factory=dict)
+    seconds: float | None = None  # its wall time, if it ran once and ended well before its limit
+    usage: dict[str, float] = Field(default_factory=dict)  # the mean of each reading, and some peaks

@@ -7,6 +7,10 @@ from pydantic import Field
 from slurm_hetero.model.base import Message
 
 Readings = dict[str, float]
+POWER = "power_watts"
+GPU_MEMORY = "gpu_memory_bytes"  # in use
+GPU_MEMORY_PEAK = "gpu_memory_peak_bytes"
+GPU_MEMORY_TOTAL = "gpu_memory_total_bytes"
 
 
 class JobSample(Message):
@@ -17,6 +21,7 @@ class JobSample(Message):
 class NodeSample(Message):
     readings: Readings = Field(default_factory=dict)
     jobs: dict[int, JobSample] = Field(default_factory=dict)
+    gpus: tuple[Readings, ...] = ()  # in the order of their device files, as Slurm numbers them
 
 
 class Stretch(Message):
@@ -35,6 +40,7 @@ class JobReport(Message):
     seconds: float | None = Field(None, gt=0)  # absent unless the agent saw both start and end
     stretches: tuple[Stretch, ...] = ()
     features: Readings = Field(default_factory=dict)
+    usage: Readings = Field(default_factory=dict)
 
 
 def wanted_cores(job: Mapping[str, float]) -> float | None:

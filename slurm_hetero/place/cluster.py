@@ -1,75 +1,77 @@
 """One snapshot of the cluster, to which each decision adds its reservation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
-from slurm_hetero.model.node import Node, Partition
-from slurm_hetero.model.policy import Policy
-from slurm_hetero.model.resources import Resources
-from slurm_hetero.predict.estimate import Estimate
-from slurm_hetero.predict.load import Neighbour
-from slurm_hetero.predict.predictor import Predictor
-
-_GUESS_WITHOUT_LIMIT_SECONDS = 3600.0
+from slurm_hetero.model.node import Partition
+from slurm_hetero.model.policy import DeviceOffer, Policy
+from slurm_hetero.place.columns import Columns
+from slurm_hetero.place.forecast import Forecast
+from slurm_hetero.place.host import Host, Occupant
 
 
-@dataclass(frozen=True, slots=True)
-class Occupant:
-    """A job that runs on a node, or is planned to."""
-
-    app: str | None
-    device: str
-    holds: Resources
-    left: float  # seconds until it is expected to end
-    left_at_most: float
-    pressure: float | None = None
-    exclusive: bool = False
-    user: int | None = None
-
-
-@dataclass(slots=True)
-class Host:
-    node: Node
-    policy: Policy
-    free: Resources
-    occupants: list[Occupant] = field(default_factory=list)
-
-    def reserve(self, occupant: Occupant) -> None:
-        self.occupants.append(occupant)
-        self.free = self.free.without(occupant.holds)
-
-    def slowdowns(self, occupants: Sequence[Occupant], predictor: Predictor) -> list[float]:
-        """Of each of these, if they were the ones to share this node."""
-        everyone = [self.neighbour(occupant) for occupant in occupants]
-        return [
-            predictor.slowdown(each.app, each.device, everyone[:index] + everyone[index + 1 :], each.user).value
-            for index, each in enumerate(occupants)
-        ]
-
-    def neighbour(self, occupant: Occupant) -> Neighbour:
-        return Neighbour(occupant.app, occupant.holds.cores / max(1, self.node.total.cores), occupant.pressure)
-
-
-@dataclass(frozen=True, slots=True)
 class Cluster:
-    hosts: dict[str, Host]
-    partitions: dict[str, Partition]
+    def __init__(
+        self,
+        hosts: Iterable[Host],
+        partitions: Mapping[str, Partition],
+        forecast: Forecast,
+        now: float,
+        policy: Policy,
+        offers: Mapping[str, DeviceOffer],
+    ) -> None:
+        # Between equals, follow the site's node weights, and keep large nodes for large jobs.
+        self.hosts = sorted(hosts, key=lambda host: (host.node.weight, host.node.total.cores, host.node.name))
+        self.positions = {host.node.name: position for position, host in enumerate(self.hosts)}
+        self.partitions, self.forecast, self.now, self.policy, self.offers = partitions, forecast, now, policy, offers
+        self.columns = Columns(self.hosts)
+        self.claims: dict[int, str] = {}  # the job that is pinned to a position: Slurm keeps the node for it
+        self.filtered: dict[Hashable, Any] = {}  # for `filter` to remember its answers in
+        self._devices_in_use: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._managed: dict[tuple[str, ...], frozenset[str]] = {}
+        self._tasks: dict[int, Counter[Host]] = defaultdict(Counter)
+        for host in self.hosts:
+            self.settle(host)
+            for occupant in host.occupants:
+                self._count(host, occupant, +1)
 
-    def nodes_of(self, partitions: tuple[str, ...]) -> frozenset[str]:
-        return frozenset().union(*(self.partitions[name].nodes for name in partitions if name in self.partitions))
+    def managed(self, partitions: tuple[str, ...]) -> frozenset[str]:
+        """The nodes in these partitions that a job may be steered away from."""
+        if partitions not in self._managed:
+            names = frozenset[str]().union(
+                *(self.partitions[each].nodes for each in partitions if each in self.partitions)
+            )
+            self._managed[partitions] = names - {host.node.name for host in self.hosts if host.policy.mode != "on"}
+        return self._managed[partitions]
 
+    def host(self, name: str) -> Host:
+        return self.hosts[self.positions[name]]
 
-def likely_seconds(estimate: Estimate | None, time_limit: float | None) -> float:
-    if estimate:
-        return estimate.value
-    return time_limit / 2 if time_limit else _GUESS_WITHOUT_LIMIT_SECONDS
+    def devices_in_use(self, app: str) -> set[str]:
+        return set(+self._devices_in_use[app])
 
+    def tasks_of(self, array: int) -> Counter[Host]:
+        return +self._tasks[array]
 
-def time_left(estimate: Estimate | None, time_limit: float | None, elapsed: float) -> tuple[float, float]:
-    """The seconds that a job has left: as expected, and at most."""
-    until_limit = max(0.0, time_limit - elapsed) if time_limit else float("inf")
-    if estimate and elapsed > estimate.high:
-        estimate = None  # it has outlived what we knew of it
-    expected = max(likely_seconds(estimate, time_limit) - elapsed, elapsed / 4)
-    at_most = max(expected, estimate.high - elapsed) if estimate else until_limit
-    return min(expected, until_limit), min(at_most, until_limit)
+    def reserve(self, host: Host, occupant: Occupant) -> None:
+        """Lets the next decisions count a job, before Slurm or any sample shows it."""
+        host.occupants.append(occupant)
+        host.free = host.free.without(occupant.holds)
+        self._count(host, occupant, +1)
+        self.settle(host)
+
+    def vacate(self, host: Host, occupant: Occupant) -> None:
+        host.occupants = [each for each in host.occupants if each is not occupant]
+        host.free = host.free.with_back(occupant.holds)
+        self._count(host, occupant, -1)
+        self.settle(host)
+
+    def settle(self, host: Host) -> None:
+        host.settle(self.forecast, self.now)
+        self.columns.update(self.positions[host.node.name], self.forecast)
+
+    def _count(self, host: Host, occupant: Occupant, change: int) -> None:
+        self._devices_in_use[occupant.app][occupant.device] += change
+        if occupant.array is not None:
+            self._tasks[occupant.array][host] += change

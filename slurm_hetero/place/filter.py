@@ -1,132 +1,184 @@
-"""Step one: the slots that a job may use, and for every other node the reason why not."""
+"""Step one: the nodes that a job may use, by partition and device, and for every other node the reason why not."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from slurm_hetero.model.device import ACCELERATOR_KINDS, is_listed, kind_of
+import numpy as np
+
+from slurm_hetero.model.device import is_listed, kind_of
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.resources import Gres, Resources
-from slurm_hetero.place.cluster import Cluster, Host, Occupant
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.columns import Mask, Positions
+from slurm_hetero.place.request import Request
+
+_MOST_REMEMBERED = 500
+_OFF = "placement is off there"
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    """A job as its owner submitted it, with what is known of its app."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Pool:
+    """Nodes that give the job the same device, in the same partition."""
 
-    job: Job
-    app: str | None = None
-    listed: tuple[str, ...] = ()  # the owner's device list
-    known_devices: tuple[str, ...] = ()  # for the bare flag: where the app is known to run
-    tried: frozenset[str] | None = None  # if a trial is due: the devices that need none
-    refused: Mapping[tuple[str, str], str] = field(default_factory=dict)  # why Slurm refuses a partition and device
-
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    host: Host
     partition: Partition
     device: str
-    holds: Resources
-    neighbours: tuple[Occupant, ...]  # who will still be there when the job starts
-    has_room: bool = True
-    wait: float = 0.0
-    wait_at_most: float = 0.0
+    wanted: Resources
+    positions: Positions
+    capacity: float  # how many such jobs they hold when empty
     added: Gres | None = None  # if the job must be moved here
 
 
 @dataclass(slots=True)
 class Filtered:
-    slots: list[Slot] = field(default_factory=list)
-    rejected: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # nodes by reason
-    unmanaged: set[str] = field(default_factory=set)  # no job is steered to or away from these
-    forbidden: set[str] = field(default_factory=set)  # Slurm would use these, but the job must not
+    pools: list[Pool] = field(default_factory=list)
+    rejected: list[tuple[str, Positions]] = field(default_factory=list)
+    has_unmanaged: bool = False  # it may run on a node that no job is steered to or away from
+    has_forbidden: bool = False  # Slurm would use a node that the job must not
+
+    @property
+    def has_own_nodes(self) -> bool:
+        """Whether it can run without a move."""
+        return any(not pool.added for pool in self.pools)
+
+    def sift(self, left: Mask, passing: Mask | bool, reason: str) -> bool:
+        """Takes the nodes that do not pass out of `left`. Returns whether there were any."""
+        failing = np.flatnonzero(left & np.logical_not(passing))
+        if len(failing):
+            self.rejected.append((reason, failing))
+            left[failing] = False
+        return bool(len(failing))
 
 
-def filter_slots(request: Request, cluster: Cluster, offers: Mapping[str, DeviceOffer]) -> Filtered:
-    found = Filtered()
-    seen = set()
-    for partition in (cluster.partitions[name] for name in request.job.partitions if name in cluster.partitions):
-        closed = _why_closed(request.job, partition)
-        for host in _hosts(cluster, partition):
-            if closed:
-                found.rejected[closed].append(host.node.name)
-            elif host.node.name not in seen:
-                seen.add(host.node.name)
-                _add_own_slot(found, request, host, partition)
-    for device, offer in offers.items() if _may_move(request) else ():
-        if offer.partition in cluster.partitions:
-            _add_moves(found, request, cluster, device, offer)
+def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
+    """Nothing here depends on which jobs run, so jobs that ask alike share one answer."""
+    job = request.job
+    offers = _offers(request, cluster)
+    names = (*job.partitions, *(offer.partition for offer in offers.values()))
+    closed = {name: _why_closed(job, cluster.partitions[name]) for name in names if name in cluster.partitions}
+    peak = cluster.forecast.knowledge.experience.gpu_memory_peak(request.app)
+    asks = job.request, job.exclusive, job.features, job.excluded, request.listed, request.known_devices, peak
+    key = (*asks, len(job.partitions), *closed.items(), *offers, *request.refused.items(), _busy_until(job, cluster))
+    found: Filtered | None = cluster.filtered.get(key)
+    if found is None:
+        if len(cluster.filtered) >= _MOST_REMEMBERED:
+            cluster.filtered.clear()
+        found = cluster.filtered[key] = Filtered()
+        seen = np.zeros(len(cluster.hosts), bool)
+        for name in (name for name in job.partitions if name in closed):
+            _add_own(found, request, cluster, cluster.partitions[name], closed[name], seen)
+        for device, offer in offers.items():
+            _add_moves(found, request, cluster, device, offer, closed[offer.partition])
     return found
 
 
-def _hosts(cluster: Cluster, partition: Partition) -> Iterator[Host]:
-    return (cluster.hosts[name] for name in partition.nodes if name in cluster.hosts)
-
-
-def _may_move(request: Request) -> bool:
+def _offers(request: Request, cluster: Cluster) -> dict[str, DeviceOffer]:
     """Only a device list overrides the job's own --partition."""
-    mark = request.job.mark
-    return request.job.request.accelerator is None and bool(request.listed or not (mark and mark.own_partition))
+    job = request.job
+    if job.request.accelerator or job.node_count > 1 or not request.movable:
+        return {}
+    if job.mark and job.mark.own_partition and not request.listed:
+        return {}
+    kinds = set(map(kind_of, request.listed or request.known_devices))
+    offers = cluster.offers.items()
+    return {name: offer for name, offer in offers if kind_of(name) in kinds and offer.partition in cluster.partitions}
 
 
-def _add_own_slot(found: Filtered, request: Request, host: Host, partition: Partition) -> None:
-    job, name = request.job, host.node.name
-    device = host.node.device_for(job.request)
-    # A job keeps the kind that it asked for, whatever its list says. The list can only narrow the model.
-    models = [entry for entry in request.listed if kind_of(entry) == kind_of(device)]
-    if host.policy.mode != "on":
-        found.unmanaged.add(name)
-        reason = "placement is off there"
-    elif models and not is_listed(device, models):
-        found.forbidden.add(name)
-        reason = "its device is not in the job's list"
-    else:
-        reason = _why_unfit(job, job.request, host, device) or ""
-    slot = None if reason else _first_slot(job, job.request, host, partition, device)
-    if slot:
-        found.slots.append(slot)
-    else:
-        found.rejected[reason or "it is full, with no end in sight"].append(name)
+def _members(cluster: Cluster, partition: Partition) -> Mask:
+    return cluster.columns.of(("in", partition.name), lambda host: host.node.name in partition.nodes).astype(bool)
 
 
-def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str, offer: DeviceOffer) -> None:
-    job, partition = request.job, cluster.partitions[offer.partition]
-    allowed = request.listed or request.known_devices
-    if not any(kind_of(entry) == kind_of(offered) for entry in allowed):
+def _add_own(
+    found: Filtered, request: Request, cluster: Cluster, partition: Partition, closed: str | None, seen: Mask
+) -> None:
+    left, wanted = _members(cluster, partition) & ~seen, request.job.request
+    if closed:
+        found.sift(left, False, closed)
         return
-    too_large = job.request.cores > (offer.max_cores or math.inf) or job.request.memory_mb > (
-        offer.max_memory_mb or math.inf
-    )
-    closed = f"the job is larger than the site allows for one {offered}" if too_large else _why_closed(job, partition)
-    for host in _hosts(cluster, partition):
-        # Name the model, so that limits on it apply and the job keeps it if steering lapses.
-        for added in (
-            replace(own, count=offer.wanted.count) for own in host.node.total.gres if own.serves(offer.wanted)
-        ):
-            wanted = replace(job.request, gres=(*job.request.gres, added))
-            device = host.node.device_for(wanted)
-            if not is_listed(device, [offered]) or not is_listed(device, allowed):
-                continue
-            reason = (
-                closed
-                or request.refused.get((partition.name, device))
-                or ("placement is off there" if host.policy.mode != "on" else None)
-                or _why_unfit(job, wanted, host, device)
-            )
-            slot = None if reason else _first_slot(job, wanted, host, partition, device)
-            # A GRES can never be taken away again, so no job is moved to wait for one.
-            if slot and slot.has_room:
-                found.slots.append(replace(slot, added=added))
-            else:
-                found.rejected[reason or f"no {ACCELERATOR_KINDS[added.name]} is free there now"].append(host.node.name)
+    usable = left & cluster.columns.of("available", lambda host: host.node.available)
+    managed = cluster.columns.of("managed", lambda host: host.policy.mode == "on")
+    found.has_unmanaged |= bool((usable & ~managed).any())
+    found.sift(left, managed, _OFF)
+    for device, members in _by_device(cluster, wanted).items():
+        members = members & left
+        if refusal := request.refused.get((partition.name, device)):
+            found.has_forbidden |= found.sift(members, False, refusal)
+        seen |= members
+        # A job keeps the kind that it asked for, whatever its list says. The list can only narrow the model.
+        models = [entry for entry in request.listed if kind_of(entry) == kind_of(device)]
+        listed = not models or is_listed(device, models)
+        found.has_forbidden |= found.sift(members, listed, "its device is not in the job's list")
+        _add_pool(found, request, cluster, Pool(partition, device, wanted, np.flatnonzero(members), 0))
+
+
+def _add_moves(
+    found: Filtered, request: Request, cluster: Cluster, offered: str, offer: DeviceOffer, closed: str | None
+) -> None:
+    own, partition = request.job.request, cluster.partitions[offer.partition]
+    if own.cores > (offer.max_cores or math.inf) or own.memory_mb > (offer.max_memory_mb or math.inf):
+        closed = f"the job is larger than the site allows for one {offered}"
+    # Name the model, so that limits on it apply and the job keeps it if steering lapses.
+    for name, model in cluster.columns.gres_kinds:
+        added = Gres(name, model, offer.wanted.count)
+        if not added.serves(offer.wanted):
+            continue
+        wanted = replace(own, gres=(*own.gres, added))
+        offering = _members(cluster, partition) & cluster.columns.has_gres(name, model)
+        for device, members in _by_device(cluster, wanted).items():
+            if is_listed(device, [offered]) and is_listed(device, request.listed or request.known_devices):
+                members = members & offering
+                if refusal := closed or request.refused.get((partition.name, device)):
+                    found.sift(members, False, refusal)
+                found.sift(members, cluster.columns.of("managed", lambda host: host.policy.mode == "on"), _OFF)
+                _add_pool(found, request, cluster, Pool(partition, device, wanted, np.flatnonzero(members), 0, added))
+
+
+def _by_device(cluster: Cluster, wanted: Resources) -> dict[str, Mask]:
+    accelerator = wanted.accelerator
+    key = "device", accelerator and (accelerator.name, accelerator.model)
+    return cluster.columns.split(key, lambda host: host.node.device_for(wanted))
+
+
+def _add_pool(found: Filtered, request: Request, cluster: Cluster, pool: Pool) -> None:
+    if not len(pool.positions):
+        return
+    job, columns, device = request.job, cluster.columns, pool.device
+    left = np.zeros(len(cluster.hosts), bool)
+    left[pool.positions] = True
+    if job.excluded:
+        allowed = np.ones_like(left)
+        allowed[[cluster.positions[name] for name in job.excluded if name in cluster.positions]] = False
+        found.sift(left, allowed, "the job excludes it")
+    available = columns.of("available", lambda host: host.node.available)
+    found.sift(left, available, "it is down, drained, reserved or powered off")
+    if not job.features or all(job.features):
+        suited = columns.of(job.features, lambda host: any(each <= host.node.features for each in job.features))
+        found.sift(left, suited, "it lacks a feature of the job's constraint")
+    fits = columns.fits_when_empty(pool.wanted, job.exclusive)
+    found.sift(left, fits >= 1, "it has too few cores, too little memory or no such GRES")
+    offered = columns.of(("offers", device), lambda host: is_listed(device, host.policy.devices))
+    forbidden = found.sift(left, offered, f"its policy does not offer {device}")
+    if (busy_until := _busy_until(job, cluster)) is not None:
+        starts = columns.of("reserved", lambda host: host.reserved_from)
+        found.sift(left, np.isinf(starts) | (starts >= busy_until), "it is reserved before the job's time limit is up")
+    if kind_of(device) == "gpu" and (peak := cluster.forecast.knowledge.experience.gpu_memory_peak(request.app)):
+        largest = columns.of("gpu memory", lambda host: max((all for all, _ in host.gpu_memory), default=math.inf))
+        forbidden |= found.sift(left, largest > peak, "its GPUs have less memory than the app has needed")
+    found.has_forbidden |= forbidden and not pool.added
+    if left.any():
+        found.pools.append(replace(pool, positions=np.flatnonzero(left), capacity=float(fits[left].sum())))
+
+
+def _busy_until(job: Job, cluster: Cluster) -> float | None:
+    """When the job's time limit is up, to the minute. None if no reservation is coming."""
+    if not cluster.columns.has_reservations:
+        return None
+    return 60 * math.ceil((cluster.now + job.time_limit) / 60) if job.time_limit else math.inf
 
 
 def _why_closed(job: Job, partition: Partition) -> str | None:
-    if not partition.open or partition.min_nodes > 1:
+    if not partition.open or partition.min_nodes > job.node_count:
         return f"partition {partition.name} takes no such job now"
     if partition.max_seconds is not None and (job.time_limit or math.inf) > partition.max_seconds:
         return f"the job's time limit is above that of partition {partition.name}"
@@ -138,32 +190,3 @@ def _why_closed(job: Job, partition: Partition) -> str | None:
     if not (partition.accounts.admits(job.account) and partition.qos.admits(job.qos)):
         return f"partition {partition.name} does not take the job's account or QOS"
     return None
-
-
-def _why_unfit(job: Job, wanted: Resources, host: Host, device: str) -> str | None:
-    if host.node.name in job.excluded:
-        return "the job excludes it"
-    if not host.node.available:
-        return "it is down, drained, reserved or powered off"
-    if not any(features <= host.node.features for features in job.features):
-        return "it lacks a feature of the job's constraint"
-    if not host.node.total.holds(wanted):
-        return "it has too few cores, too little memory or no such GRES"
-    if not is_listed(device, host.policy.devices):
-        return f"its policy does not offer {device}"
-    return None
-
-
-def _first_slot(job: Job, wanted: Resources, host: Host, partition: Partition, device: str) -> Slot | None:
-    """The first moment at which the job fits, if occupants leave when they are expected to."""
-    threads = host.node.threads_per_core
-    cores = host.node.total.cores if job.exclusive else math.ceil(wanted.cores / threads) * threads
-    holds = replace(wanted, cores=min(cores, host.node.total.cores))
-    staying = sorted(host.occupants, key=lambda occupant: -occupant.left)
-    free, wait, wait_at_most = host.free, 0.0, 0.0
-    while not free.holds(holds) or any(occupant.exclusive for occupant in staying):
-        if not staying:
-            return None
-        leaving = staying.pop()
-        free, wait, wait_at_most = free.with_back(leaving.holds), leaving.left, max(wait_at_most, leaving.left_at_most)
-    return Slot(host, partition, device, holds, tuple(staying), len(staying) == len(host.occupants), wait, wait_at_most)

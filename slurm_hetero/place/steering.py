@@ -1,16 +1,17 @@
 """One job's steering. The job itself holds the state, so each function maps a job, as Slurm shows it, to an update.
 
-READY ── narrow ──► STEERED ── undo ──► READY or BLOCKED, or SPENT once its steering has expired
+READY ── narrow or pin ──► STEERED ── undo ──► READY or BLOCKED, or SPENT once its steering has expired
   └── begin_move ──► HALF_MOVED ── finish_move ──► STEERED
 """
 
 from dataclasses import replace
 from enum import Enum, auto
 
-from slurm_hetero.model.job import Job, Mark, State, Update, digest
+from slurm_hetero.model.job import Exclusion, Job, Mark, State, Update
 from slurm_hetero.model.resources import Gres
 
 _LEAD_SECONDS = 10  # how long before a begin time of its own a job is placed
+_RENEW_WITHIN = 0.25  # of its patience
 
 
 class Phase(Enum):
@@ -28,10 +29,10 @@ def phase(job: Job, now: float) -> Phase:
     if job.mark is None or not job.pending:
         return Phase.UNTOUCHED
     expired = job.mark.until is not None and job.mark.until <= now
-    startable = job.state is State.WAITING and (is_gated(job, now) or (job.eligible or 0) <= now + _LEAD_SECONDS)
+    startable = job.state is State.WAITING and ((job.eligible or 0) <= now + _LEAD_SECONDS or is_gated(job, now))
     if _is_half_moved(job):
         return Phase.HALF_MOVED
-    if is_steered(job):
+    if job.mark.to:
         return Phase.STEERED if startable and not expired and not job.unsteerable else Phase.DUE_BACK
     if job.unsteerable:
         return Phase.HANDS_OFF
@@ -42,48 +43,41 @@ def phase(job: Job, now: float) -> Phase:
 
 def is_gated(job: Job, now: float) -> bool:
     """Any other begin time is the owner's or Slurm's, and is not ours to change."""
-    return job.pending and job.mark is not None and job.mark.gate == job.eligible and (job.eligible or 0) > now
+    return (job.eligible or 0) > now and job.mark is not None and job.mark.gate == job.eligible and job.pending
 
 
 def is_steered(job: Job) -> bool:
-    return job.mark is not None and (job.mark.excluded_digest is not None or _is_half_moved(job))
+    return job.mark is not None and (bool(job.mark.to) or _is_half_moved(job))
 
 
-def as_submitted(job: Job) -> Job:
-    """The job without our changes. A later edit by its owner stands, and so does a finished move."""
+def narrow(job: Job, to: frozenset[str], among: frozenset[str], until: float, pin: bool = False) -> Update | None:
+    """Keeps the job off the rest of `among`, in place of any earlier steering. None if that changes nothing."""
     mark = _mark(job)
-    return replace(
-        job,
-        excluded=mark.excluded_before if mark.excluded_digest == digest(job.excluded) else job.excluded,
-        partitions=mark.partitions_before
-        if _is_half_moved(job) and job.partitions == (mark.moved_to,)
-        else job.partitions,
-        mark=replace(
-            mark,
-            excluded_before=frozenset(),
-            excluded_digest=None,
-            partitions_before=(),
-            moved_to=None,
-        ),
-    )
-
-
-def narrow(job: Job, avoid: frozenset[str], now: float, patience: float) -> Update | None:
-    """Keeps the job off these nodes, in place of any earlier steering. None if that changes nothing."""
-    own = as_submitted(job)
-    excluded = own.excluded | avoid
-    if excluded == job.excluded and not _is_half_moved(job):
+    if not to or among <= to:
+        return undo(job) if is_steered(job) else None
+    same_nodes = to == mark.to and not job.edited
+    if same_nodes and not _is_half_moved(job) and (job.pinned or not pin):
         return None
-    if excluded == own.excluded:
-        return undo(job)
-    return replace(undo(job), mark=_steered_mark(own, excluded, now, patience), excluded=excluded)
+    # On a job that has just started, a pin is a resize. Slurm refuses the whole update only if the exclusion changes.
+    excluded = Exclusion(job.excluded) if same_nodes and pin else Exclusion(job.excluded, among, to)
+    steered = replace(_own_mark(job), until=round(until), to=to, pinned=pin, excluded_before=job.excluded)
+    update = replace(undo(job), mark=steered, excluded=excluded)
+    return replace(update, pin=min(to)) if pin else update
 
 
-def begin_move(job: Job, partition: str, avoid: frozenset[str], now: float, patience: float) -> Update:
-    own = as_submitted(job)
-    excluded = own.excluded | avoid
-    mark = replace(_steered_mark(own, excluded, now, patience), partitions_before=own.partitions, moved_to=partition)
-    return Update(mark=mark, excluded=excluded, partitions=(partition,))
+def renew(job: Job, until: float, now: float, patience: float) -> Update | None:
+    """Moves the expiry of steering that stays as it is, once that is near."""
+    mark = _mark(job)
+    if mark.to and mark.until and mark.until < round(until) and mark.until - now < _RENEW_WITHIN * patience:
+        return Update(mark=replace(mark, until=round(until)))
+    return None
+
+
+def begin_move(job: Job, partition: str, node: str, among: frozenset[str], until: float) -> Update:
+    to, back = frozenset([node]), undo(job)
+    mark = replace(_own_mark(job), until=round(until), to=to, excluded_before=job.excluded, moved_to=partition)
+    mark = replace(mark, partitions_before=back.partitions or job.partitions)
+    return replace(back, mark=mark, excluded=Exclusion(job.excluded, among, to), partitions=(partition,))
 
 
 def finish_move(read_back: Job, gres: Gres) -> Update | None:
@@ -93,12 +87,16 @@ def finish_move(read_back: Job, gres: Gres) -> Update | None:
 
 
 def undo(job: Job, spent_at: float | None = None) -> Update:
-    """Puts the job back. With `spent_at`, it is never steered again."""
-    own = as_submitted(job)
+    """Puts the job back. A later edit by its owner stands, and so does a finished move.
+
+    With `spent_at`, it is never steered again.
+    """
+    mark = _mark(job)
     return Update(
-        mark=_mark(own) if spent_at is None else replace(_mark(own), until=int(spent_at)),
-        excluded=own.excluded if own.excluded != job.excluded else None,
-        partitions=own.partitions if own.partitions != job.partitions else None,
+        mark=_own_mark(job) if spent_at is None else replace(_own_mark(job), until=int(spent_at)),
+        excluded=Exclusion(job.excluded) if mark.to and not job.edited else None,
+        pin="" if job.pinned else None,
+        partitions=mark.partitions_before if _is_half_moved(job) and job.partitions == (mark.moved_to,) else None,
     )
 
 
@@ -107,8 +105,7 @@ def put_back(job: Job, now: float) -> Update:
     if _is_half_moved(job) or job.state is State.STUCK or (_mark(job).until or 0) <= now:
         return undo(job, spent_at=now)
     # It was held, requeued or edited. Its patience starts anew when it is next steered.
-    update = undo(job)
-    return replace(update, mark=replace(_mark(as_submitted(job)), until=None))
+    return replace(undo(job), mark=replace(_own_mark(job), until=None))
 
 
 def release(job: Job, now: float, everything: bool) -> Update | None:
@@ -126,12 +123,10 @@ def _mark(job: Job) -> Mark:
     return job.mark
 
 
+def _own_mark(job: Job) -> Mark:
+    mark = _mark(job)
+    return Mark(mark.devices, mark.app, mark.own_partition, mark.own_batch_node, mark.gate, mark.until)
+
+
 def _is_half_moved(job: Job) -> bool:
     return job.mark is not None and job.mark.moved_to is not None and job.request.accelerator is None
-
-
-def _steered_mark(own: Job, excluded: frozenset[str], now: float, patience: float) -> Mark:
-    """Steering again keeps the first expiry, so the wait stays bounded."""
-    mark = _mark(own)
-    until = mark.until or round(now + patience)
-    return replace(mark, until=until, excluded_before=own.excluded, excluded_digest=digest(excluded))

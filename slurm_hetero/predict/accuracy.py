@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slurm_hetero.model.run import CORE_WAIT, WALL, Check, JobSummary, Run
+from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor, company
 
 _WINDOW = 200  # jobs
@@ -28,14 +29,12 @@ class Accuracy:
 
 def check(predictor: Predictor, runs: Sequence[Run]) -> Check | None:
     """Predicts a finished job's most telling run with neighbours. A run on its owner's word is no test."""
-    usable = [run for run in runs if run.neighbours and run.owner is None]
+    usable = [run for run in runs if (run.neighbours or run.host_neighbours) and run.owner is None]
     for run in (run for run in usable if run.source == CORE_WAIT):
-        slowdown = predictor.slowdown(run.app, run.device, company(run.neighbours))
+        slowdown = predictor.slowdown(run.app, run.device, _company(run))
         return Check(actual=run.seconds, predicted=slowdown.value, low=slowdown.low, high=slowdown.high, alone=1)
     for run in (run for run in usable if run.source == WALL and predictor.has_times(run.app)):
-        beside, alone = (
-            predictor.seconds(run.app, run.device, each, cores=run.cores) for each in (company(run.neighbours), ())
-        )
+        beside, alone = (predictor.seconds(run.app, run.device, each, cores=run.cores) for each in (_company(run), ()))
         return Check(actual=run.seconds, predicted=beside.value, low=beside.low, high=beside.high, alone=alone.value)
     return None
 
@@ -58,6 +57,10 @@ def accuracy(summaries: Sequence[JobSummary]) -> Accuracy | None:
         error_ignoring_neighbours=statistics.fmean(_error(each.alone, each.actual) for each in checks),
         coverage=statistics.fmean(each.low <= each.actual <= each.high for each in checks),
     )
+
+
+def _company(run: Run) -> list[Neighbour]:
+    return company(run.neighbours) + company(run.host_neighbours, same_device=False)
 
 
 def _error(guess: float, actual: float) -> float:

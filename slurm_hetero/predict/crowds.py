@@ -26,7 +26,7 @@ class Crowds:
         self,
         ratios: Sequence[Ratio] = (),
         pairs: PairModel | None = None,
-        load: Callable[[str, str], float] = lambda *_: 1.0,
+        load: Callable[[str, str, str], float] = lambda *_: 1.0,
     ) -> None:
         self._exponents: dict[str, float] = {}
         self._exponent, self._doubt = 0.0, _DOUBT
@@ -38,7 +38,7 @@ class Crowds:
         flat = [(ratio.app, neighbour, ratio.device) for ratio in ratios for neighbour in ratio.neighbours]
         apps, neighbours, devices = zip(*flat, strict=True)
         learned = pairs.rough(apps, neighbours, devices)
-        loads = np.array([load(app, neighbour) for app, neighbour, _ in flat])
+        loads = np.array([load(*pair) for pair in flat])
         excesses = np.expm1(loads * np.where(np.isnan(learned), PRIOR.centre, learned))
         starts = np.cumsum([0, *(len(ratio.neighbours) for ratio in ratios)])
         rises = np.add.reduceat(np.where(np.isnan(learned), np.nan, excesses.clip(0)), starts[:-1])
@@ -58,6 +58,9 @@ class Crowds:
         error = math.sqrt((sum(errors) ** 2 + sum(each**2 for each in errors)) / 2)
         doubt = self._doubt * math.log(len(pairs)) * abs(slowdown - 1)
         return LogEstimate(math.log(slowdown), math.hypot(error, doubt) / slowdown)
+
+    def slowdown(self, device: str, excesses: Sequence[float]) -> float:
+        return _summed(excesses, self._scale(device, len(excesses)))
 
     def _scale(self, device: str, neighbours: int) -> float:
         return float(neighbours ** self._exponents.get(device, self._exponent))

@@ -4,7 +4,8 @@ import math
 import statistics
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -66,6 +67,10 @@ class DeviceModel:
         centre = self._mean_level + self._level(features) + self._offset(features, device)
         return LogEstimate(centre, Z90 * math.hypot(spread, _SAME_KIND_SPREAD))
 
+    def beside_slowest(self, device: str) -> float:
+        """The log of any app's time on this device over its time on the slowest."""
+        return self._offset(None, device) - max(self._offsets.values(), default=0.0)
+
     def _offset(self, features: Array | None, device: str) -> float:
         if device in self._offsets:
             return self._offsets[device] + (self._tilts[device](features) if device in self._tilts else 0)
@@ -93,11 +98,24 @@ def _device_offsets(times: Times) -> dict[str, float]:
     return dict(zip(devices, np.linalg.solve(normal + prior, right).tolist(), strict=True))
 
 
-def _regression(targets: Mapping[str, float], features: Mapping[str, Array]) -> Callable[[Array | None], float]:
+@dataclass(frozen=True)
+class _Line:
+    slopes: Array | None = None
+    intercept: float = 0.0
+    low: Array | float = -math.inf  # it is not followed beyond its data
+    high: Array | float = math.inf
+
+    def __call__(self, own: Array | None) -> float:
+        if own is None or self.slopes is None:
+            return 0.0
+        return float(own.clip(self.low, self.high) @ self.slopes + self.intercept)
+
+
+def _regression(targets: Mapping[str, float], features: Mapping[str, Array]) -> _Line:
     apps = [app for app in targets if app in features]
     values = np.array([targets[app] for app in apps])
     if len(apps) < _FEWEST_APPS_FOR_FEATURES or values.std() < 1e-9:
-        return lambda _: 0.0
+        return _Line()
     # Importing these takes longer than a fit without features does.
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import Lasso
@@ -105,5 +123,4 @@ def _regression(targets: Mapping[str, float], features: Mapping[str, Array]) -> 
     matrix = np.array([features[app] for app in apps])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = Lasso(alpha=_SPARSITY * values.std()).fit(matrix, values)
-    low, high = matrix.min(axis=0), matrix.max(axis=0)  # a line is not followed beyond its data
-    return lambda own: 0.0 if own is None else float(own.clip(low, high) @ model.coef_ + model.intercept_)
+    return _Line(model.coef_, float(model.intercept_), matrix.min(axis=0), matrix.max(axis=0))

@@ -36,6 +36,11 @@ class Cell(NamedTuple):
     since: float  # older runs were of the app before it changed
 
 
+class Company(NamedTuple):
+    apps: tuple[str, ...]
+    same_device: bool = True  # or else they share only the host
+
+
 class Ratio(NamedTuple):
     owner: int | None
     app: str
@@ -49,8 +54,9 @@ class Ratio(NamedTuple):
 @dataclass
 class Evidence:
     alone: dict[Unit, Cell] = field(default_factory=dict)
-    never_alone: dict[Unit, dict[tuple[str, ...], Cell]] = field(default_factory=dict)
+    never_alone: dict[Unit, dict[Company, Cell]] = field(default_factory=dict)
     ratios: list[Ratio] = field(default_factory=list)
+    host_ratios: list[Ratio] = field(default_factory=list)
 
 
 def gather(runs: Iterable[Run]) -> Evidence:
@@ -66,19 +72,20 @@ def gather(runs: Iterable[Run]) -> Evidence:
 
 
 def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
-    solo = [(run.time, math.log(run.seconds)) for run in runs if not run.neighbours]
+    solo = [(run.time, math.log(run.seconds)) for run in runs if not (run.neighbours or run.host_neighbours)]
     since, now, before = -math.inf, 0.0, 0.0
     if solo:
         cell = evidence.alone[unit] = _cell(solo)
         since, now = cell.since, cell.centre
         before = statistics.median([value for time, value in solo if time is not None and time < since] or [now])
-    companies: dict[tuple[str, ...], list[tuple[float | None, float]]] = defaultdict(list)
+    companies: dict[tuple[tuple[str, ...], bool], list[tuple[float | None, float]]] = defaultdict(list)
     for run in runs:
-        if run.neighbours:
+        # Beside a neighbour on the same accelerator, what the host's others add is too small to tell.
+        if apps := run.neighbours or run.host_neighbours:
             # Compare each run with the app as it was then.
             baseline = before if run.time is not None and run.time < since else now
-            companies[tuple(sorted(run.neighbours))].append((run.time, math.log(run.seconds) - baseline))
-    cells = {neighbours: _cell(values) for neighbours, values in companies.items()}
+            companies[tuple(sorted(apps)), bool(run.neighbours)].append((run.time, math.log(run.seconds) - baseline))
+    cells = {Company(*company): _cell(values) for company, values in companies.items()}
 
     unanchored = -1
     if not solo and unit.source != CORE_WAIT:
@@ -87,10 +94,11 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
         if len(cells) < 2:
             return
     trust = _WALL_WEIGHT if unit.source == WALL else 1.0
-    evidence.ratios += [
-        Ratio(unit.owner, unit.app, unit.device, neighbours, cell.centre, trust * cell.runs, unanchored)
-        for neighbours, cell in cells.items()
-    ]
+    for company, cell in cells.items():
+        ratios = evidence.ratios if company.same_device else evidence.host_ratios
+        ratios.append(
+            Ratio(unit.owner, unit.app, unit.device, company.apps, cell.centre, trust * cell.runs, unanchored)
+        )
 
 
 def _cell(timed_values: list[tuple[float | None, float]]) -> Cell:

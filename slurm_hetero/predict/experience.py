@@ -1,11 +1,14 @@
-"""What finished jobs say about each app: its usual load, and the devices that it has run on."""
+"""What finished jobs say about each app: its usual load, power and GPU memory, and the devices it has run on."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from slurm_hetero.model.run import JobSummary
+from slurm_hetero.model.sample import GPU_MEMORY_PEAK, POWER
 
 _NEWEST_WEIGHT = 0.3
+_PEAKS_KEPT = 20  # so that one large input is forgotten in time
 
 
 class Experience:
@@ -15,12 +18,17 @@ class Experience:
         self._tried: dict[str, set[str]] = defaultdict(set)
         self._proven: dict[tuple[int, str], set[str]] = defaultdict(set)
         self._successes: Counter[str] = Counter()
+        self._peaks: dict[str, list[float]] = defaultdict(list)
+        self._watts: dict[str, dict[str, float]] = defaultdict(dict)  # by device and app
         for summary in summaries:
             if summary.app is not None:
                 self._add(summary.app, summary)
+        self._usual_watts = {device: statistics.fmean(apps.values()) for device, apps in self._watts.items()}
 
     def _add(self, app: str, summary: JobSummary) -> None:
         self._tried[app].add(summary.device)
+        if peak := summary.usage.get(GPU_MEMORY_PEAK):
+            self._peaks[app] = [*self._peaks[app][1 - _PEAKS_KEPT :], peak]
         if not summary.succeeded:
             self._proven[summary.user, app].discard(summary.device)
             return
@@ -28,8 +36,16 @@ class Experience:
         if summary.listed:
             self._proven[summary.user, app].add(summary.device)
         for name, value in summary.features.items():
-            usual = self.features[app].get(name, value)
-            self.features[app][name] = usual + _NEWEST_WEIGHT * (value - usual)
+            _blend_in(self.features[app], name, value)
+        if (watts := summary.usage.get(POWER, 0)) > 0:
+            _blend_in(self._watts[summary.device], app, watts)
+
+    def watts(self, app: str | None, device: str) -> float | None:
+        """What this app draws there, or else what others do. None if no node with the device reports power."""
+        return self._watts.get(device, {}).get(app or "") or self._usual_watts.get(device)
+
+    def gpu_memory_peak(self, app: str | None) -> float:
+        return max(self._peaks.get(app or "", ()), default=0.0)
 
     def proven_devices(self, user: int, app: str) -> frozenset[str]:
         """Where this user's jobs with a device list have succeeded, unless the last one there failed."""
@@ -42,3 +58,8 @@ class Experience:
         """One trial is due after an app's first success, and one more for each 1/budget successes."""
         successes = self._successes[app]
         return budget > 0 and successes > 0 and len(self.tried_devices(app)) - 1 <= budget * successes
+
+
+def _blend_in(usual: dict[str, float], key: str, value: float) -> None:
+    before = usual.get(key, value)
+    usual[key] = before + _NEWEST_WEIGHT * (value - before)

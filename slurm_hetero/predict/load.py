@@ -5,37 +5,42 @@ its app usually is counts for more.
 """
 
 import statistics
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from slurm_hetero.model.device import CPU
 from slurm_hetero.predict.features import Features
 
 _FLOOR = 0.05  # a job that uses no core still has its memory, its disk and its device
 
 
-@dataclass(frozen=True, slots=True)
-class Neighbour:
+class Neighbour(NamedTuple):
     app: str | None
     share: float = 1.0  # of the node's cores
     pressure: float | None = None  # measured now
+    same_device: bool = True  # or else it shares only the host of a job on an accelerator
 
 
 class Load:
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, on_host: bool) -> None:
+        """The readings are of cores, so they say nothing of two jobs on one accelerator: those count in full."""
+        self._on_host = on_host
         self._sensitivity, self._pressure = (
             {app: own[name] for app, own in features.items() if 0 <= own.get(name, -1) <= 1}
             for name in ("sensitivity", "pressure")
         )
         self._usual_pressure = max(_FLOOR**2, statistics.fmean(self._pressure.values() or [1.0]))
 
-    def usual(self, app: str | None, neighbour: str | None) -> float:
+    def usual(self, app: str | None, neighbour: str | None, device: str) -> float:
+        if not (self._on_host or device == CPU):
+            return 1.0
         return self._of(app, self._pressure.get(neighbour or "", self._usual_pressure))
 
-    def now(self, app: str | None, neighbour: Neighbour, has_runs: bool) -> float:
-        if neighbour.app in self._pressure or not has_runs:
+    def now(self, app: str | None, neighbour: Neighbour, device: str, has_runs: bool) -> float:
+        if (self._on_host or device == CPU) and (neighbour.app in self._pressure or not has_runs):
             expected = self._pressure.get(neighbour.app or "", neighbour.share)
             return self._of(app, expected if neighbour.pressure is None else neighbour.pressure)
         # Its runs came without readings, so there is nothing to compare today's with.
-        return self.usual(app, neighbour.app)
+        return self.usual(app, neighbour.app, device)
 
     def _of(self, app: str | None, pressure: float) -> float:
         return max(_FLOOR, self._sensitivity.get(app or "", 1.0)) * (

@@ -16,6 +16,8 @@ MOST_ROWS = 250_000  # beyond this, the model is fitted to a sample that favours
 _PRIOR_ROWS = 2
 _T90 = 2.35  # the noise's 95th percentile, in units of its scale
 _ROW_SWEEPS = 3_000_000  # the budget of one fit
+_QUICK_ROW_SWEEPS, _QUICK_CHAIN_ROWS = 60_000, 500
+_MOST_REMEMBERED = 200_000
 _MOST_NUMBERS_KEPT = 8_000_000
 _MOST_FEATURES = 8
 _LANDMARKS = 32
@@ -32,7 +34,7 @@ class PairRow(NamedTuple):
 
 
 class PairModel:
-    def __init__(self, rows: Sequence[PairRow], features: Mapping[str, Array]) -> None:
+    def __init__(self, rows: Sequence[PairRow], features: Mapping[str, Array], quick: bool) -> None:
         self._members: dict[tuple[str, str], int] = {}
         self._apps: dict[str, int] = {}
         self._devices: dict[str, int] = {}
@@ -41,7 +43,7 @@ class PairModel:
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
         self._few_rows = _PRIOR_ROWS / (_PRIOR_ROWS + sum(row.weight for row in rows))
         if rows:
-            self._fit(sorted(_at_most(rows, MOST_ROWS)))  # the order of a file must not change the answer
+            self._fit(sorted(_at_most(rows, MOST_ROWS)), quick)  # the order of a file must not change the answer
 
     def knows(self, app: str | None) -> bool:
         return app in self._apps
@@ -51,6 +53,8 @@ class PairModel:
             return PRIOR
         key = app, neighbour, device
         if key not in self._cache:
+            if len(self._cache) >= _MOST_REMEMBERED:
+                self._cache.clear()
             self._cache[key] = self._predict(*key)
         return self._cache[key]
 
@@ -68,15 +72,16 @@ class PairModel:
         )
         return np.where((victims < 0) | (partners < 0), np.nan, self._centre + self._scale * total / len(draws))
 
-    def _fit(self, rows: Sequence[PairRow]) -> None:
+    def _fit(self, rows: Sequence[PairRow], quick: bool) -> None:
         problem = self._problem(rows)
         # Little data needs few sweeps, and much data, which pins the model down, needs few too.
-        sweeps = max(20, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
-        chains = 2 if 60 <= len(rows) <= 10_000 else 1
+        sweeps = max(20, min(250, 4 * len(rows), (_QUICK_ROW_SWEEPS if quick else _ROW_SWEEPS) // len(rows)))
+        chains = 2 if 60 <= len(rows) <= (_QUICK_CHAIN_ROWS if quick else 10_000) else 1
         kept = max(8, min(96, sweeps // 2, _MOST_NUMBERS_KEPT // (chains * WIDTH * len(self._members))))
         draws = [
             draw for seed in range(chains) for draw in Chain(problem, seed, _view(problem, seed)).draws(sweeps, kept)
         ]
+        self._even = np.full(len(draws), 1 / len(draws))
         self._member_draws = np.stack([draw.members for draw in draws], axis=1)
         self._app_draws = np.stack([draw.apps for draw in draws], axis=1)
         self._app_terms = np.stack([draw.app_terms for draw in draws])
@@ -104,7 +109,7 @@ class PairModel:
         )
         tame, counted = values[anchored].clip(middle - bound, middle + bound), weights[anchored]
         # A product of terms can overshoot, so with enough rows, answers stay within what has been seen.
-        self._range = (tame.min(), tame.max()) if len(tame) >= _ROWS_FOR_RANGE else (-math.inf, math.inf)
+        self._range = (float(tame.min()), float(tame.max())) if len(tame) >= _ROWS_FOR_RANGE else (-math.inf, math.inf)
         total = counted.sum() + _PRIOR_ROWS
         self._centre = float((counted @ tame + _PRIOR_ROWS * PRIOR.centre) / total)
         self._scale = math.sqrt((counted @ (tame - self._centre) ** 2 + _PRIOR_ROWS * (PRIOR.reach / Z90) ** 2) / total)
@@ -122,9 +127,14 @@ class PairModel:
             self._vector(app, device, 0),
             self._vector(neighbour, device, 1),
         )
-        centre = float((self._centre + self._scale * interaction(victim, partner)).clip(*self._range).mean())
-        spread = float(interaction(victim + victim_surprise, partner + partner_surprise).std())
         first, second = self._members.get((app or "", device)), self._members.get((neighbour or "", device))
+        # A decision asks for dozens of these, and NumPy's clip, mean and std take several times as long.
+        values = interaction(victim, partner)
+        low, high = ((bound - self._centre) / self._scale for bound in self._range)
+        centre = self._centre + self._scale * float(np.minimum(np.maximum(values, low), high) @ self._even)
+        if first is None or second is None:
+            values = interaction(victim + victim_surprise, partner + partner_surprise)
+        spread = math.sqrt(max(0.0, float(values @ values) / len(values) - float(values @ self._even) ** 2))
         noise = self._usual_noise if first is None else self._victim_noise[first]
         noise *= 1 if second is None else self._neighbour_noise[second]
         reach = self._scale * math.hypot(Z90 * spread, _T90 * noise)

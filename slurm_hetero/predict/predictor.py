@@ -2,36 +2,61 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from slurm_hetero.model.job import Job
-from slurm_hetero.model.run import Run
+from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.estimate import Estimate, LogEstimate
-from slurm_hetero.predict.evidence import Unit, gather
+from slurm_hetero.predict.evidence import Company, Ratio, Unit, gather
 from slurm_hetero.predict.features import Features, Standardiser
+from slurm_hetero.predict.lengths import Length, LengthModel
 from slurm_hetero.predict.load import Load, Neighbour
 from slurm_hetero.predict.pairs import PRIOR
-from slurm_hetero.predict.slowdown import SlowdownModel
+from slurm_hetero.predict.slowdown import SlowdownModel, describe
 from slurm_hetero.predict.solo import SoloModel
+
+_GUESS_WITHOUT_LIMIT_SECONDS = 3600.0
 
 
 class Predictor:
     """Fitted once, when it is made: a newer one replaces it whole. `user` brings in the runs on that user's word."""
 
-    def __init__(self, runs: Iterable[Run] = (), features: Features | None = None) -> None:
-        evidence = gather(runs)
-        self._features = Standardiser(features or {})
-        self._slowdown: SlowdownModel | None = SlowdownModel(evidence, self._features.by_app, Load(features or {}))
+    def __init__(
+        self,
+        runs: Iterable[Run] = (),
+        features: Features | None = None,
+        finished: Iterable[JobSummary] = (),
+        quick: bool = False,
+    ) -> None:
+        """A `quick` fit draws fewer samples, for a caller that refits all the time."""
+        evidence, features = gather(runs), features or {}
+        self._features = Standardiser(features)
+        described = describe(evidence, self._features.by_app)
+        self._slowdowns: dict[bool, SlowdownModel] | None = {  # by whether the neighbours are on the same device
+            True: SlowdownModel(evidence.ratios, described, Load(features, on_host=False), quick),
+            False: SlowdownModel(evidence.host_ratios, described, Load(features, on_host=True), quick),
+        }
         self._solo = SoloModel(evidence, self._features.by_app, self._slowdown_of_run)
+        self._slowest: dict[tuple[str, int], float] = {}
+        self._lengths = LengthModel(self._lengths_of(finished))
 
     def spreading(self) -> "Predictor":
         """The same solo times, but each neighbour counts only by its share of the node."""
         plain = copy.copy(self)
-        plain._slowdown = None
+        plain._slowdowns = None
         return plain
+
+    def take_in(self, run: Run) -> None:
+        """Until the next fit, counts a run for its own company. Its unit of work must be that of the app's times."""
+        if self._slowdowns and run.neighbours and run.device in self.timed_devices(run.app):
+            slowdown = math.log(run.seconds) - self._solo.predict(run.app, run.device, None, run.cores).centre
+            self._slowdowns[True].take_in(Ratio(None, run.app, run.device, run.neighbours, slowdown, 1.0, -1))
 
     def has_times(self, app: str | None, user: int | None = None) -> bool:
         return self._solo.has_times(app, user)
+
+    def timed_devices(self, app: str, user: int | None = None) -> frozenset[str]:
+        return self._solo.timed_devices(app, user)
 
     def seconds(
         self,
@@ -46,36 +71,69 @@ class Predictor:
             solo = self._solo.predict(app, device, user, cores)
         else:
             solo = self._solo.devices.without_runs(self._features.by_app.get(app), device)
-        return solo.times(self._log_slowdown(app, device, neighbours, user)).plain()
+        return solo.times(self.log_slowdown(app, device, neighbours, user)).plain()
 
-    def job_seconds(
-        self, job: Job, app: str | None, device: str, neighbours: Sequence[Neighbour] = ()
-    ) -> Estimate | None:
-        """From the app's times, or else from the job's request. None until enough apps show what a request means."""
-        if app is not None and self.has_times(app, job.user):
-            return self.seconds(app, device, neighbours, job.user, job.request.cores)
-        if not self._solo.devices.uses_features:
-            return None
-        solo = self._solo.devices.without_runs(self._features(job.request_features), device)
-        return solo.times(self._log_slowdown(app, device, neighbours, job.user)).plain()
+    def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
+        """Alone. From the app's times, or else from the job's request, once enough apps show what a request means."""
+        if app is None or not self.has_times(app, job.user):
+            if not self._solo.devices.uses_features:
+                return None
+            return self._solo.devices.without_runs(self._features(job.request_features), device).plain()
+        whole_jobs = self._solo.times_whole_jobs(app, job.user)
+        if whole_jobs and not (job.time_limit and self._lengths.limit_tells_more(job.user, app)):
+            return self._solo.predict(app, device, job.user, job.request.cores * job.node_count).plain()
+        limit = math.log(job.time_limit or 2 * _GUESS_WITHOUT_LIMIT_SECONDS)
+        return self._beside_slowest(app, job.user, device, limit).times(self._lengths.share(job.user, app)).plain()
+
+    def guess(self, job: Job, device: str) -> float:
+        """Seconds for a job that `job_seconds` can say nothing about."""
+        share = self._lengths.share(job.user, None).centre
+        on_slowest = job.time_limit * math.exp(share) if job.time_limit else _GUESS_WITHOUT_LIMIT_SECONDS
+        return on_slowest * math.exp(self._solo.devices.beside_slowest(device))
 
     def slowdown(
         self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None = None
     ) -> Estimate:
-        return self._log_slowdown(app, device, neighbours, user).plain()
+        return self.log_slowdown(app, device, neighbours, user).plain()
 
-    def _log_slowdown(
+    def log_slowdown(
         self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None
     ) -> LogEstimate:
-        if self._slowdown is None:
+        if self._slowdowns is None:
             taken = sum(neighbour.share for neighbour in neighbours)
             return LogEstimate(math.log1p(math.expm1(PRIOR.centre) * taken), PRIOR.reach * taken)
-        return self._slowdown.predict(app, device, neighbours, user)
+        if len(neighbours) == 1:
+            return self._slowdowns[neighbours[0].same_device].predict(app, device, neighbours, user)
+        on_device, on_host = (
+            model.predict(app, device, [each for each in neighbours if each.same_device == same], user)
+            for same, model in self._slowdowns.items()
+        )
+        return on_device.times(on_host)
 
-    def _slowdown_of_run(self, unit: Unit, neighbours: tuple[str, ...]) -> LogEstimate:
-        return self._log_slowdown(unit.app, unit.device, company(neighbours), unit.owner)
+    def combined(self, device: str, excesses: Sequence[float], same_device: bool) -> float:
+        """The slowdown beside several neighbours, from what each adds on its own. Quicker than asking for them all."""
+        return self._slowdowns[same_device].combined(device, excesses) if self._slowdowns else 1 + sum(excesses)
+
+    def _beside_slowest(self, app: str, user: int, device: str, log_seconds: float = 0.0) -> LogEstimate:
+        """The time here of a job that takes so long on the slowest device that its app has used."""
+        timed = self.timed_devices(app, user)
+        if (app, user) not in self._slowest:
+            self._slowest[app, user] = max(self._solo.predict(app, each, user, None).centre for each in timed)
+        here = self._solo.predict(app, device, user, None)
+        return LogEstimate(log_seconds + here.centre - self._slowest[app, user], 0.0 if device in timed else here.reach)
+
+    def _lengths_of(self, finished: Iterable[JobSummary]) -> Iterator[Length]:
+        for job in finished:
+            limit = job.features.get("asked_seconds")
+            if job.app and job.seconds and limit and self.has_times(job.app, job.user):
+                alone = math.log(job.seconds / (job.slowdown or 1))
+                on_slowest = alone - self._beside_slowest(job.app, job.user, job.device).centre
+                yield Length(job.user, job.app, math.log(limit), on_slowest)
+
+    def _slowdown_of_run(self, unit: Unit, beside: Company) -> LogEstimate:
+        return self.log_slowdown(unit.app, unit.device, company(*beside), unit.owner)
 
 
-def company(apps: Sequence[str]) -> list[Neighbour]:
+def company(apps: Sequence[str], same_device: bool = True) -> list[Neighbour]:
     """Neighbours of which only the names are known."""
-    return [Neighbour(app) for app in apps]
+    return [Neighbour(app, same_device=same_device) for app in apps]

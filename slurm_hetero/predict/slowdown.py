@@ -24,48 +24,44 @@ _Company = tuple[int | None, str | None, str, tuple[str | None, ...]]
 
 
 class SlowdownModel:
-    def __init__(self, evidence: Evidence, features: Mapping[str, Array], load: Load) -> None:
+    def __init__(self, ratios: Sequence[Ratio], described: Mapping[str, Array], load: Load, quick: bool) -> None:
         self._load = load
         ratios = [
             ratio
             if ratio.unanchored >= 0 or abs(ratio.log_slowdown) < _LIMIT
             else ratio._replace(log_slowdown=math.copysign(_LIMIT, ratio.log_slowdown))
-            for ratio in evidence.ratios
+            for ratio in ratios
         ]
         shared = [ratio for ratio in ratios if ratio.owner is None]
         pairs = [ratio for ratio in shared if len(ratio.neighbours) == 1]
         crowded = [ratio for ratio in shared if len(ratio.neighbours) > 1 and ratio.unanchored < 0]
-        described = _describe(evidence, features)
-        self._pairs = PairModel(self._rows(pairs), described)
+        self._pairs = PairModel(self._rows(pairs), described, quick)
         self._crowds = Crowds(crowded, self._pairs, load.usual)
         if crowded:
-            self._pairs = PairModel(self._rows([*pairs, *self._crowds.as_pairs]), described)
+            self._pairs = PairModel(self._rows([*pairs, *self._crowds.as_pairs]), described, quick)
             self._crowds.as_pairs.clear()
 
         self._seen: dict[_Company, tuple[float, float]] = {}  # log slowdown, and the runs behind it
         for ratio in ratios:
-            if ratio.unanchored < 0 and UNKNOWN_APP not in ratio.neighbours:
-                key = ratio.owner, ratio.app, ratio.device, ratio.neighbours
-                value, weight = self._seen.get(key, (0.0, 0.0))
-                total = weight + ratio.weight
-                self._seen[key] = value + (ratio.log_slowdown - value) * ratio.weight / total, total
+            self.take_in(ratio)
         self._owner_shifts = self._shifts(ratio for ratio in ratios if ratio.owner is not None and ratio.unanchored < 0)
+
+    def take_in(self, ratio: Ratio) -> None:
+        """Counts a ratio for its own company. What it says of others has to wait for a fit."""
+        if ratio.unanchored < 0 and UNKNOWN_APP not in ratio.neighbours:
+            key = ratio.owner, ratio.app, ratio.device, ratio.neighbours
+            value, weight = self._seen.get(key, (0.0, 0.0))
+            total = weight + ratio.weight
+            self._seen[key] = value + (ratio.log_slowdown - value) * ratio.weight / total, total
 
     def predict(self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None) -> LogEstimate:
         if not neighbours:
             return LogEstimate(0.0, 0.0)
-        shift = self._owner_shifts.get((user, app, device), 0.0)
-        usual = [self._pair(app, device, each.app, self._load.usual(app, each.app), shift, user) for each in neighbours]
-        loads = [self._load.now(app, each, self._pairs.knows(each.app)) for each in neighbours]
-        factors = [load / self._load.usual(app, each.app) for load, each in zip(loads, neighbours, strict=True)]
-        # A neighbour that is busier than usual adds what the model says of that much more load.
-        now = [
-            LogEstimate(pair.centre * factor, pair.reach * max(factor, 0.5)) if factor <= 1
-            else self._busier(app, device, each.app, pair, load)
-            for pair, factor, load, each in zip(usual, factors, loads, neighbours, strict=True)
-        ]  # fmt: skip
-        estimate = self._crowds.combine(device, now)
-        if len(neighbours) > 1:
+        if len(neighbours) == 1:
+            estimate = self._beside(app, device, neighbours[0], user)[1]
+        else:
+            usual, now = zip(*(self._beside(app, device, each, user) for each in neighbours), strict=True)
+            estimate = self._crowds.combine(device, now)
             modelled = self._crowds.combine(device, usual)
             seen = self._with_own_runs(
                 modelled, app, device, tuple(sorted(each.app or "" for each in neighbours)), user
@@ -75,18 +71,29 @@ class SlowdownModel:
             )
         return LogEstimate(max(-_LIMIT, min(_LIMIT, estimate.centre)), min(_LIMIT, estimate.reach))
 
+    def combined(self, device: str, excesses: Sequence[float]) -> float:
+        return self._crowds.slowdown(device, excesses)
+
+    def _beside(
+        self, app: str | None, device: str, neighbour: Neighbour, user: int | None
+    ) -> tuple[LogEstimate, LogEstimate]:
+        """Beside this one neighbour: as its app usually is, and as it is now."""
+        shift = self._owner_shifts.get((user, app, device), 0.0)
+        usual_load = self._load.usual(app, neighbour.app, device)
+        usual = self._pair(app, device, neighbour.app, usual_load, shift, user)
+        load = self._load.now(app, neighbour, device, self._pairs.knows(neighbour.app))
+        if (factor := load / usual_load) <= 1:
+            return usual, LogEstimate(usual.centre * factor, usual.reach * max(factor, 0.5))
+        # A neighbour that is busier than usual adds what the model says of that much more load.
+        more, anyone = load - usual_load, self._pairs.predict(app, None, device)
+        return usual, usual.times(LogEstimate(more * max(0.0, anyone.centre), more * anyone.reach))
+
     def _pair(
         self, app: str | None, device: str, neighbour: str | None, load: float, shift: float, user: int | None
     ) -> LogEstimate:
         full = self._pairs.predict(app, neighbour, device)
         modelled = LogEstimate(max(-_LIMIT, min(_LIMIT, load * (full.centre + shift))), math.sqrt(load) * full.reach)
         return self._with_own_runs(modelled, app, device, (neighbour,), user)
-
-    def _busier(
-        self, app: str | None, device: str, neighbour: str | None, pair: LogEstimate, load: float
-    ) -> LogEstimate:
-        more, anyone = load - self._load.usual(app, neighbour), self._pairs.predict(app, None, device)
-        return pair.times(LogEstimate(more * max(0.0, anyone.centre), more * anyone.reach))
 
     def _with_own_runs(
         self, estimate: LogEstimate, app: str | None, device: str, company: tuple[str | None, ...], user: int | None
@@ -106,7 +113,7 @@ class SlowdownModel:
         rows = []
         for _, app, device, (neighbour,), value, weight, group in ratios:
             # An unknown offset can't be divided by the load.
-            load = self._load.usual(app, neighbour) if group < 0 else 1.0
+            load = self._load.usual(app, neighbour, device) if group < 0 else 1.0
             rows.append(PairRow(app, neighbour, device, value / load, min(1.0, weight) * load, group))
         return rows
 
@@ -114,7 +121,7 @@ class SlowdownModel:
         """How much more than the shared model says each owner's app suffers, for each unit of load."""
         sums: dict[tuple[int | None, str | None, str], Array] = defaultdict(lambda: np.zeros(2))
         for owner, app, device, neighbours, value, weight, _ in ratios:
-            loads = [self._load.usual(app, neighbour) for neighbour in neighbours]
+            loads = [self._load.usual(app, neighbour, device) for neighbour in neighbours]
             pairs = [
                 self._pair(app, device, name, load, 0.0, None) for name, load in zip(neighbours, loads, strict=True)
             ]
@@ -123,7 +130,7 @@ class SlowdownModel:
         return {key: float(missing / (load + _OWNER_RUNS)) for key, (missing, load) in sums.items()}
 
 
-def _describe(evidence: Evidence, features: Mapping[str, Array]) -> dict[str, Array]:
+def describe(evidence: Evidence, features: Mapping[str, Array]) -> dict[str, Array]:
     """Features for the pair model: those given, and how the app's solo times compare with other apps'."""
     times: dict[str, dict[str, float]] = defaultdict(dict)
     for unit, cell in evidence.alone.items():

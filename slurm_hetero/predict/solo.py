@@ -5,13 +5,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from slurm_hetero.model.run import CORE_WAIT, PROFILE, WALL
+from slurm_hetero.model.run import CORE_WAIT, PROFILE, PROGRESS, WALL
 from slurm_hetero.predict.devices import DeviceModel
 from slurm_hetero.predict.estimate import Z90, LogEstimate
-from slurm_hetero.predict.evidence import Cell, Evidence, Unit
+from slurm_hetero.predict.evidence import Cell, Company, Evidence, Unit
 from slurm_hetero.predict.features import Array
 
-Slowdown = Callable[[Unit, tuple[str, ...]], LogEstimate]
+Slowdown = Callable[[Unit, Company], LogEstimate]
 _BySize = dict[int | None, LogEstimate]  # by cores; None is the size with the most runs
 _ByDevice = dict[str, _BySize]
 
@@ -27,6 +27,7 @@ class SoloModel:
             sizes = units[unit.owner, unit.app].setdefault((unit.source, unit.job), {}).setdefault(unit.device, {})
             sizes[unit.cores] = sizes[None] = time
         self._times = {key: _in_one_unit(own) for key, own in units.items()}
+        self._only_rates = {key for key, own in units.items() if all(source == PROGRESS for source, _ in own)}
         shared = {
             app: {device: sizes[None].centre for device, sizes in devices.items()}
             for (owner, app), devices in self._times.items()
@@ -36,6 +37,13 @@ class SoloModel:
 
     def has_times(self, app: str | None, user: int | None) -> bool:
         return (None, app) in self._times or (user, app) in self._times
+
+    def times_whole_jobs(self, app: str, user: int | None) -> bool:
+        """Otherwise its times are for a count of progress, and say nothing of how long a job is."""
+        return (None if (None, app) in self._times else user, app) not in self._only_rates
+
+    def timed_devices(self, app: str, user: int | None) -> frozenset[str]:
+        return frozenset(self._times.get((None, app)) or self._times.get((user, app), {}))
 
     def predict(self, app: str, device: str, user: int | None, cores: int | None) -> LogEstimate:
         """For an app that has times."""
@@ -69,10 +77,10 @@ def _solo_times(evidence: Evidence, slowdown: Slowdown) -> Iterator[tuple[Unit, 
             most_run = sorted(companies.items(), key=lambda entry: -entry[1].runs)[:_MOST_COMPANIES]
             guesses = [
                 LogEstimate(
-                    cell.centre - (slowed := slowdown(unit, neighbours)).centre,
+                    cell.centre - (slowed := slowdown(unit, company)).centre,
                     math.hypot(slowed.reach, reach(unit, cell)),
                 )
-                for neighbours, cell in most_run
+                for company, cell in most_run
             ]
             centre = statistics.median(guess.centre for guess in guesses)
             yield (

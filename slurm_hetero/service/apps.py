@@ -1,7 +1,9 @@
 """Names the app of each job, fetching each batch script at most once."""
 
+import functools
+import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.policy import CatalogueApp
@@ -10,7 +12,7 @@ from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 
 log = logging.getLogger(__name__)
-_NEIGHBOUR_SCRIPTS_A_PASS = 25  # a service that starts on a full cluster learns the names over a few passes
+_MOST_NAMES = 50_000
 
 
 class Apps:
@@ -18,24 +20,28 @@ class Apps:
         self._slurm, self._catalogue = slurm, catalogue
         self._commands: dict[int, str | None] = {}  # by submission
         self._claims: dict[int, str] = {}
-        self._fetches_left = 0
+        self._named = functools.lru_cache(_MOST_NAMES)(functools.partial(app_of, catalogue=catalogue))
 
-    def start_pass(self, jobs: Iterable[Job]) -> None:
-        alive = {job.submission for job in jobs}
+    def forget_all_but(self, alive: Container[int]) -> None:
         self._commands = {key: command for key, command in self._commands.items() if key in alive}
         self._claims = {key: name for key, name in self._claims.items() if key in alive}
-        self._fetches_left = _NEIGHBOUR_SCRIPTS_A_PASS
 
-    def of(self, job: Job, reported: str | None = None, needed: bool = True) -> str | None:
+    def fetch(self, jobs: Iterable[Job], most: int | None = None) -> None:
+        """Reads the scripts that `of` will need, in one go."""
+        wanted = {job.submission: job for job in itertools.islice(filter(self._lacks_script, jobs), most)}
+        try:
+            scripts = self._slurm.scripts(list(wanted.values()))
+        except SlurmError as error:
+            log.info("no scripts to name apps from: %s", error)
+            return
+        self._commands |= {key: script and real_command(script) for key, script in zip(wanted, scripts, strict=True)}
+
+    def of(self, job: Job, reported: str | None = None) -> str | None:
         """`reported` is the --hetero-app that an agent saw: an unmarked job has no other way to pass it on."""
         key = job.submission
         if claim := (job.mark and job.mark.app) or reported:
             self._claims[key] = claim
-        script_matters = key not in self._claims or self._entry(self._claims[key]) is not None
-        if script_matters and key not in self._commands and job.batch and (needed or self._fetches_left > 0):
-            self._fetches_left -= 1
-            self._commands[key] = self._command(job)
-        return app_of(job.user, self._claims.get(key), self._commands.get(key), self._catalogue)
+        return self._named(job.user, self._claims.get(key), self._commands.get(key))
 
     def catalogue_devices(self, app: str | None) -> tuple[str, ...]:
         """A claim is enough for these: the risk is the claimer's own."""
@@ -49,9 +55,8 @@ class Apps:
     def _entry(self, name: str) -> CatalogueApp | None:
         return next((entry for entry in self._catalogue if entry.name == name), None)
 
-    def _command(self, job: Job) -> str | None:
-        try:
-            return real_command(self._slurm.script(job))
-        except SlurmError as error:
-            log.info("job %s: no script to name its app from: %s", job.name, error)
-            return None
+    def _lacks_script(self, job: Job) -> bool:
+        if job.submission in self._commands or not job.batch:
+            return False
+        claim = (job.mark and job.mark.app) or self._claims.get(job.submission)
+        return not claim or self._entry(claim) is not None

@@ -17,6 +17,7 @@ class ServiceConfig(Config):
     host: str = "127.0.0.1"
     port: int = Field(DEFAULT_PORT, ge=1, le=65535)  # TCP for HTTP, and UDP for nudges
     poll_seconds: float = Field(4, ge=0.5, le=300)
+    max_calls_per_second: float = Field(400, ge=1)
     keep_days: float = Field(30, ge=1, le=3650)
     policy: Policy = Policy()
     devices: dict[Device, DeviceOffer] = Field(default_factory=dict)

@@ -1,15 +1,17 @@
-"""The service's loop: a pass at each poll, and sooner when a nudge turns out to be true."""
+"""The service's loop: a pass after each poll, and between polls a look at each user whose sbatch sends a nudge."""
 
+import gc
 import logging
 import socket
 import time
 from dataclasses import replace
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.node import Partition
 from slurm_hetero.outage import Outage
-from slurm_hetero.place import steering
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.service.apps import Apps
+from slurm_hetero.service.cards import Cards
 from slurm_hetero.service.config import ServiceConfig
 from slurm_hetero.service.decisions import Decisions
 from slurm_hetero.service.hands import Hands
@@ -19,6 +21,8 @@ from slurm_hetero.service.learner import Learner
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.nudges import Nudges
 from slurm_hetero.service.placer import Placer
+from slurm_hetero.service.poller import Poller
+from slurm_hetero.service.vetting import Vetting
 from slurm_hetero.service.view import Snapshot, build_cluster
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.store.connection import Connection
@@ -26,38 +30,49 @@ from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
 log = logging.getLogger(__name__)
-_REST_SECONDS = 0.1  # between looks, however many nudges come
-_PARTITION_POLLS = 5  # partitions are read once in this many polls
+_REST_SECONDS = 0.1  # after a look, however many nudges come
+_USERS_A_LOOK, _MOST_USERS_WAITING = 4, 1000
 _FRESH_POLLS = 5
+_NEIGHBOUR_SCRIPTS_A_PASS = 200  # a service that starts on a full cluster learns the names over several passes
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # the default, 700, has every poll scan a large cluster many times over
 
 
 class Service:
     def __init__(self, config: ServiceConfig) -> None:
         self._config = config
-        self._slurm = Slurm()
-        connection = Connection(config.redis_url)
-        self._live, self._history = LiveStore(connection), History(connection, config.keep_days * 86400)
+        self._slurm = Slurm(calls_a_second=config.max_calls_per_second)
+        connection, keep_seconds = Connection(config.redis_url), config.keep_days * 86400
+        self._live, self._history = LiveStore(connection), History(connection, keep_seconds)
         self._metrics = Metrics()
-        self._apps = Apps(self._slurm, config.apps)
-        self._hands = Hands(self._slurm, self._metrics)
+        self._apps, self._cards = Apps(self._slurm, config.apps), Cards(self._slurm)
         self._decisions = Decisions(self._history, self._metrics)
-        self._harvester = Harvester(self._live, self._history, self._apps, self._metrics)
-        self._learner = Learner(self._history, self._metrics)
+        self._placer = Placer(Hands(self._slurm, self._metrics), Vetting(self._slurm), self._apps, self._decisions)
+        self._harvester = Harvester(self._live, self._history, self._apps, self._cards, self._metrics)
+        self._learner = Learner(config.redis_url, keep_seconds, self._metrics)
         self._outage = Outage(log, self._metrics.count_error)
-        self._partitions: dict[str, Partition] = {}
-        self._partitions_due = 0.0
+        self._forecast = Forecast(self._learner.knowledge)
+        self._cluster: Cluster | None = None
+        self._polled = False
 
     def run(self) -> None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         nudges = self._listen()
         self._learner.start()
-        due = time.monotonic()
+        poller = Poller(self._slurm, self._config.poll_seconds, nudges.wake)
+        users: list[int] = []
         while True:
-            users = nudges.wait(due)
+            nudged = nudges.wait(0.0 if users and self._polled else poller.next_start)
+            users = [*users, *nudged.difference(users)][:_MOST_USERS_WAITING]
             with self._outage.of("pass", Exception):
-                if time.monotonic() >= due or self._have_gated_jobs(users):
-                    due = time.monotonic() + self._config.poll_seconds
-                    self._pass()
-            time.sleep(_REST_SECONDS)
+                if snapshot := poller.take():
+                    self._pass(snapshot, poller.period)
+            if poller.start(early=bool(users)):
+                users = []  # the poll will show their jobs
+            elif users and self._polled:
+                with self._outage.of("look", Exception):
+                    self._look(users[:_USERS_A_LOOK])
+                users = users[_USERS_A_LOOK:]
+                time.sleep(_REST_SECONDS)
 
     def _listen(self) -> Nudges:
         host, port = self._config.host, self._config.port
@@ -70,31 +85,34 @@ class Service:
         log.info("listening on %s:%d", host, port)
         return nudges
 
-    def _have_gated_jobs(self, users: set[int]) -> bool:
-        # slurmctld picks out one user's jobs itself. For more, it sends them all anyway.
-        jobs = self._slurm.pending_jobs(users if len(users) == 1 else ()) if users else []
-        return any(steering.is_gated(job, time.time()) for job in jobs)
+    def _look(self, users: list[int]) -> None:
+        self._placer.after_nudge([job for user in users for job in self._slurm.pending_jobs(user)], self._cluster)
+        self._save_decisions()
 
-    def _pass(self) -> None:
-        snapshot, knowledge, cluster = self._read_slurm(), self._learner.knowledge, None
-        self._apps.start_pass(snapshot.jobs)
-        self._decisions.forget_all_but(snapshot.jobs)
+    def _pass(self, snapshot: Snapshot, period: float) -> None:
+        self._metrics.last_pass.set_to_current_time()
+        self._polled, self._cluster = True, None
+        if self._forecast.knowledge is not self._learner.knowledge:
+            self._forecast = Forecast(self._learner.knowledge)
+        alive = {job.submission for job in snapshot.jobs}
+        self._apps.forget_all_but(alive)
+        self._cards.forget_all_but({job.id for job, _ in snapshot.running})
+        self._apps.fetch((job for job, _ in snapshot.running), _NEIGHBOUR_SCRIPTS_A_PASS)
+        self._cards.fetch(snapshot.running)
         with self._outage.of("samples", Exception):
             names = list(snapshot.nodes)
             snapshot = replace(snapshot, samples=self._live.samples(names), policies=self._live.policies(names))
-            cluster = build_cluster(snapshot, self._config.policy, self._apps, knowledge.for_placing)
-            self._metrics.observe(snapshot, cluster, knowledge.predictor, _FRESH_POLLS * self._config.poll_seconds)
-        Placer(self._config, self._hands, self._apps, self._decisions, knowledge).run(snapshot.jobs, cluster)
-        if cluster is not None:
+            self._cluster = build_cluster(snapshot, self._config, self._apps, self._cards, self._forecast)
+            self._metrics.observe(snapshot, self._cluster, _FRESH_POLLS * period)
+        self._placer.after_poll(snapshot, self._cluster, period)
+        self._save_decisions()
+        self._decisions.forget_all_but(alive)
+        if self._cluster is not None:
             with self._outage.of("history", Exception):
-                self._decisions.save()
-                if self._harvester.run(snapshot, knowledge.predictor):
+                if self._harvester.run(snapshot, self._forecast.knowledge.predictor):
                     self._learner.wake()
 
-    def _read_slurm(self) -> Snapshot:
-        if time.monotonic() >= self._partitions_due:
-            self._partitions = {partition.name: partition for partition in self._slurm.partitions()}
-            self._partitions_due = time.monotonic() + _PARTITION_POLLS * self._config.poll_seconds
-        jobs, nodes = self._slurm.jobs(), {node.name: node for node in self._slurm.nodes()}
-        self._metrics.last_pass.set_to_current_time()
-        return Snapshot(time.time(), jobs, nodes, self._partitions, {}, {})
+    def _save_decisions(self) -> None:
+        if self._cluster is not None:
+            with self._outage.of("decisions", Exception):
+                self._decisions.save()

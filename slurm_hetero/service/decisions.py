@@ -1,11 +1,11 @@
 """Stores and counts decisions. A waiting job is decided at every pass, so only a change is news."""
 
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Container
 
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.job import Job
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.store.history import History
 
@@ -32,11 +32,10 @@ class Decisions:
 
     def save(self) -> None:
         """Called after a pass, so that a slow Redis holds up no job."""
-        for job, decision in list(self._unsaved.items()):
-            self._history.put_decision(decision)
-            del self._unsaved[job]
+        if self._unsaved:
+            self._history.put_decisions(self._unsaved.values())
+            self._unsaved.clear()
 
-    def forget_all_but(self, jobs: Iterable[Job]) -> None:
-        alive = {str(job.submission) for job in jobs}
-        self._last = {name: gist for name, gist in self._last.items() if name.partition("_")[0] in alive}
+    def forget_all_but(self, alive: Container[int]) -> None:
+        self._last = {name: gist for name, gist in self._last.items() if int(re.split("[_+]", name)[0]) in alive}
         self._unsaved = {name: decision for name, decision in self._unsaved.items() if name in self._last}

@@ -1,37 +1,43 @@
 """Turns each finished job, marked or not, into a summary and runs."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
+from slurm_hetero.model.device import CPU
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.run import CORE_WAIT, PROFILING_APP, PROGRESS, UNKNOWN_APP, WALL, JobSummary, Run
 from slurm_hetero.model.sample import JobReport
+from slurm_hetero.place.host import shares_device
 from slurm_hetero.predict.accuracy import check
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.apps import Apps
+from slurm_hetero.service.cards import Cards
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.view import Snapshot
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
 _REPORT_WAIT_SECONDS = 30
-_JOBS_A_PASS = 50
+_JOBS_A_PASS = 200
 _SHORTEST_STRETCH_SECONDS = 0.75
 _NEAR_LIMIT = 0.95
 
 
 class Harvester:
-    def __init__(self, live: LiveStore, history: History, apps: Apps, metrics: Metrics) -> None:
-        self._live, self._history, self._apps, self._metrics = live, history, apps, metrics
+    def __init__(self, live: LiveStore, history: History, apps: Apps, cards: Cards, metrics: Metrics) -> None:
+        self._live, self._history, self._apps, self._cards, self._metrics = live, history, apps, cards, metrics
         self._done: set[int] = set()
 
     def run(self, snapshot: Snapshot, predictor: Predictor) -> bool:
         """Returns whether it stored anything."""
         finished = {job.id: job for job in snapshot.jobs if job.finished and job.batch_node in snapshot.nodes}
         self._done &= finished.keys()
-        by_id = {job.id: job for job in snapshot.jobs}
+        due = sorted((finished[key] for key in finished.keys() - self._done), key=lambda job: job.end or 0)
+        by_id = {job.id: job for job in snapshot.jobs} if due else {}
+        self._apps.fetch(due, _JOBS_A_PASS)
         stored = 0
-        for job in sorted((finished[key] for key in finished.keys() - self._done), key=lambda job: job.end or 0):
+        for job in due:
             if stored < _JOBS_A_PASS and self._store(job, snapshot, by_id, predictor):
                 self._done.add(job.id)
                 stored += 1
@@ -42,7 +48,7 @@ class Harvester:
         report = self._live.report(node.name, job.id)
         if report is None and node.name in snapshot.samples and snapshot.time < (job.end or 0) + _REPORT_WAIT_SECONDS:
             return False
-        report = report or JobReport()
+        report, cards = report or JobReport(), self._cards.known(job.id, node.name)
         measured = [stretch for stretch in report.stretches if stretch.slowdown or not stretch.neighbours]
         work = sum(stretch.seconds / (stretch.slowdown or 1) for stretch in measured)
         summary = JobSummary(
@@ -51,15 +57,21 @@ class Harvester:
             end=job.end or 0,
             app=self._apps.of(job, report.app),
             node=node.name,
-            device=node.device_for(job.request),
+            device=node.device_for(job.request, cards),
             succeeded=job.state is State.SUCCEEDED,
             listed=bool(job.mark and job.mark.devices),
             slowdown=sum(stretch.seconds for stretch in measured) / work if work else None,
             features=report.features | job.request_features,
+            seconds=wall_seconds(job, report),
+            usage=report.usage,
         )
         neighbours = {key for stretch in report.stretches for key in stretch.neighbours}
+        self._apps.fetch(by_id[key] for key in neighbours if key in by_id)
         apps = {key: self._app_of(key, node.name, by_id) for key in neighbours}
-        runs = runs_of(job, summary, report, apps, self._apps.is_claimed(job, summary.app))
+        on_device = {
+            key for key in neighbours if shares_device(summary.device, cards, self._cards.known(key, node.name))
+        }
+        runs = runs_of(job, summary, report, apps, self._apps.is_claimed(job, summary.app), on_device)
         summary = summary.model_copy(update={"check": check(predictor, runs)})
         if self._history.add_finished(summary, runs):
             self._metrics.count_finished(summary, runs)
@@ -74,7 +86,20 @@ class Harvester:
         return self._apps.of(by_id[neighbour], report.app if report else None) or UNKNOWN_APP
 
 
-def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int, str], claimed: bool) -> list[Run]:
+def wall_seconds(job: Job, report: JobReport) -> float | None:
+    seconds = report.seconds or (job.end or 0) - (job.start or job.end or 0)
+    sound = job.state is not State.FAILED and not job.restarts
+    return seconds if sound and 0 < seconds < _NEAR_LIMIT * (job.time_limit or math.inf) else None
+
+
+def runs_of(
+    job: Job,
+    summary: JobSummary,
+    report: JobReport,
+    apps: Mapping[int, str],
+    claimed: bool,
+    on_device: Container[int] = (),
+) -> list[Run]:
     """With no report, the neighbours are unknown, and a time without them would pass for a solo run."""
     app = summary.app
     if app is None or not summary.succeeded or job.restarts or not report.stretches:
@@ -83,11 +108,17 @@ def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int,
         return []
     accelerator = job.request.accelerator
 
-    def run(source: str, neighbours: tuple[str, ...], seconds: float) -> Run:
+    def company(jobs: tuple[int, ...], source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those on its device, and those only on its host. Waiting for a core is the host's doing alone."""
+        same = [key for key in jobs if summary.device == CPU or (key in on_device and source != CORE_WAIT)]
+        return tuple(sorted(apps[key] for key in same)), tuple(sorted(apps[key] for key in jobs if key not in same))
+
+    def run(source: str, beside: tuple[tuple[str, ...], tuple[str, ...]], seconds: float) -> Run:
         return Run(
             app=app,
             device=summary.device,
-            neighbours=neighbours,
+            neighbours=beside[0],
+            host_neighbours=beside[1],
             seconds=seconds,
             source=source,
             time=summary.end,
@@ -99,15 +130,13 @@ def runs_of(job: Job, summary: JobSummary, report: JobReport, apps: Mapping[int,
         )
 
     runs = []
-    time_beside: dict[tuple[str, ...], float] = defaultdict(float)
+    time_beside: dict[tuple[tuple[str, ...], tuple[str, ...]], float] = defaultdict(float)
     for stretch in report.stretches:
-        neighbours = tuple(sorted(apps[key] for key in stretch.neighbours))
-        time_beside[neighbours] += stretch.seconds
+        time_beside[company(stretch.neighbours, WALL)] += stretch.seconds
         if stretch.seconds_per_count:
-            runs.append(run(PROGRESS, neighbours, stretch.seconds_per_count))
-        if neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
-            runs.append(run(CORE_WAIT, neighbours, stretch.slowdown))
-    seconds = report.seconds or summary.end - (job.start or summary.end)
-    if seconds > 0 and seconds < _NEAR_LIMIT * (job.time_limit or float("inf")):
+            runs.append(run(PROGRESS, company(stretch.neighbours, PROGRESS), stretch.seconds_per_count))
+        if stretch.neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
+            runs.append(run(CORE_WAIT, company(stretch.neighbours, CORE_WAIT), stretch.slowdown))
+    if seconds := wall_seconds(job, report):
         runs.append(run(WALL, max(time_beside, key=time_beside.__getitem__), seconds))
     return runs

@@ -14,7 +14,6 @@ from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import core_wait_slowdown
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.predict.accuracy import Accuracy
-from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.view import Snapshot
 
 
@@ -29,7 +28,12 @@ class Metrics(Collector):
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         self.decisions = Counter("hetero_decisions", "Placement decisions.", ["outcome", "device"], registry=registry)
-        self.decision_seconds = Histogram("hetero_decision_seconds", "Time taken by one decision.", registry=registry)
+        self.decision_seconds = Histogram(
+            "hetero_decision_seconds",
+            "Time taken by one decision.",
+            buckets=(0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5),
+            registry=registry,
+        )
         self.updates = Counter("hetero_job_updates", "Job updates sent to Slurm.", ["result"], registry=registry)
         self.model_runs = Gauge("hetero_model_runs", "Runs that the predictor is fitted to.", registry=registry)
         self.last_pass = Gauge("hetero_last_pass_timestamp_seconds", "When Slurm last answered.", registry=registry)
@@ -56,11 +60,9 @@ class Metrics(Collector):
         for run in runs:
             self._runs.labels(run.source).inc()
 
-    def observe(self, snapshot: Snapshot, cluster: Cluster, predictor: Predictor, fresh_seconds: float) -> None:
+    def observe(self, snapshot: Snapshot, cluster: Cluster, fresh_seconds: float) -> None:
         """Call it before any reservation is added to the cluster."""
-        slowdowns = {
-            ("predicted", name): host.slowdowns(host.occupants, predictor) for name, host in cluster.hosts.items()
-        }
+        slowdowns = {("predicted", host.node.name): [stay.slowdown for stay in host.stays] for host in cluster.hosts}
         for name, sample in snapshot.samples.items():
             alone = 1.0 if len(sample.jobs) == 1 else None
             measured = (core_wait_slowdown(job.readings) or alone for job in sample.jobs.values())

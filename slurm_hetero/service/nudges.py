@@ -1,6 +1,7 @@
 """The UDP port on which sbatch says "look at this user's jobs". Anyone can send one, so it proves nothing."""
 
 import contextlib
+import select
 import socket
 import time
 
@@ -20,15 +21,22 @@ class Nudges:
     def __init__(self, family: socket.AddressFamily, host: str, port: int) -> None:
         self._socket = socket.socket(family, socket.SOCK_DGRAM)
         self._socket.bind((host, port))
+        self._socket.setblocking(False)
+        self._waker, self._woken = socket.socketpair()
+
+    def wake(self) -> None:
+        """Ends a wait, from another thread."""
+        self._waker.send(b".")
 
     def wait(self, until: float) -> set[int]:
         """The users behind all waiting nudges, as soon as there is one. Empty at the monotonic time `until`."""
         users: set[int] = set()
+        if self._woken in select.select([self._socket, self._woken], [], [], max(0.0, until - time.monotonic()))[0]:
+            self._woken.recv(_MAX_BYTES)
         for _ in range(_MOST_AT_ONCE):
-            self._socket.settimeout(0 if users else max(0.0, until - time.monotonic()))
             try:
                 text = self._socket.recv(_MAX_BYTES)
-            except (TimeoutError, BlockingIOError):
+            except BlockingIOError:
                 break
             with contextlib.suppress(ValidationError):
                 users.add(_Nudge.model_validate_json(text).user)

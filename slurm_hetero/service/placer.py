@@ -1,159 +1,242 @@
-"""One pass over the marked jobs: asks `place` what to do with each, and has Slurm do it."""
+"""Asks `place` what to do with each marked job, and has Slurm do it."""
 
 import itertools
-import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from slurm_hetero.model.decision import Decision, Outcome
-from slurm_hetero.model.job import ArrayTasks, Job, State
+from slurm_hetero.model.job import Job, State, Update
 from slurm_hetero.place import steering
-from slurm_hetero.place.choose import Placement, choose
 from slurm_hetero.place.cluster import Cluster
-from slurm_hetero.place.filter import Request
-from slurm_hetero.place.steering import Phase
+from slurm_hetero.place.options import weigh
+from slurm_hetero.place.placement import Placement, Step
+from slurm_hetero.place.plan import Plan
+from slurm_hetero.place.request import Request, request_for
+from slurm_hetero.place.slots import reserve_if_room
 from slurm_hetero.service.apps import Apps
-from slurm_hetero.service.config import ServiceConfig
 from slurm_hetero.service.decisions import Decisions
 from slurm_hetero.service.hands import Hands
-from slurm_hetero.service.learner import Knowledge
+from slurm_hetero.service.queues import Work, first_task, sort_out
+from slurm_hetero.service.vetting import Vetting
+from slurm_hetero.service.view import Snapshot
 
-log = logging.getLogger(__name__)
-_TASKS_A_PASS = 64  # of one array; each that is steered costs an update
+_WINDOWS_DECIDED = 2
+_FEW_TASKS = 4  # an array of no more is placed task by task, which lets its tasks be spread out
+_MOVES_A_PASS = 64  # of one array
+_STALL_SECONDS, _STALLED_REST_SECONDS = 90, 600  # backfill runs every 30 s by default
+_UNDONE = "its steering was undone, so Slurm chooses"
+
+
+class _Sent(NamedTuple):
+    """An update that a poll may be too old to show."""
+
+    time: float
+    submission: int
+    reserves: tuple[Request, frozenset[str]] | None
 
 
 class Placer:
-    """Lives for one pass."""
+    def __init__(self, hands: Hands, vetting: Vetting, apps: Apps, decisions: Decisions) -> None:
+        self._hands, self._vetting, self._apps, self._decisions = hands, vetting, apps, decisions
+        self._sent: dict[str, _Sent] = {}
+        self._has_room_since: dict[str, float] = {}
+        self._rests_until: dict[str, float] = {}
+        self._active: Counter[int] = Counter()  # each array's tasks that count against its throttle
+        self._last_start: dict[object, int] = {}  # by partition, and by array
 
-    def __init__(
-        self, config: ServiceConfig, hands: Hands, apps: Apps, decisions: Decisions, knowledge: Knowledge
-    ) -> None:
-        self._config, self._hands, self._apps, self._decisions, self._knowledge = (
-            config,
-            hands,
-            apps,
-            decisions,
-            knowledge,
-        )
-        self._lookahead_left = config.policy.lookahead
-
-    def run(self, jobs: list[Job], cluster: Cluster | None) -> None:
-        """Without a cluster there is nothing to decide from, and gates open at once."""
+    def after_poll(self, snapshot: Snapshot, cluster: Cluster | None, reaction_seconds: float) -> None:
+        """Without a cluster there is nothing to decide from: steering is undone, and gates open at once."""
         now = time.time()
-        active = Counter(
-            job.submission for job in jobs if job.tasks and not job.finished and job.name != str(job.submission)
-        )
-        marked = [job for job in jobs if steering.phase(job, now) is not Phase.UNTOUCHED]
-        # Steered jobs hold their places first. The rest follow in the order in which Slurm starts them.
-        for job in sorted(
-            marked, key=lambda job: (not steering.is_steered(job), -job.priority, job.submission, job.id)
-        ):
-            phase = steering.phase(job, now)
-            if phase in (Phase.DUE_BACK, Phase.HALF_MOVED) or (phase is Phase.STEERED and cluster is None):
-                self._hands.apply(job, steering.put_back(job, now))
-                self._note(job, "left", "its steering was undone, so Slurm chooses")
-            elif phase in (Phase.READY, Phase.STEERED) and cluster is not None:
-                self._place_all(job, cluster, active[job.submission])
-            elif phase is Phase.READY and steering.is_gated(job, now):
-                self._hands.apply(job, None, open_gate=True)
-                self._note(job, "failed_open", "the service could not read the cluster's state, so Slurm chooses")
-            elif job.state is State.WAITING and steering.is_gated(job, now):
-                self._hands.apply(job, None, open_gate=True)
-                self._note(job, "left", job.unsteerable or "its steering was undone, so Slurm chooses")
-        self._hands.open_array_gates()
+        self._sent = {name: sent for name, sent in self._sent.items() if sent.time >= snapshot.time}
+        self._rests_until = {name: until for name, until in self._rests_until.items() if until > now}
+        self._count_running(snapshot)
+        depth = _WINDOWS_DECIDED * cluster.policy.lookahead if cluster else 0
+        work = sort_out(self._up_to_date(snapshot.jobs), now, depth)
+        if cluster:
+            cluster.now = now
+            started = {job.name for job in snapshot.jobs if not job.pending} if self._sent else set()
+            for name, sent in self._sent.items():
+                if sent.reserves and name not in started:
+                    reserve_if_room(sent.reserves[0], cluster, sent.reserves[1])
+        self._do(work, cluster, reaction_seconds)
 
-    def _place_all(self, job: Job, cluster: Cluster, active_tasks: int) -> None:
-        if job.tasks is None or job.name != str(job.submission):
-            self._place(job, cluster)
-            return
-        for task in _next_tasks(job, job.tasks, active_tasks):
-            if not self._place(task, cluster):
-                break
-        if steering.is_gated(job, time.time()):
-            self._hands.apply(job, None, open_gate=True)
-            self._note(job, "left", f"its tasks are placed one by one as their turn comes: ask about {job.name}_INDEX")
-
-    def _place(self, job: Job, cluster: Cluster) -> bool:
-        """Returns whether a later job like this one is still worth deciding."""
+    def after_nudge(self, jobs: Iterable[Job], cluster: Cluster | None) -> None:
+        """New jobs, between polls. They take room if there is some: the rest needs the whole queue."""
         now = time.time()
-        gated, steered = steering.is_gated(job, now), steering.is_steered(job)
-        if not (gated or steered or self._lookahead_left > 0):
-            return False
-        request = self._request(steering.as_submitted(job), cluster)
-        if steered and self._keeps_its_slot(request, job, cluster):
-            self._hands.apply(job, None, open_gate=gated)
-            return True
-        started = time.perf_counter()
-        placement = self._vetted_choice(request, cluster)
-        self._decisions.observe_seconds(time.perf_counter() - started)
+        gated = [job for job in self._up_to_date(jobs) if steering.is_gated(job, now) and not steering.is_steered(job)]
+        if cluster:
+            cluster.now = now
+        self._do(sort_out(gated, now, 0), cluster, None)
 
-        if not (placement.best and placement.best.slot.has_room):
-            self._lookahead_left -= 1
-            if self._lookahead_left < 0:
-                why = "no node has room, and it is too far back in the queue to be steered yet"
-                placement = Placement(
-                    placement.decision.model_copy(update={"outcome": "left", "why": why, "chosen": None})
-                )
-        placement.reserve()
-        self._carry_out(job, placement, gated)
-        return self._lookahead_left > 0 or bool(placement.best and placement.best.slot.has_room)
+    def _up_to_date(self, jobs: Iterable[Job]) -> Iterable[Job]:
+        changed = {sent.submission for sent in self._sent.values()}
+        names = self._sent.keys()
+        return (job for job in jobs if job.name not in names and not (job.is_whole_array and job.submission in changed))
 
-    def _keeps_its_slot(self, request: Request, job: Job, cluster: Cluster) -> bool:
-        """Reserves the slot of a job that is about to start where it was sent. Deciding again would race with Slurm."""
-        as_steered = replace(request, job=job, tried=None)
-        placement = choose(as_steered, cluster, self._knowledge.for_placing, self._config.policy, {}, time.time())
-        has_room = placement.best is not None and placement.best.slot.has_room
-        if has_room:
-            placement.reserve()
-        return has_room
+    def _count_running(self, snapshot: Snapshot) -> None:
+        self._active, self._last_start = Counter(), {}
+        for job in snapshot.jobs:
+            if job.tasks and not job.finished and not job.is_whole_array:
+                self._active[job.submission] += 1
+            if job.state is State.RUNNING or job.finished:
+                for key in (job.partitions[0], job.tasks and job.tasks.array) if job.nodes else ():
+                    self._last_start[key] = max(self._last_start.get(key, 0), job.start or 0)
+
+    def _do(self, work: Work, cluster: Cluster | None, reaction_seconds: float | None) -> None:
+        now = time.time()
+        try:
+            for job in work.due_back:
+                self._leave(job, steering.put_back(job, now), "left", _UNDONE)
+            for job in work.gated_for_nothing:
+                self._leave(job, None, "left", job.unsteerable or _UNDONE)
+            if cluster is not None:
+                self._plan(work, cluster, reaction_seconds)
+                return
+            for job in work.to_decide():
+                if steering.is_steered(job):
+                    self._leave(job, steering.put_back(job, now), "left", _UNDONE)
+                elif steering.is_gated(job, now):
+                    self._leave(
+                        job, None, "failed_open", "the service could not read the cluster's state, so Slurm chooses"
+                    )
+        finally:
+            self._hands.flush()
+
+    def _plan(self, work: Work, cluster: Cluster, reaction_seconds: float | None) -> None:
+        self._apps.fetch(work.to_decide())
+        # Steered jobs hold their places first.
+        settled = {
+            job.name for job in work.to_decide() if job.name in self._rests_until or self._keeps_its_slot(job, cluster)
+        }
+        if reaction_seconds is not None:
+            self._has_room_since = {name: since for name, since in self._has_room_since.items() if name in settled}
+        for queue in work.queues.values():
+            front, behind = (
+                self._requests((job for job in jobs if job.name not in settled), cluster)
+                for jobs in (queue.front, queue.behind)
+            )
+            if reaction_seconds is None:
+                front, behind = iter(()), itertools.chain(front, behind)
+            plan = Plan(front, cluster, reaction_seconds or 0.0, self._vetting.why_refused)
+            for placement, decision in self._timed(itertools.chain(plan, map(plan.place_unmatched, behind)), cluster):
+                self._carry_out(placement, decision, cluster)
+
+    def _timed(self, placements: Iterator[Placement], cluster: Cluster) -> Iterator[tuple[Placement, Decision]]:
+        while True:
+            started = time.perf_counter() - self._vetting.seconds
+            if (placement := next(placements, None)) is None:
+                return
+            decision = placement.decision(cluster)
+            self._decisions.observe_seconds(time.perf_counter() - self._vetting.seconds - started)
+            yield placement, decision
 
     def _request(self, job: Job, cluster: Cluster) -> Request:
         app = self._apps.of(job)
-        listed = job.mark.devices if job.mark else ()
-        if app is None:
-            return Request(job, None, listed)
-        experience = self._knowledge.experience
-        known = (*self._apps.catalogue_devices(app), *experience.proven_devices(job.user, app))
-        tried = None
-        if listed and experience.trial_is_due(app, self._config.policy.explore):
-            in_use = {each.device for host in cluster.hosts.values() for each in host.occupants if each.app == app}
-            # One trial at a time: the one that runs now will say something first.
-            tried = experience.tried_devices(app) if in_use <= experience.tried_devices(app) else None
-        return Request(job, app, listed, known, tried)
+        request = request_for(job, app, cluster, self._apps.catalogue_devices(app))
+        return request if request.until is None or self._passed_over(job, cluster) else replace(request, until=None)
 
-    def _choose(self, request: Request, cluster: Cluster) -> Placement:
-        return choose(
-            request, cluster, self._knowledge.for_placing, self._config.policy, self._config.devices, time.time()
+    def _requests(self, jobs: Iterable[Job], cluster: Cluster) -> Iterator[Request]:
+        """A device is added task by task, so an array gives up its next task for as long as that would be moved."""
+        for whole in jobs:
+            job: Job | None = whole
+            if whole.tasks and whole.is_whole_array:
+                few = (
+                    whole.tasks.count <= _FEW_TASKS and not whole.tasks.most_running and not steering.is_steered(whole)
+                )
+                allowed = (whole.tasks.most_running or math.inf) - self._active[whole.submission]
+                for _ in range(int(max(0, min(_MOVES_A_PASS, allowed)))):
+                    if job is None:
+                        break
+                    task, rest = first_task(job)
+                    request = self._request(task, cluster)
+                    if not few and not any(each.pool.added for each in weigh(request, cluster, 1, False).rooms[:1]):
+                        break
+                    job = rest
+                    yield request
+            if job:
+                yield self._request(job, cluster)
+
+    def _keeps_its_slot(self, job: Job, cluster: Cluster) -> bool:
+        now, to = cluster.now, job.mark.to if job.mark else frozenset()
+        if not to or job.is_whole_array or job.edited or len(to) > job.node_count:
+            return False
+        if not reserve_if_room(self._request(job, cluster), cluster, to):
+            if job.pinned and min(to) in cluster.positions:
+                cluster.claims[cluster.positions[min(to)]] = job.name
+            return False
+        if now - self._has_room_since.setdefault(job.name, now) > _STALL_SECONDS:
+            self._rests_until[job.name] = now + _STALLED_REST_SECONDS
+            self._leave(
+                job, steering.put_back(job, now), "left", "Slurm keeps its slot for another job, so Slurm chooses"
+            )
+        elif steering.is_gated(job, now):
+            self._send(job, None, True, None)
+        return True
+
+    def _passed_over(self, job: Job, cluster: Cluster) -> bool:
+        """Whether a later job may have started in its place since its patience began."""
+        if job.mark is None or job.mark.until is None or job.pinned:
+            return job.pinned
+        since = job.mark.until - cluster.policy.patience_seconds
+        if job.tasks and job.is_whole_array:
+            at_throttle = self._active[job.submission] >= (job.tasks.most_running or math.inf)
+            return not at_throttle and self._last_start.get(job.submission, 0) <= since
+        return job.name in self._has_room_since or any(
+            self._last_start.get(each, 0) >= since for each in job.partitions
         )
 
-    def _vetted_choice(self, request: Request, cluster: Cluster) -> Placement:
-        while (placement := self._choose(request, cluster)).best and (slot := placement.best.slot).added:
-            refusal = self._hands.why_refused(request.job, slot)
-            if refusal is None:
-                break
-            request = replace(request, refused={**request.refused, (slot.partition.name, slot.device): refusal})
-        return placement
+    def _carry_out(self, placement: Placement, decision: Decision, cluster: Cluster) -> None:
+        request, now, patience = placement.options.request, time.time(), cluster.policy.patience_seconds
+        job, gated = request.job, steering.is_gated(request.job, now)
+        until = now + patience if request.until is None else request.until
+        if placement.is_move and placement.best:
+            moved = self._hands.move(job, placement.best, until, gated)
+            if moved is not None:
+                with_device = replace(request, job=replace(job, request=placement.best.pool.wanted))
+                self._done(job, decision, (with_device, placement.nodes), True, moved)
+            return
+        among = cluster.managed(job.partitions)
+        update = steering.narrow(job, placement.nodes, among, until, pin=placement.step is Step.PASS)
+        if update is None and placement.step is not Step.PASS and placement.nodes:
+            update = steering.renew(job, until, now, patience)
+        if placement.step is Step.PASS:
+            cluster.claims[cluster.positions[min(placement.nodes)]] = job.name
+        # A job that cannot start before its gate lapses is not worth an update.
+        open_gate = gated and (update is not None or not placement.far_back)
+        starts = placement.step is Step.START and not job.is_whole_array
+        self._send(job, update, open_gate, decision, (request, placement.nodes) if starts else None)
 
-    def _carry_out(self, job: Job, placement: Placement, gated: bool) -> None:
-        patience = self._config.policy.patience_seconds
-        if placement.best and placement.best.slot.added:
-            done = self._hands.move(job, placement.best.slot, placement.avoid, patience, gated)
-        else:
-            update = steering.narrow(job, placement.avoid, time.time(), patience)
-            done = self._hands.apply(job, update, open_gate=gated)
-        if done:
-            self._decisions.record(placement.decision)
-        elif gated:
-            self._note(job, "failed_open", "Slurm refused the change, so it chooses by itself")
+    def _leave(self, job: Job, update: Update | None, outcome: Outcome, why: str) -> None:
+        decision = Decision(job=job.name, user=job.user, time=time.time(), outcome=outcome, why=why)
+        self._send(job, update, job.state is State.WAITING and steering.is_gated(job, time.time()), decision)
 
-    def _note(self, job: Job, outcome: Outcome, why: str) -> None:
-        self._decisions.record(Decision(job=job.name, user=job.user, time=time.time(), outcome=outcome, why=why))
+    def _send(
+        self,
+        job: Job,
+        update: Update | None,
+        open_gate: bool,
+        decision: Decision | None,
+        reserves: tuple[Request, frozenset[str]] | None = None,
+    ) -> None:
+        self._hands.apply(
+            job, update, open_gate, partial(self._done, job, decision, reserves, bool(update or open_gate))
+        )
 
-
-def _next_tasks(job: Job, tasks: ArrayTasks, active: int) -> Iterator[Job]:
-    """The waiting tasks of an array that its throttle would let start, each as a job of its own."""
-    allowed = _TASKS_A_PASS if tasks.most_running is None else min(_TASKS_A_PASS, max(0, tasks.most_running - active))
-    for index in itertools.islice(itertools.chain(*tasks.indexes), allowed):
-        yield replace(job, name=f"{tasks.array}_{index}", tasks=ArrayTasks(tasks.array, (range(index, index + 1),)))
+    def _done(
+        self, job: Job, decision: Decision | None, reserves: tuple[Request, frozenset[str]] | None, sent: bool, ok: bool
+    ) -> None:
+        if sent:
+            self._sent[job.name] = _Sent(time.time(), job.submission, reserves if ok else None)
+        # An update to an array fails for the tasks that have just started, and reaches the rest.
+        if decision and (ok or job.is_whole_array):
+            self._decisions.record(decision)
+        elif decision and steering.is_gated(job, time.time()):
+            why = "Slurm refused the change, so it chooses by itself"
+            self._decisions.record(
+                Decision(job=job.name, user=job.user, time=time.time(), outcome="failed_open", why=why)
+            )

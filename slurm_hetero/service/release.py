@@ -2,28 +2,19 @@
 
 import time
 
-from slurm_hetero.model.job import Job
 from slurm_hetero.place import steering
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.slurm.commands import SlurmError
 
 
 def release_jobs(slurm: Slurm, everything: bool) -> tuple[list[str], dict[str, str]]:
     """The jobs that were released, and for each that could not be, why."""
+    now = time.time()
+    changes = [(job, update) for job in slurm.pending_jobs() if (update := steering.release(job, now, everything))]
     released, failures = [], {}
-    for job in slurm.pending_jobs():
-        try:
-            if _release(slurm, job, everything):
-                released.append(job.name)
-        except SlurmError as error:
-            now = slurm.job(job.name)
-            if now and steering.release(now, time.time(), everything):  # else it started, or the service was quicker
-                failures[job.name] = str(error)
+    for (job, _), refusal in zip(changes, slurm.update(changes), strict=True):
+        if refusal is None:
+            released.append(job.name)
+        # Otherwise it has started, or the service was quicker.
+        elif (shown := slurm.job(job.name)) and steering.release(shown, time.time(), everything):
+            failures[job.name] = refusal
     return released, failures
-
-
-def _release(slurm: Slurm, job: Job, everything: bool) -> bool:
-    update = steering.release(job, time.time(), everything)
-    if update:
-        slurm.update(job, update)
-    return update is not None

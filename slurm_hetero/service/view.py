@@ -1,44 +1,80 @@
 """Joins what Slurm knows with what the agents see, into the snapshot that placement works on."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from slurm_hetero.model.job import Job, State
-from slurm_hetero.model.node import Node, Partition
+from slurm_hetero.model.node import Node, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy, Policy
-from slurm_hetero.model.sample import JobSample, NodeSample, load_features
-from slurm_hetero.place.cluster import Cluster, Host, Occupant, time_left
-from slurm_hetero.predict.predictor import Predictor
+from slurm_hetero.model.sample import GPU_MEMORY, GPU_MEMORY_TOTAL, NodeSample, load_features
+from slurm_hetero.place.cards import deal
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.forecast import Forecast
+from slurm_hetero.place.host import Host, Occupant
 from slurm_hetero.service.apps import Apps
+from slurm_hetero.service.cards import Cards
+from slurm_hetero.service.config import ServiceConfig
+
+_NO_SAMPLE = NodeSample()
+_PRESSURE_STEP = 1.25  # readings are rounded to its powers, so that predictions can be remembered
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    time: float
+    time: float  # just before Slurm was asked
     jobs: list[Job]
     nodes: dict[str, Node]
     partitions: dict[str, Partition]
-    samples: Mapping[str, NodeSample]
-    policies: Mapping[str, NodePolicy]
+    reservations: Sequence[Reservation] = ()
+    samples: Mapping[str, NodeSample] = field(default_factory=dict)
+    policies: Mapping[str, NodePolicy] = field(default_factory=dict)
 
-    def running(self) -> Iterable[tuple[Job, Node]]:
-        for job in self.jobs:
-            if job.state is State.RUNNING:
-                yield from ((job, self.nodes[name]) for name in job.nodes if name in self.nodes)
+    @cached_property
+    def running(self) -> list[tuple[Job, Node]]:
+        running = (job for job in self.jobs if job.state is State.RUNNING)
+        return [(job, self.nodes[name]) for job in running for name in job.nodes if name in self.nodes]
 
 
-def build_cluster(snapshot: Snapshot, policy: Policy, apps: Apps, predictor: Predictor) -> Cluster:
-    hosts = {
-        name: Host(node, policy.on_node(snapshot.policies.get(name)), node.free)
-        for name, node in snapshot.nodes.items()
+def build_cluster(snapshot: Snapshot, config: ServiceConfig, apps: Apps, cards: Cards, forecast: Forecast) -> Cluster:
+    jobs_on: dict[str, list[Job]] = defaultdict(list)
+    for job, node in snapshot.running:
+        jobs_on[node.name].append(job)
+    reserved_from: dict[str, float] = {}
+    for reservation in sorted(snapshot.reservations, key=lambda each: -each.start):
+        reserved_from |= dict.fromkeys(reservation.nodes if reservation.end > snapshot.time else (), reservation.start)
+    policies: dict[NodePolicy | None, Policy] = {
+        own: config.policy.on_node(own) for own in {None, *snapshot.policies.values()}
     }
-    for job, node in snapshot.running():
-        sample = snapshot.samples.get(node.name, NodeSample())
-        seen = sample.jobs.get(job.id, JobSample())
-        app, device = apps.of(job, seen.app, needed=False), node.device_for(job.request)
-        elapsed = max(0.0, snapshot.time - (job.start or snapshot.time))
-        left, left_at_most = time_left(predictor.job_seconds(job, app, device), job.time_limit, elapsed)
-        pressure = load_features(seen.readings, sample.readings).get("pressure")
-        occupant = Occupant(app, device, job.request, left, left_at_most, pressure, job.exclusive, job.user)
-        hosts[node.name].occupants.append(occupant)
-    return Cluster(hosts, snapshot.partitions)
+
+    hosts = []
+    for name, node in snapshot.nodes.items():
+        sample = snapshot.samples.get(name, _NO_SAMPLE)
+        occupants = list(_occupants(node, jobs_on[name], sample, apps, cards, forecast, snapshot.time))
+        memory = tuple((gpu.get(GPU_MEMORY_TOTAL, math.inf), gpu.get(GPU_MEMORY, 0.0)) for gpu in sample.gpus)
+        policy = policies[snapshot.policies.get(name)]
+        hosts.append(Host(node, policy, node.free, occupants, memory, reserved_from.get(name, math.inf)))
+    return Cluster(hosts, snapshot.partitions, forecast, snapshot.time, config.policy, config.devices)
+
+
+def _occupants(
+    node: Node, jobs: list[Job], sample: NodeSample, apps: Apps, cards: Cards, forecast: Forecast, now: float
+) -> Iterator[Occupant]:
+    dealt: list[tuple[int, ...]] = [()] * len(jobs)
+    if node.cards:
+        jobs.sort(key=lambda job: (job.start or 0, job.id))
+        dealt = deal(
+            node, [job.request.accelerator for job in jobs], [cards.from_slurm(job, node.name) for job in jobs]
+        )
+    for job, own_cards in zip(jobs, dealt, strict=True):
+        if own_cards:
+            cards.note(job.id, node.name, own_cards)
+        seen, device = sample.jobs.get(job.id), node.device_for(job.request, own_cards)
+        app = apps.of(job, seen.app if seen else None)
+        pressure = load_features(seen.readings, sample.readings).get("pressure") if seen else None
+        if pressure:
+            pressure = _PRESSURE_STEP ** round(math.log(max(pressure, 1e-3), _PRESSURE_STEP))
+        own = job.time_limit, pressure, job.exclusive, job.user, own_cards, job.tasks.array if job.tasks else None
+        yield Occupant(app, device, job.request, job.start or now, forecast.solo(job, app, device), *own)

@@ -1,21 +1,21 @@
 """Every question and request that slurm-hetero puts to Slurm."""
 
+import contextlib
 import logging
 import math
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from slurm_hetero.model.job import Job, Update, digest
-from slurm_hetero.model.node import Node, Partition, trackable
+from slurm_hetero.model.job import Job, Update
+from slurm_hetero.model.node import Node, Partition, Reservation, trackable
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import jobs, nodes, words
-from slurm_hetero.slurm.commands import Commands, SlurmError
-from slurm_hetero.slurm.comment import write_comment
+from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
 from slurm_hetero.slurm.limits import broken_limit
+from slurm_hetero.slurm.updates import update_command
 
 log = logging.getLogger(__name__)
 Raw = TypeVar("Raw")
@@ -24,19 +24,25 @@ Parsed = TypeVar("Parsed")
 JOB_NAME = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 _RETRY_SECONDS = 0.02
 _UPDATE_TRIES = 40  # Slurm 26.05 without accounting refuses a change of partition at random
+_SCRIPT_BYTES = 64 * 1024
 
 
 class Slurm:
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._commands = Commands(environment)
+    def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
+        self._commands = Commands(environment, calls_a_second)
+        self._polled_jobs, self._polled_nodes = _Unchanged[Job](), _Unchanged[Node]()
+        self._spreads_shares = False
 
-    def jobs(self) -> list[Job]:
-        """Every job that slurmctld knows, recently finished ones too."""
-        return self._jobs("--states=all")
+    def ask_for_jobs(self) -> Callable[[], list[Job]]:
+        """Every job that slurmctld knows, recently finished ones too. The caller chooses when the answer is read."""
+        return self._ask_for_jobs(["--states=all"], self._polled_jobs)
 
-    def pending_jobs(self, users: Iterable[int] = ()) -> list[Job]:
-        chosen = ",".join(map(str, users))
-        return self._jobs("--states=pending", *([f"--user={chosen}"] if chosen else []))
+    def ask_for_nodes(self) -> Callable[[], list[Node]]:
+        return self._ask_for_nodes([], self._polled_nodes)
+
+    def pending_jobs(self, user: int | None = None) -> list[Job]:
+        """slurmctld picks out one user's jobs itself. For more, it would send them all."""
+        return self._jobs("--states=pending", *([] if user is None else [f"--user={user}"]))
 
     def job(self, name: str) -> Job | None:
         """For a task that still waits with the rest of its array, the record of them all."""
@@ -53,16 +59,38 @@ class Slurm:
                 return job
         return None
 
-    def nodes(self) -> list[Node]:
-        rows = {row["NodeList"]: row for row in self._commands.table(["sinfo", "--all", "--Node"], nodes.FIELDS)}
-        return _readable(nodes.node_from_row, rows.values())
+    def nodes(self, *names: str) -> list[Node]:
+        return self._ask_for_nodes([f"--nodes={','.join(names)}"] if names else [], _Unchanged())()
 
     def partitions(self) -> list[Partition]:
-        lines = self._commands.run("scontrol", "--all", "--oneliner", "show", "partition").splitlines()
-        return _readable(nodes.partition_from_line, lines)
+        return _readable(nodes.partition_from_line, self._show("partition"))
 
-    def script(self, job: Job) -> str:
-        return self._commands.run("scontrol", "write", "batch_script", str(job.id), "-")
+    def reservations(self) -> list[Reservation]:
+        lines = (line for line in self._show("reservation") if line.startswith("ReservationName="))
+        return _readable(nodes.reservation_from_line, lines)
+
+    def read_settings(self) -> None:
+        """Those that bear on how nodes are read."""
+        self._spreads_shares = "LL_SHARED_GRES" in self._commands.run("scontrol", "show", "config")
+
+    def cards(self, job: Job) -> dict[str, tuple[int, ...]]:
+        """The GPUs that a running job has on each of its nodes."""
+        return jobs.cards_by_node(self._commands.run("scontrol", "--details", "show", "job", str(job.id)))
+
+    def scripts(self, wanted: Sequence[Job]) -> list[str | None]:
+        """The start of each batch script. They pass through memory, never through a disk."""
+        scripts: list[str | None] = []
+        for first in range(0, len(wanted), self._commands.batch_size):
+            batch = wanted[first : first + self._commands.batch_size]
+            with contextlib.ExitStack() as stack:
+                files = [stack.enter_context(open(os.memfd_create("script"), "rb")).fileno() for _ in batch]  # noqa: PTH123
+                commands = [
+                    ("write", "batch_script", str(job.id), f"/proc/self/fd/{file}")
+                    for job, file in zip(batch, files, strict=True)
+                ]
+                self._commands.scontrol_each(commands, files)
+                scripts += [os.fsdecode(os.pread(file, _SCRIPT_BYTES, 0)) or None for file in files]
+        return scripts
 
     def submit(self, script: str, options: Sequence[str]) -> str:
         return self._commands.run("sbatch", "--parsable", *options, stdin=script).strip().partition(";")[0]
@@ -70,35 +98,29 @@ class Slurm:
     def cancel(self, name: str) -> None:
         self._commands.run("scancel", name)
 
-    def update(self, job: Job, update: Update) -> None:
-        """Nodes are narrowed by exclusion alone, which Slurm refuses, with the whole update, once a job has started."""
-        fields = []
-        if update.partitions is not None:
-            fields.append(f"Partition={','.join(update.partitions)}")
-        if update.excluded is not None:
-            fields.append(f"ExcNodeList={words.host_list(update.excluded)}")
-        if update.add_gres is not None:
-            fields.append(f"Gres={','.join(map(words.gres_text, (*job.request.gres, update.add_gres)))}")
-        if update.mark is not None:
-            fields.append(f"AdminComment={write_comment(update.mark, job.site_comment)}")
-        if update.open_gate:
-            fields.append("StartTime=now")
-        for tries_left in reversed(range(_UPDATE_TRIES)):
-            try:
-                self._commands.run("scontrol", "update", f"JobId={job.name}", *fields)
-                return
-            except SlurmError as error:
-                if not tries_left or "temporarily unavailable" not in str(error):
-                    raise
+    def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
+        """In order. Returns why each was refused: most often, its job has just started."""
+        commands = [update_command(job, update) for job, update in changes]
+        refusals = self._commands.scontrol_each(commands)
+        for index, command in enumerate(commands):
+            for _ in range(_UPDATE_TRIES):
+                if "temporarily unavailable" not in (refusals[index] or ""):
+                    break
                 time.sleep(_RETRY_SECONDS)
+                (refusals[index],) = self._commands.scontrol_each([command])
+        return refusals
 
-    def why_refused(self, job: Job, partition: Partition, request: Resources) -> str | None:
-        """Why the job's owner could not submit and start this request now. An admin's update skips these checks."""
-        if os.geteuid() not in (0, job.user):
+    def can_act_as(self, user: int) -> bool:
+        return os.geteuid() in (0, user)
+
+    def why_not_submitted(self, job: Job, partition: Partition, request: Resources) -> str | None:
+        """Why the job's owner could not submit this request there. An admin's update skips these checks."""
+        if not self.can_act_as(job.user):
             return "the service must run as root to test a move as the job's owner"
         options = {
             "partition": partition.name,
             "gres": ",".join(map(words.gres_text, request.gres)),
+            "nodes": job.node_count,
             "cpus-per-task": request.cores,
             "mem": request.memory_mb,
             "time": job.time_limit and math.ceil(job.time_limit / 60),
@@ -111,42 +133,77 @@ class Slurm:
         command += [f"--uid={job.user}", f"--gid={job.group}"] if os.geteuid() != job.user else []
         try:
             answer = self._commands.run(*command, with_stderr=True)
-            state = self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
         except SlurmError as error:
             return f"its owner could not submit it there ({error})"
         if not re.search(rf"in partition {re.escape(partition.name)}$", answer, flags=re.MULTILINE):
             return "the site's submit rules send such a job to another partition"
-        amounts = {**trackable(request), "billing": partition.billing_rate(request)}
-        limit = broken_limit(state, job, partition.name, partition.own_qos, amounts)
-        return limit and f"it would break the limit {limit}"
+        return None
+
+    def limits(self) -> str:
+        """The limits of every QOS and association, and their use, for `why_past_limit`."""
+        return self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
+
+    def _show(self, what: str) -> list[str]:
+        return self._commands.run("scontrol", "--all", "--oneliner", "show", what).splitlines()
+
+    def _ask_for_nodes(self, options: Sequence[str], earlier: "_Unchanged[Node]") -> Callable[[], list[Node]]:
+        table, spreads = (
+            self._commands.table(["sinfo", "--all", "--Node", *options], nodes.FIELDS),
+            self._spreads_shares,
+        )
+
+        def read() -> list[Node]:
+            lines = dict.fromkeys(table.lines())  # a node has a line in each of its partitions
+            return earlier.parse(
+                ((line, str(spreads)) for line in lines), lambda line, _: nodes.node_from_row(table.row(line), spreads)
+            )
+
+        return read
 
     def _jobs(self, *options: str) -> list[Job]:
-        found = self._read_jobs(options)
+        found = self._ask_for_jobs(options, _Unchanged())()
         # A job can be steered between the two calls of a read, and then looks as if its owner had edited it.
-        if any(
-            job.pending and job.mark and job.mark.excluded_digest not in (None, digest(job.excluded)) for job in found
-        ):
-            return self._read_jobs(options)
-        return found
+        return self._ask_for_jobs(options, _Unchanged())() if any(job.edited for job in found) else found
 
-    def _read_jobs(self, options: Sequence[str]) -> list[Job]:
-        squeue = ["squeue", "--all", *options]
-        found = _readable(jobs.job_from_row, self._commands.table(squeue, jobs.fields(self._commands.version)))
-        if not any(job.pending and job.mark for job in found):
-            return found
+    def _ask_for_jobs(self, options: Sequence[str], earlier: "_Unchanged[Job]") -> Callable[[], list[Job]]:
+        squeue, fields = ["squeue", "--all", *options], jobs.fields(self._commands.version)
+        table, listed = self._commands.table(squeue, fields), None
         # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format.
-        lines = self._commands.run(*squeue, "--noheader", "--format=%A|%x").splitlines()
-        excluded = dict(_readable(_excluded_nodes, lines))
-        return [
-            replace(job, excluded=excluded[job.id]) if job.pending and job.mark else job
-            for job in found
-            if job.id in excluded or not job.pending
-        ]
+        if jobs.EXCLUDED not in fields and jobs.may_have_marks(table.text):
+            listed = self._commands.run(*squeue, "--noheader", "--format=%A|%x", seconds=READ_ALL_SECONDS)
+
+        def parse(line: str, excluded: str) -> Job:
+            return jobs.job_from_row({jobs.EXCLUDED: excluded} | table.row(line))
+
+        def read() -> list[Job]:
+            if listed is None:
+                return earlier.parse(((line, "") for line in table.lines()), parse)
+            excluded = dict(line.partition("|")[::2] for line in listed.splitlines())
+            found = earlier.parse(((line, excluded.get(line.partition("|")[0], "")) for line in table.lines()), parse)
+            return [job for job in found if not job.pending or str(job.id) in excluded]
+
+        return read
 
 
-def _excluded_nodes(line: str) -> tuple[int, frozenset[str]]:
-    job, _, nodes = line.partition("|")
-    return int(job), frozenset(words.hosts(nodes.strip()))
+def why_past_limit(limits: str, job: Job, partition: Partition, request: Resources) -> str | None:
+    amounts = {**trackable(request), "billing": partition.billing_rate(request)}
+    limit = broken_limit(limits, job, partition.name, partition.own_qos, amounts)
+    return limit and f"it would break the limit {limit}"
+
+
+class _Unchanged(Generic[Parsed]):
+    """Between two polls few records change, and reading one takes a hundred times as long as recognising it."""
+
+    def __init__(self) -> None:
+        self._by_hash: dict[int, Parsed] = {}
+
+    def parse(self, records: Iterable[tuple[str, str]], parse: Callable[[str, str], Parsed]) -> list[Parsed]:
+        before, self._by_hash = self._by_hash, {}
+        for record in records:
+            key = hash(record)
+            for parsed in [before[key]] if key in before else _readable(lambda each: parse(*each), [record]):
+                self._by_hash[key] = parsed
+        return list(self._by_hash.values())
 
 
 def _readable(parse: Callable[[Raw], Parsed], records: Iterable[Raw]) -> list[Parsed]:
@@ -156,5 +213,5 @@ def _readable(parse: Callable[[Raw], Parsed], records: Iterable[Raw]) -> list[Pa
         try:
             parsed.append(parse(record))
         except (ValueError, KeyError) as error:
-            log.warning("skipping a record from Slurm: %r in %.200r", error, record)
+            log.warning("skipping a record from Slurm: %r", error)
     return parsed

@@ -1,16 +1,23 @@
-"""Runs Slurm's commands: without a shell, with a timeout, and free of the caller's preferences."""
+"""Runs Slurm's commands: without a shell, with a timeout, under a cap, and free of the caller's preferences."""
 
 import functools
 import os
+import re
 import secrets
 import subprocess
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from slurm_hetero.model.base import HeteroError
 
 TIMEOUT_SECONDS = 20
+READ_ALL_SECONDS = 120  # for every job or node of a large cluster
 _KEPT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER"}
 _SLURM_PREFIXES = ("SLURM", "_SLURM", "SALLOC_", "SBATCH_", "SCONTROL_", "SINFO_", "SQUEUE_", "SRUN_")
+_PLAIN_WORD = re.compile(r"[\w\[\],:;=%./+-]+", flags=re.ASCII)
+_LONGEST_LINE = 4000  # scontrol reads no more at once, if it was built without readline
 
 
 class SlurmError(HeteroError):
@@ -21,8 +28,26 @@ def without_slurm_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not name.startswith(_SLURM_PREFIXES)}
 
 
+class Table(NamedTuple):
+    """What squeue or sinfo printed. No user's text can contain the separator, which is a secret."""
+
+    text: str
+    fields: Sequence[str]
+    separator: str
+
+    def lines(self) -> Iterator[str]:
+        """Each record, still in one piece, so that an unchanged one need not be read again."""
+        return map(str.lstrip, self.text.split(f"{self.separator}$")[:-1])
+
+    def row(self, line: str) -> dict[str, str]:
+        values = line.split(f"{self.separator}|")
+        if len(values) != len(self.fields):
+            raise SlurmError("Slurm printed other fields than it was asked for. Slurm 22.05 or later is needed")
+        return dict(zip(self.fields, map(str.strip, values), strict=True))
+
+
 class Commands:
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
         given = os.environ if environment is None else environment
         self._environment = {
             **without_slurm_variables(given),
@@ -30,20 +55,20 @@ class Commands:
             "SLURM_TIME_FORMAT": "%s",
             "SLURM_BITSTR_LEN": "0",
         }
+        self._separator = f"|x{secrets.token_hex(5)}"
+        self._calls_a_second, self._paid_until, self._lock = calls_a_second, 0.0, threading.Lock()
 
     @functools.cached_property
     def version(self) -> tuple[int, ...]:
         return tuple(int(part) for part in self.run("squeue", "--version").split()[-1].split(".")[:2])
 
-    def run(self, *command: str, stdin: str = "", with_stderr: bool = False) -> str:
-        try:
-            done = subprocess.run(
-                command, input=os.fsencode(stdin), capture_output=True, env=self._environment, timeout=TIMEOUT_SECONDS
-            )
-        except FileNotFoundError as error:
-            raise SlurmError(f"{command[0]} is not on PATH. Install Slurm's client commands and munge") from error
-        except subprocess.TimeoutExpired as error:
-            raise SlurmError(f"{command[0]} got no answer in {TIMEOUT_SECONDS} s. Is slurmctld up?") from error
+    @property
+    def batch_size(self) -> int:
+        """How many calls to make in one go: at most a second's worth."""
+        return int(max(1, min(100, self._calls_a_second or 100)))
+
+    def run(self, *command: str, stdin: str = "", with_stderr: bool = False, seconds: float = TIMEOUT_SECONDS) -> str:
+        done = self._run(command, stdin, 1, seconds)
         # squeue and sinfo complain of a field that they lack, yet succeed and print it as empty.
         if done.returncode != 0 or b"format specification" in done.stderr:
             complaint = " ".join((done.stderr or done.stdout).decode(errors="replace").split())
@@ -51,12 +76,66 @@ class Commands:
         # Bytes that aren't UTF-8 survive the round trip back into an argument.
         return os.fsdecode(done.stdout + done.stderr if with_stderr else done.stdout)
 
-    def table(self, command: Sequence[str], fields: Sequence[str]) -> Iterator[dict[str, str]]:
-        """The rows of squeue or sinfo. The separator is new each time, so no user's text can contain it."""
-        separator = f"|x{secrets.token_hex(6)}|"
-        text = self.run(*command, "--noheader", "--Format=" + ",".join(f"{field}:0{separator}" for field in fields))
-        values = [value.strip() for value in text.split(separator)[:-1]]
-        if len(values) % len(fields):
-            raise SlurmError(f"{command[0]} printed other fields than it was asked for. Slurm 22.05 or later is needed")
-        for first in range(0, len(values), len(fields)):
-            yield dict(zip(fields, values[first : first + len(fields)], strict=True))
+    def table(self, command: Sequence[str], fields: Sequence[str]) -> Table:
+        formats = [*(f"{field}:0{self._separator}|" for field in fields[:-1]), f"{fields[-1]}:0{self._separator}$"]
+        text = self.run(*command, "--noheader", "--Format=" + ",".join(formats), seconds=READ_ALL_SECONDS)
+        return Table(text, fields, self._separator)
+
+    def scontrol_each(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
+        """Runs them in order, and returns each one's complaint. Starting scontrol takes longer than most calls do."""
+        complaints: list[str | None] = []
+        batch: list[str] = []
+        for command in commands:
+            line = " ".join(command)
+            plain = len(line) < _LONGEST_LINE and all(map(_PLAIN_WORD.fullmatch, command))
+            if batch and (not plain or len(batch) == self.batch_size):
+                complaints, batch = complaints + self._piped(batch, files), []
+            if plain:
+                batch.append(line)
+            else:  # only an argument carries any text unchanged
+                done = self._run(("scontrol", *command), "", 1, TIMEOUT_SECONDS, files)
+                complaints.append(_complaint(done.stderr or done.stdout or b"failed") if done.returncode else None)
+        return complaints + (self._piped(batch, files) if batch else [])
+
+    def _piped(self, lines: list[str], files: Sequence[int]) -> list[str | None]:
+        """A word that scontrol does not know follows each line, so that its complaint ends those about the line."""
+        marker = f"x{secrets.token_hex(5)}"
+        stdin = "".join(f"{line}\n{marker}\n" for line in lines)
+        calls = len(lines) + sum("ReqNodeList=" in line for line in lines)  # for that, scontrol reads the job first
+        stderr = self._run(("scontrol",), stdin, calls, TIMEOUT_SECONDS + len(lines), files).stderr
+        *parts, rest = re.split(rb"(?m)^.*%b.*$" % marker.encode(), stderr)
+        return [*map(_complaint, parts), *[_complaint(rest) or "scontrol ended early"] * (len(lines) - len(parts))]
+
+    def _run(
+        self, command: Sequence[str], stdin: str, calls: int, seconds: float, files: Sequence[int] = ()
+    ) -> subprocess.CompletedProcess[bytes]:
+        self._wait_for_turn(calls)
+        try:
+            return subprocess.run(
+                command,
+                input=os.fsencode(stdin),
+                capture_output=True,
+                env=self._environment,
+                timeout=seconds,
+                pass_fds=files,
+            )
+        except FileNotFoundError as error:
+            raise SlurmError(f"{command[0]} is not on PATH. Install Slurm's client commands and munge") from error
+        except subprocess.TimeoutExpired as error:
+            raise SlurmError(f"{command[0]} got no answer in {seconds:.0f} s. Is slurmctld up?") from error
+        except OSError as error:
+            raise SlurmError(f"{command[0]} could not be run: {error.strerror}") from error
+
+    def _wait_for_turn(self, calls: int) -> None:
+        if self._calls_a_second:
+            with self._lock:  # up to a second's worth can be saved up
+                self._paid_until = max(self._paid_until, time.monotonic() - 1) + calls / self._calls_a_second
+                wait = self._paid_until - time.monotonic()
+            time.sleep(max(0.0, wait))
+
+
+def _complaint(text: bytes) -> str | None:
+    lines = text.decode(errors="replace").splitlines()
+    return (
+        " ".join(" ".join(line for line in lines if not re.match(r"scontrol: (warning|debug)", line)).split()) or None
+    )

@@ -6,12 +6,13 @@ from urllib.parse import quote, unquote
 from slurm_hetero.model.job import Mark
 from slurm_hetero.slurm import words
 
-_PREFIX = "hetero1:"
+PREFIX = "hetero1:"
+_WORD = re.compile(rf"(?:^|\s){PREFIX}(\S*)")
 
 
 def read_comment(comment: str) -> tuple[Mark | None, str]:
     """The mark, and the rest of the comment. Raises ValueError for a damaged mark."""
-    matches = list(re.finditer(rf"(?:^|\s){_PREFIX}(\S*)", comment))
+    matches = list(_WORD.finditer(comment))
     if not matches:
         return None, comment
     match = matches[-1]
@@ -23,7 +24,9 @@ def read_comment(comment: str) -> tuple[Mark | None, str]:
         own_batch_node="own_batch_node" in fields,
         gate=int(fields["gate"]) if "gate" in fields else None,
         until=int(fields["until"]) if "until" in fields else None,
-        excluded_before=frozenset(words.hosts(fields.get("excluded_before", ""))),
+        to=words.host_set(fields.get("to", "")),
+        pinned="pinned" in fields,
+        excluded_before=words.host_set(fields.get("excluded_before", "")),
         excluded_digest=fields.get("excluded_digest"),
         partitions_before=_names(fields.get("partitions_before", "")),
         moved_to=fields.get("moved_to"),
@@ -39,12 +42,14 @@ def write_comment(mark: Mark, site_comment: str) -> str:
         "own_batch_node": int(mark.own_batch_node),
         "gate": mark.gate,
         "until": mark.until,
+        "to": words.host_list(mark.to),
+        "pinned": int(mark.pinned),
         "excluded_before": words.host_list(mark.excluded_before),
         "excluded_digest": mark.excluded_digest,
         "partitions_before": ",".join(mark.partitions_before),
         "moved_to": mark.moved_to,
     }
-    word = _PREFIX + ";".join(f"{key}={quote(str(value), safe=',:[]')}" for key, value in fields.items() if value)
+    word = PREFIX + ";".join(f"{key}={quote(str(value), safe=',:[]')}" for key, value in fields.items() if value)
     return f"{site_comment} {word}".lstrip()
 
 

@@ -1,22 +1,31 @@
 """Jobs, from the rows of squeue."""
 
+import functools
 import math
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
+from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import ArrayTasks, Job, Mark, State
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm import words
-from slurm_hetero.slurm.comment import read_comment
+from slurm_hetero.slurm.comment import PREFIX, read_comment
+from slurm_hetero.slurm.ranges import digest
 
+_REQUEST_FIELDS = (
+    *("NumCPUs", "NumTasks", "tres-alloc"),
+    *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"),
+)
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserID", "GroupID", "Account", "QOS"),
     *("State", "Reason", "PriorityLong", "Dependency", "RestartCnt", "BatchFlag", "admin_comment"),
-    *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe"),
-    *("NumNodes", "MaxNodes", "NumCPUs", "NumTasks", "tres-alloc"),
-    *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket"),
+    *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe", "Contiguous", "ReqSwitch"),
+    *("NumNodes", "MaxNodes", *_REQUEST_FIELDS),
     *("TimeLimit", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
 )
+EXCLUDED = "ExcNodes"
 Row = Mapping[str, str]
 
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
@@ -26,30 +35,53 @@ _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "Parti
 
 def fields(version: tuple[int, ...]) -> tuple[str, ...]:
     """Slurm 26.05 split --exclusive off from OverSubscribe, where NO now means something else."""
-    return (*_FIELDS, "Exclusive") if version >= (26, 5) else _FIELDS
+    return (*_FIELDS, *(EXCLUDED,) * (version >= (24, 11)), *("Exclusive",) * (version >= (26, 5)))
+
+
+def may_have_marks(text: str) -> bool:
+    return PREFIX in text
+
+
+def cards_by_node(details: str) -> dict[str, tuple[int, ...]]:
+    """From `scontrol --details show job`."""
+    lines = re.findall(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)$", details, flags=re.MULTILINE)
+    return {
+        name: words.cards_in_use(gres, ("gpu", *SHARE_NAMES)) for names, gres in lines for name in words.hosts(names)
+    }
 
 
 def job_from_row(row: Row) -> Job:
-    """Raises ValueError for a row that makes no sense. A row does not hold the excluded nodes."""
+    """Raises ValueError for a row that makes no sense."""
     mark, site_comment = read_comment(words.present(row["admin_comment"]) or "")
     features = words.feature_sets(row["Feature"])
     tasks = ArrayTasks(int(row["ArrayJobID"]), *words.array_indexes(row["ArrayTaskID"]))
+    state, node_count = _state(row, mark), max(1, int(row["NumNodes"]))
+    pinned = mark is not None and mark.pinned and {row["ReqNodes"]} == mark.to
+    # Only a pending, marked job's exclusion is spelled out, and ours never: it can name thousands of nodes.
+    excluded, edited = frozenset[str](), False
+    if mark and row["State"] == "PENDING":
+        ours = bool(mark.to) and mark.excluded_digest == digest(row[EXCLUDED])
+        excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
     return Job(
         id=int(row["JobID"]),
         name=_name(row),
         user=int(row["UserID"]),
-        state=_state(row),
-        partitions=tuple(row["Partition"].split(",")),
-        request=_request(row),
+        state=state,
+        partitions=_partitions(row["Partition"]),
+        request=_request(node_count, *(row[field] for field in _REQUEST_FIELDS)),
+        node_count=node_count,
         group=int(row["GroupID"]),
-        account=words.present(row["Account"]),
-        qos=words.present(row["QOS"]),
+        account=words.present(sys.intern(row["Account"])),
+        qos=words.present(sys.intern(row["QOS"])),
         priority=int(row["PriorityLong"]),
         tasks=tasks if tasks.indexes else None,
         features=features or (),
+        excluded=excluded,
+        edited=edited,
+        pinned=pinned,
         exclusive=row["Exclusive"] != "NO" if "Exclusive" in row else row["OverSubscribe"] not in ("OK", "YES"),
         batch=row["BatchFlag"] != "0",
-        unsteerable=_why_unsteerable(row, mark, features is not None),
+        unsteerable=_why_unsteerable(row, mark, features is not None, pinned),
         time_limit=words.seconds(row["TimeLimit"]),
         eligible=words.number(row["EligibleTime"]),
         start=words.number(row["StartTime"]),
@@ -68,17 +100,25 @@ def _name(row: Row) -> str:
     return f"{row['ArrayJobID']}_{row['ArrayTaskID']}" if row["ArrayTaskID"].isdecimal() else row["JobID"]
 
 
-def _state(row: Row) -> State:
+@functools.lru_cache(maxsize=1024)
+def _partitions(text: str) -> tuple[str, ...]:
+    return tuple(text.split(","))
+
+
+def _state(row: Row, mark: Mark | None) -> State:
     if row["State"] != "PENDING":
-        known = {"RUNNING": State.RUNNING, "COMPLETED": State.SUCCEEDED}
+        known = {"RUNNING": State.RUNNING, "CONFIGURING": State.RUNNING, "COMPLETED": State.SUCCEEDED}
         return State.FAILED if row["State"] in _FAILED else known.get(row["State"], State.BETWEEN)
-    if row["Reason"].startswith(_WAITING_REASONS) and row["PriorityLong"] != "0":
+    # A throttled array starts its next task the moment that one ends, so its steering has to be in place by then.
+    throttled = mark is not None and row["Reason"] == "JobArrayTaskLimit" and not row["ArrayTaskID"].isdecimal()
+    if (throttled or row["Reason"].startswith(_WAITING_REASONS)) and row["PriorityLong"] != "0":
         return State.BLOCKED if words.present(row["Dependency"]) else State.WAITING
     return State.STUCK if row["Reason"].startswith(_STUCK_REASONS) else State.BLOCKED
 
 
-def _request(row: Row) -> Resources:
-    nodes = max(1, int(row["NumNodes"]))
+@functools.lru_cache(maxsize=4096)
+def _request(nodes: int, *values: str) -> Resources:
+    row = dict(zip(_REQUEST_FIELDS, values, strict=True))
     totals = dict(entry.split("=", 1) for entry in row["tres-alloc"].split(",") if "=" in entry)
     shares = {
         "tres-per-node": 1,
@@ -99,16 +139,18 @@ def _request(row: Row) -> Resources:
     )
 
 
-def _why_unsteerable(row: Row, mark: Mark | None, features_understood: bool) -> str | None:
+def _why_unsteerable(row: Row, mark: Mark | None, features_understood: bool, pinned: bool) -> str | None:
     reasons = {
         "heterogeneous jobs are not steered": words.number(row["HetJobID"]),
         "interactive jobs are not steered": row["BatchFlag"] == "0",
         "it has a deadline, which any wait could make it miss": words.number(row["Deadline"]),
-        "it names its own nodes": words.present(row["ReqNodes"]),
+        "it names its own nodes": words.present(row["ReqNodes"]) and not pinned,
         "it runs in a reservation": words.present(row["Reservation"]),
         "it has a preference of its own (--prefer or --batch)": words.present(row["Prefer"])
         or (mark and mark.own_batch_node),
         "its --constraint has counts, brackets, or & and | without parentheses": not features_understood,
-        "jobs on several nodes are not steered": max(int(row["NumNodes"]), words.number(row["MaxNodes"]) or 0) > 1,
+        "it takes a range of nodes": (words.number(row["MaxNodes"]) or 0) > int(row["NumNodes"]),
+        "it asks for nodes that are near each other": int(row["NumNodes"]) > 1
+        and (words.number(row["Contiguous"]) or words.number(row["ReqSwitch"])),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -17,7 +17,7 @@ _LIMITED_JOBS = ("GrpJobs", "MaxJobs", "MaxJobsPU", "MaxJobsPA")
 def broken_limit(
     state: str, job: Job, partition: str, partition_qos: str | None, amounts: Mapping[str, float]
 ) -> str | None:
-    """The first limit that the job would break by starting now in the partition with these amounts."""
+    """The first limit that the job would break by starting now in the partition, with these amounts on each node."""
     minutes = float("inf") if job.time_limit is None else job.time_limit / 60
     records = re.split(r"^(?=ClusterName=|QOS=)", state, flags=re.MULTILINE)
     for text in (*_qos_limits(records, job, partition_qos), *_association_limits(records, job, partition)):
@@ -27,7 +27,7 @@ def broken_limit(
             if name in _LIMITED_JOBS and _exceeds(value, 1):
                 return str(name)
             for resource, _, limit in (entry.partition("=") for entry in value.split(",")):
-                wanted = amounts.get(resource.lower(), 0)
+                wanted = amounts.get(resource.lower(), 0) * (1 if name == "MaxTRESPN" else job.node_count)
                 if (
                     (name in _LIMITED_AMOUNTS and wanted and _exceeds(limit, wanted))
                     or (name in _LIMITED_MINUTES and wanted and _exceeds(limit, wanted * minutes))

@@ -1,10 +1,11 @@
-"""Nodes, from the rows of sinfo, and partitions, from the lines of scontrol."""
+"""Nodes, from the rows of sinfo, and partitions and reservations, from the lines of scontrol."""
 
 import math
 import re
 from collections.abc import Mapping
 
-from slurm_hetero.model.node import Access, Node, Partition
+from slurm_hetero.model.device import SHARE_NAMES
+from slurm_hetero.model.node import Access, Node, Partition, Reservation, cards_of
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import words
 
@@ -13,27 +14,34 @@ FIELDS = (
     *("Gres", "GresUsed", "features_act", "Weight"),
 )
 _USABLE = {"idle", "mixed", "allocated", "completing", "planned", "cloud", "dynamic", "dynamic_norm"}
+_BOOTING = {"powering_up", "not_responding"}  # Slurm gives such a node jobs, which start once it is up
 
 
-def node_from_row(row: Mapping[str, str]) -> Node:
+def node_from_row(row: Mapping[str, str], spreads_shares: bool = False) -> Node:
     allocated, _, _, cores = map(int, row["CPUsState"].split("/"))
     total = Resources(cores, int(row["Memory"]), words.gres_list(row["Gres"]))
+    cards, state = cards_of(total.gres), set(row["StateComplete"].lower().split("+"))
+    # For shares, Slurm 22.05 gives the number of GPUs that they are on. They are counted from the jobs instead.
+    used = tuple(gres for gres in words.gres_list(row["GresUsed"]) if not (cards and gres.name in SHARE_NAMES))
     return Node(
         name=row["NodeList"],
         total=total,
-        free=total.without(Resources(allocated, int(row["AllocMem"]), words.gres_list(row["GresUsed"]))),
+        free=total.without(Resources(allocated, int(row["AllocMem"]), used)),
         features=frozenset(_names(row["features_act"])),
-        available=set(row["StateComplete"].lower().split("+")) <= _USABLE,
+        available=state <= (_USABLE | _BOOTING if "powering_up" in state else _USABLE),
         threads_per_core=int(row["Threads"]),
         weight=int(row["Weight"]),
+        cards=cards,
+        whole_cards=tuple(card for card in words.cards_in_use(row["GresUsed"], ("gpu",)) if card < len(cards)),
+        spreads_shares=spreads_shares,
     )
 
 
 def partition_from_line(line: str) -> Partition:
-    fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
+    fields = _fields(line)
     return Partition(
         name=fields["PartitionName"],
-        nodes=frozenset(words.hosts(fields["Nodes"])),
+        nodes=words.host_set(fields["Nodes"]),
         open=fields["State"] == "UP" and "YES" not in (fields["RootOnly"], fields["ReqResv"]),
         max_seconds=words.seconds(fields["MaxTime"]),
         min_nodes=int(fields["MinNodes"]),
@@ -45,6 +53,15 @@ def partition_from_line(line: str) -> Partition:
         own_qos=words.present(fields.get("QoS", "")),
         billing_weights=_billing_weights(fields.get("TRESBillingWeights", "")),
     )
+
+
+def reservation_from_line(line: str) -> Reservation:
+    fields = _fields(line)
+    return Reservation(words.host_set(fields["Nodes"]), int(fields["StartTime"]), int(fields["EndTime"]))
+
+
+def _fields(line: str) -> dict[str, str]:
+    return dict(word.split("=", 1) for word in line.split() if "=" in word)
 
 
 def _names(text: str) -> list[str]:

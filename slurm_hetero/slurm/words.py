@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Iterable
 
 import hostlist
@@ -19,18 +20,28 @@ def number(text: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-@functools.lru_cache(maxsize=1024)
 def hosts(text: str) -> tuple[str, ...]:
     if not present(text):
         return ()
+    return _expanded(text) if "[" in text or "," in text else (text,)
+
+
+@functools.lru_cache(maxsize=256)
+def host_set(text: str) -> frozenset[str]:
+    return frozenset(hosts(text))
+
+
+@functools.lru_cache(maxsize=256)
+def _expanded(text: str) -> tuple[str, ...]:
     try:
-        return tuple(hostlist.expand_hostlist(text))
+        return tuple(map(sys.intern, hostlist.expand_hostlist(text)))
     except hostlist.BadHostlist as error:
         raise ValueError(f"bad host list {text[:80]!r}: {error}") from error
 
 
 def host_list(names: Iterable[str]) -> str:
-    return str(hostlist.collect_hostlist(list(names)))
+    names = list(names)
+    return "".join(names) if len(names) < 2 else str(hostlist.collect_hostlist(names))
 
 
 def seconds(text: str) -> float | None:
@@ -47,6 +58,7 @@ def megabytes(text: str) -> int:
     return round(float(text) if power < 0 else float(text[:-1]) * 1024.0 ** (power - 1))
 
 
+@functools.lru_cache(maxsize=4096)
 def gres_list(text: str) -> tuple[Gres, ...]:
     """From a node's or a job's GRES, such as `gpu:a100:4(S:0,1),phi:1`, `gres:gpu:2` or `gres/gpu=2`."""
     found = []
@@ -68,6 +80,17 @@ def gres_list(text: str) -> tuple[Gres, ...]:
     )
 
 
+def cards_in_use(text: str, names: tuple[str, ...]) -> tuple[int, ...]:
+    """The GPUs that these GRES are on, from `gpu:a100:2(IDX:0,2)` or `shard:3(0/4,3/4)`."""
+    cards: set[int] = set()
+    for name, detail in re.findall(r"(?:^|,)(\w+)(?::\(null\))?[^(,]*\(([^()]*)\)", text):
+        if name in names and detail.startswith("IDX:"):
+            cards.update(*array_indexes(detail)[0])
+        elif name in names:
+            cards.update(index for index, used in enumerate(detail.split(",")) if re.match(r"[1-9]\d*/", used))
+    return tuple(sorted(cards))
+
+
 def gres_text(gres: Gres) -> str:
     return ":".join(part for part in (gres.name, gres.model, str(gres.count)) if part)
 
@@ -80,6 +103,7 @@ def array_indexes(text: str) -> tuple[tuple[range, ...], int | None]:
     return ranges, number(throttle)
 
 
+@functools.lru_cache(maxsize=1024)
 def feature_sets(expression: str) -> tuple[frozenset[str], ...] | None:
     """The sets of features that each satisfy a constraint. None for counts, brackets and unclear mixes."""
     if not present(expression):

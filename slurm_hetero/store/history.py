@@ -1,7 +1,8 @@
 """The service's own records: decisions, summaries of finished jobs, and runs."""
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 from slurm_hetero.model.decision import Decision
@@ -25,10 +26,10 @@ return 1
 class Tail(Generic[M]):
     """A copy of one stream, brought up to date by reading only what is new."""
 
-    def __init__(self, connection: Connection, key: str, model: type[M], keep_seconds: float) -> None:
+    def __init__(self, connection: Connection, key: str, model: type[M], keep_seconds: float, most: int | None) -> None:
         self._connection, self._key, self._model, self._keep_seconds = connection, key, model, keep_seconds
         self._last = "0-0"
-        self._entries: list[tuple[int, M]] = []
+        self._entries: deque[tuple[int, M]] = deque(maxlen=most)
 
     @property
     def items(self) -> list[M]:
@@ -49,7 +50,8 @@ class Tail(Generic[M]):
         if self._last == before:
             return False
         oldest = _milliseconds_ago(self._keep_seconds)
-        self._entries = [entry for entry in self._entries if entry[0] >= oldest]
+        while self._entries and self._entries[0][0] < oldest:
+            self._entries.popleft()
         return True
 
 
@@ -57,9 +59,11 @@ class History:
     def __init__(self, connection: Connection, keep_seconds: float = _FOREVER) -> None:
         self._connection, self._keep_seconds = connection, round(keep_seconds)
 
-    def put_decision(self, decision: Decision) -> None:
-        with self._connection.use() as client:
-            client.set(f"{PREFIX}:decision:{decision.job}", decision.model_dump_json(), ex=self._keep_seconds)
+    def put_decisions(self, decisions: Iterable[Decision]) -> None:
+        with self._connection.use() as client, client.pipeline(transaction=False) as batch:
+            for decision in decisions:
+                batch.set(f"{PREFIX}:decision:{decision.job}", decision.model_dump_json(), ex=self._keep_seconds)
+            batch.execute()
 
     def decision(self, job: str) -> Decision | None:
         with self._connection.use() as client:
@@ -85,11 +89,11 @@ class History:
         with self._connection.use() as client:
             return decoded(JobSummary, client.get(f"{PREFIX}:summary:{job}"))
 
-    def runs(self) -> Tail[Run]:
-        return Tail(self._connection, f"{PREFIX}:runs", Run, self._keep_seconds)
+    def runs(self, newest: int | None = None) -> Tail[Run]:
+        return Tail(self._connection, f"{PREFIX}:runs", Run, self._keep_seconds, newest)
 
-    def summaries(self) -> Tail[JobSummary]:
-        return Tail(self._connection, f"{PREFIX}:summaries", JobSummary, self._keep_seconds)
+    def summaries(self, newest: int | None = None) -> Tail[JobSummary]:
+        return Tail(self._connection, f"{PREFIX}:summaries", JobSummary, self._keep_seconds, newest)
 
 
 def _milliseconds_ago(seconds: float) -> int:

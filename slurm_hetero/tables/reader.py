@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from slurm_hetero.model.text import decoded_text
 MAX_BYTES = 256 << 20
 _HEADER_WITHIN_ROWS = 30
 _DELIMITERS = ",;\t|"
-_SPELLINGS = {"neighbors": "neighbours"}
+_SPELLINGS = {"neighbors": "neighbours", "host_neighbors": "host_neighbours"}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _POINT = re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?")
@@ -80,8 +80,9 @@ class Table:
         )
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    text = _read_text(path)
+def read_table(path: Path, required: Sequence[str], mend: Callable[[str], str] = str) -> Table:
+    """`mend` can make CSV of a format that is nearly that."""
+    text = mend(_read_text(path))
     delimiter, skipped = _find_header(path, text, required)
     rows = itertools.islice(_rows(path, text, delimiter), skipped, None)
     header_line, header = next(rows)

@@ -14,6 +14,8 @@ from slurm_hetero.tables.reader import Table, as_text, read_table
 
 QUERY_COLUMNS = ("app", "device", "neighbours")
 _WHOLE_COLUMNS = ("cores", "gpus", "job", "owner")
+_ON_HOST = "host_neighbours"
+_STRAY_PLUS = "+ joins neighbours, so it must stand between two names. Rename the app, or remove the +"
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -37,9 +39,15 @@ def read_runs(path: Path) -> list[Run]:
     sources = [sys.intern(source.lower()) for source in table.texts("source")]
     wholes = zip(*(_whole_numbers(table, column) for column in _WHOLE_COLUMNS), strict=True)
     return [
-        Run(app, device, value or 0, neighbours, source, time, *whole)
-        for (app, device, neighbours), value, source, time, whole in zip(
-            _companies(table), seconds, sources, _times(table), wholes, strict=True
+        Run(app, device, value or 0, neighbours, source, time, cores, gpus, job, owner, on_host)
+        for (app, device, neighbours), value, source, time, (cores, gpus, job, owner), on_host in zip(
+            _companies(table),
+            seconds,
+            sources,
+            read_times(table, "time"),
+            wholes,
+            _joined(table, _ON_HOST),
+            strict=True,
         )
     ]
 
@@ -54,9 +62,12 @@ def read_queries(path: Path) -> list[Query]:
 
 
 def in_lower_case(run: Run) -> Run:
-    names = (run.app, run.device, *run.neighbours)
-    app, device, *neighbours = lowered = tuple(map(str.lower, names))
-    return run if lowered == names else replace(run, app=app, device=device, neighbours=tuple(neighbours))
+    names = (run.app, run.device, *run.neighbours, *run.host_neighbours)
+    app, device, *others = lowered = tuple(map(str.lower, names))
+    if lowered == names:
+        return run
+    same, on_host = tuple(others[: len(run.neighbours)]), tuple(others[len(run.neighbours) :])
+    return replace(run, app=app, device=device, neighbours=same, host_neighbours=on_host)
 
 
 def read_features(path: Path) -> dict[str, dict[str, float]]:
@@ -77,10 +88,11 @@ def read_features(path: Path) -> dict[str, dict[str, float]]:
 
 def write_runs(runs: Iterable[Run], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow((*QUERY_COLUMNS, "seconds", "source", "time", *_WHOLE_COLUMNS))
+    writer.writerow((*QUERY_COLUMNS, "seconds", "source", "time", *_WHOLE_COLUMNS, _ON_HOST))
     for run in runs:
         names = map(as_text, (run.app, run.device, "+".join(run.neighbours)))
-        writer.writerow((*names, run.seconds, as_text(run.source), run.time, run.cores, run.gpus, run.job, run.owner))
+        wholes, on_host = (run.cores, run.gpus, run.job, run.owner), as_text("+".join(run.host_neighbours))
+        writer.writerow((*names, run.seconds, as_text(run.source), run.time, *wholes, on_host))
 
 
 def write_answers(answers: Iterable[tuple[Query, float, float, float]], file: TextIO) -> None:
@@ -90,16 +102,25 @@ def write_answers(answers: Iterable[tuple[Query, float, float, float]], file: Te
         writer.writerow((*map(as_text, query.as_written), *(f"{each:.6g}" for each in numbers)))
 
 
+def device_name(cell: str) -> str:
+    kind, colon, model = cell.partition(":")
+    return sys.intern(kind.lower() + colon + model)
+
+
 def _companies(table: Table) -> Iterable[tuple[str, str, tuple[str, ...]]]:
-    cells = zip(table.texts("app", True), table.texts("device", True), table.texts("neighbours"), strict=True)
-    for row, (app, device, joined) in enumerate(cells):
-        neighbours = tuple(sys.intern(name.strip()) for name in joined.split("+")) if joined else ()
-        if "+" in app or "" in neighbours:
-            raise table.error(
-                row, "+ joins neighbours, so it must stand between two names. Rename the app, or remove the +"
-            )
-        kind, colon, model = device.partition(":")
-        yield sys.intern(app), sys.intern(kind.lower() + colon + model), neighbours
+    cells = zip(table.texts("app", True), table.texts("device", True), _joined(table, "neighbours"), strict=True)
+    for row, (app, device, neighbours) in enumerate(cells):
+        if "+" in app:
+            raise table.error(row, _STRAY_PLUS)
+        yield sys.intern(app), device_name(device), neighbours
+
+
+def _joined(table: Table, column: str) -> Iterable[tuple[str, ...]]:
+    for row, cell in enumerate(table.texts(column)):
+        names = tuple(sys.intern(name.strip()) for name in cell.split("+")) if cell else ()
+        if "" in names:
+            raise table.error(row, _STRAY_PLUS)
+        yield names
 
 
 def _whole_numbers(table: Table, column: str) -> list[int | None]:
@@ -110,16 +131,18 @@ def _whole_numbers(table: Table, column: str) -> list[int | None]:
     return [None if value is None else int(value) for value in values]
 
 
-def _times(table: Table) -> list[float | None]:
+def read_times(table: Table, column: str) -> list[float | None]:
     """Seconds since 1970, or ISO 8601 dates, in UTC unless they say otherwise."""
-    cells = table.texts("time")
+    cells = table.texts(column)
     if not any(re.search(r"\d[-/:]\d|\d\.\d+\.\d{4}", cell) for cell in cells):
-        return table.numbers("time")
+        return table.numbers(column)
     times: list[float | None] = []
     for row, cell in enumerate(cells):
         try:
             moment = datetime.fromisoformat(cell.replace("/", "-")) if cell else None
         except ValueError:
-            raise table.error(row, f"time is {cell[:40]!r}. Write 2026-01-31 14:00, or seconds since 1970") from None
+            raise table.error(
+                row, f"{column} is {cell[:40]!r}. Write 2026-01-31 14:00, or seconds since 1970"
+            ) from None
         times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None)
     return times

@@ -7,6 +7,7 @@ import pytest
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.simulate.sacct import COLUMNS
 
 pytestmark = pytest.mark.cluster
 
@@ -76,3 +77,16 @@ def assert_moved_unless(site, job, limit):
     # Some versions of sbatch --test-only catch a limit on one job by themselves.
     assert limit in rejection.reason or ("PJ" in limit and "could not submit" in rejection.reason)
     assert (site.show(job)["Partition"], "TresPerNode" in site.show(job)) == ("cpu", False)
+
+
+def test_the_clusters_own_accounting_can_be_replayed(site):
+    for job in [site.submit("--account=free", "--job-name=a|b", script="sleep 2") for _ in range(2)]:
+        site.output(job)
+    sacct = ("sacct", "--allusers", "--parsable2", f"--format={','.join(COLUMNS)}")
+    eventually(
+        lambda: site.run(*sacct, "--state=completed", "--starttime=now-1hour", "--endtime=now").stdout.count("a|b") == 2
+    )
+    (site.folder / "sacct.txt").write_text(site.run(*sacct).stdout)
+    (site.folder / "runs.csv").write_text("app,device,neighbours,seconds\na|b,cpu,,2\n")
+    printed = site.hetero("simulate", "--sacct=sacct.txt", "--runs=runs.csv").stdout
+    assert "slurm-hetero" in printed and "\n2 of " in printed

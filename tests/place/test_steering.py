@@ -8,56 +8,92 @@ from slurm_hetero.model.job import Mark, State
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.place import steering
 from slurm_hetero.place.steering import Phase
-from slurm_hetero.slurm.comment import read_comment, write_comment
+from slurm_hetero.slurm import words
+from slurm_hetero.slurm.comment import read_comment
+from slurm_hetero.slurm.ranges import digest
+from slurm_hetero.slurm.updates import update_command
 
 GPU = Gres("gpu", None, 1)
-NODES = st.frozensets(st.sampled_from(["n1", "n2", "n3", "n10"]))
+ALL = frozenset({"n1", "n2", "n3", "n10"})
+NODES = st.frozensets(st.sampled_from(sorted(ALL)), max_size=2)
 
 
-def applied(before, update):
-    """What Slurm would show after the update. The mark goes through its text form, as it does there."""
-    if update is None:
-        return before
-    changes = {name: getattr(update, name) for name in ("excluded", "partitions") if getattr(update, name) is not None}
-    if update.mark:
-        changes["mark"] = read_comment(write_comment(update.mark, ""))[0]
-    if update.add_gres:
-        changes["request"] = replace(before.request, gres=(update.add_gres,))
-    return replace(before, **changes)
+class Record:
+    """A job as Slurm keeps it. Updates go through their text form, as they do there."""
+
+    def __init__(self, own=frozenset()):
+        self.fields = {
+            "ExcNodeList": words.host_list(own),
+            "ReqNodeList": "",
+            "Partition": "cpu",
+            "AdminComment": "hetero1:",
+        }
+
+    def apply(self, update):
+        if update:
+            self.fields |= dict(word.split("=", 1) for word in update_command(self.shown, update)[2:])
+        return self.shown
+
+    @property
+    def excluded(self):
+        return words.host_set(self.fields["ExcNodeList"])
+
+    @property
+    def shown(self):
+        mark = read_comment(self.fields["AdminComment"])[0]
+        ours = mark.excluded_digest == digest(self.fields["ExcNodeList"])
+        return job(
+            gres=words.gres_list(self.fields.get("Gres", "")),
+            partitions=(self.fields["Partition"],),
+            excluded=mark.excluded_before if ours else self.excluded,
+            edited=bool(mark.to) and not ours,
+            pinned=mark.pinned and mark.to == {self.fields["ReqNodeList"]},
+            mark=mark,
+        )
 
 
-@given(own=NODES, steps=st.lists(st.tuples(st.booleans(), NODES), max_size=5))
-def test_any_steering_keeps_the_owners_exclusions_and_its_first_expiry_and_can_be_undone(own, steps):
-    now_shown = job(excluded=own)
-    expiries = set()
-    for step, (moves, avoid) in enumerate(steps):
-        if moves:
-            update = steering.begin_move(now_shown, "gpu", avoid, NOW + step, 60)
+@given(own=NODES, steps=st.lists(st.tuples(st.sampled_from(["narrow", "pin", "move"]), st.integers(0, 1)), max_size=6))
+def test_any_steering_keeps_the_owners_exclusions_and_can_be_undone(own, steps):
+    record = Record(own)
+    for kind, index in steps:
+        before, node = dict(record.fields), sorted(ALL - own)[index]
+        if kind == "move":
+            record.apply(steering.begin_move(record.shown, "gpu", node, ALL, NOW + 60))
         else:
-            update = steering.narrow(now_shown, avoid, NOW + step, 60)
-        now_shown = applied(now_shown, update)
-        assert own <= now_shown.excluded
-        expiries.add(now_shown.mark.until)
-    assert len(expiries - {None}) <= 1
-    assert steering.release(now_shown, NOW + 59, everything=False) is None
-    released = applied(now_shown, steering.release(now_shown, NOW + 65, everything=False))
-    assert (released.excluded, released.partitions) == (own, ("cpu",))
+            record.apply(steering.narrow(record.shown, frozenset([node]), ALL, NOW + 60, pin=kind == "pin"))
+        pin = record.fields["ReqNodeList"]
+        assert own <= record.excluded and node not in record.excluded
+        assert pin == node or (kind != "pin" and not pin and ALL - record.excluded == {node})
+        if pin and pin != before["ReqNodeList"]:
+            assert record.fields["ExcNodeList"] != before["ExcNodeList"], "or Slurm would resize a job that has started"
+    assert steering.release(record.shown, NOW + 59, everything=False) is None
+    released = record.apply(steering.release(record.shown, NOW + 60, everything=False))
+    assert (record.excluded, record.fields["ReqNodeList"], released.partitions) == (own, "", ("cpu",))
     assert not steering.is_steered(released)
 
 
 def test_a_finished_move_keeps_its_partition_when_released():
-    half = applied(job(), steering.begin_move(job(), "gpu", frozenset({"g2"}), NOW, 60))
+    record = Record()
+    half = record.apply(steering.begin_move(job(), "gpu", "n1", ALL, NOW + 60))
     assert steering.phase(half, NOW) is Phase.HALF_MOVED
-    moved = applied(half, steering.finish_move(half, GPU))
+    moved = record.apply(steering.finish_move(half, GPU))
     assert steering.phase(moved, NOW) is Phase.STEERED
-    released = applied(moved, steering.release(moved, NOW, everything=True))
-    assert (released.partitions, released.excluded, steering.phase(released, NOW)) == (("gpu",), set(), Phase.SPENT)
+    released = record.apply(steering.release(moved, NOW, everything=True))
+    assert (released.partitions, record.excluded, steering.phase(released, NOW)) == (("gpu",), set(), Phase.SPENT)
 
 
 def test_no_device_is_added_unless_the_partition_reads_back():
-    half = applied(job(), steering.begin_move(job(), "gpu", frozenset(), NOW, 60))
+    half = Record().apply(steering.begin_move(job(), "gpu", "n1", ALL, NOW + 60))
     assert steering.finish_move(replace(half, partitions=("debug",)), GPU) is None
     assert steering.finish_move(replace(half, state=State.RUNNING), GPU) is None
+
+
+def test_an_expiry_is_moved_only_when_it_is_near():
+    record = Record()
+    steered = record.apply(steering.narrow(job(), frozenset({"n1"}), ALL, NOW + 60))
+    assert steering.renew(steered, NOW + 70, NOW + 10, 60) is None
+    renewed = record.apply(steering.renew(steered, NOW + 110, NOW + 50, 60))
+    assert (renewed.mark.until, renewed.edited) == (NOW + 110, False)
 
 
 def test_only_our_own_begin_time_is_a_gate():
@@ -68,12 +104,12 @@ def test_only_our_own_begin_time_is_a_gate():
 
 
 def test_a_job_that_slurm_cannot_place_is_put_back_for_good_and_a_held_one_for_now():
-    steered = applied(job(), steering.narrow(job(), frozenset({"n1"}), NOW, 60))
     for state, after in ((State.STUCK, Phase.SPENT), (State.BLOCKED, Phase.READY)):
-        shown = replace(steered, state=state)
+        record = Record()
+        shown = replace(record.apply(steering.narrow(job(), frozenset({"n1"}), ALL, NOW + 60)), state=state)
         assert steering.phase(shown, NOW) is Phase.DUE_BACK
-        back = replace(applied(shown, steering.put_back(shown, NOW)), state=State.WAITING)
-        assert (back.excluded, steering.phase(back, NOW)) == (set(), after)
+        back = record.apply(steering.put_back(shown, NOW))
+        assert (record.excluded, steering.phase(back, NOW)) == (set(), after)
 
 
 def test_unmarked_jobs_are_never_released():

@@ -1,13 +1,11 @@
 import pytest
-from builders import NOW, cluster, host, job, occupant
+from builders import cluster, decide, host, job, occupant
 
-from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.run import CORE_WAIT, Check, JobSummary, Run
-from slurm_hetero.place.choose import choose
-from slurm_hetero.place.filter import Request
+from slurm_hetero.place.request import Request
 from slurm_hetero.predict.accuracy import accuracy, check
+from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.predictor import Predictor
-from slurm_hetero.service.learner import Knowledge
 
 LIKES_COMPANY = Predictor([Run("a", "cpu", 0.5, ("b",), CORE_WAIT)] * 5)
 
@@ -37,8 +35,8 @@ def test_error_and_coverage():
 def test_placement_spreads_jobs_while_the_predictor_is_worse_than_nothing():
     def chosen(summaries):
         knowledge = Knowledge(LIKES_COMPANY, accuracy=accuracy(summaries))
-        nodes = cluster(host("cpu1", occupant(app="b")), host("cpu2"))
-        return choose(Request(job(), "a"), nodes, knowledge.for_placing, Policy(), {}, NOW).decision.chosen.node
+        nodes = cluster(host("cpu1", occupant(app="b")), host("cpu2"), predictor=knowledge.for_placing)
+        return decide(Request(job(), "a"), nodes).chosen.node
 
     wrong, right = [checked(0.5, 1)], [checked(0.5, 0.5)]
     assert [chosen(each) for each in (wrong * 5, wrong * 30, wrong * 30 + right * 50)] == ["cpu1", "cpu2", "cpu1"]

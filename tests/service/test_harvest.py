@@ -37,3 +37,11 @@ def test_progress_and_the_times_of_a_claimed_app_rest_on_the_owners_word():
     for claimed, wall_owner in ((False, None), (True, 1000)):
         found = runs_of(job(nodes=("n",)), SUMMARY, report, {8: "b"}, claimed)
         assert {run.source: run.owner for run in found} == {"progress": 1000, "core-wait": None, "wall": wall_owner}
+
+
+def test_neighbours_on_the_same_gpu_are_told_from_those_on_the_host():
+    summary = SUMMARY.model_copy(update={"device": "gpu:a100"})
+    report = JobReport(seconds=50, stretches=(Stretch(neighbours=(8, 9), seconds=50, slowdown=2),))
+    found = runs_of(job(nodes=("n",)), summary, report, {8: "b", 9: "c"}, False, on_device={8})
+    companies = {run.source: (run.neighbours, run.host_neighbours) for run in found}
+    assert companies == {"wall": (("b",), ("c",)), "core-wait": ((), ("b", "c"))}

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import read_comment, write_comment
 from slurm_hetero.slurm.nodes import node_from_row, partition_from_line
+from slurm_hetero.slurm.ranges import digest, host_list_without
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,9 @@ def test_host_lists_times_sizes_and_arrays():
 
 @given(app=st.text(min_size=1), partition=st.text("ab;= %\n", min_size=1), comment=st.sampled_from(["", "a  b", "{}"]))
 def test_a_mark_survives_any_text_and_keeps_the_sites_comment(app, partition, comment):
-    mark = Mark(("cpu", "gpu:a100"), app, True, False, 5, 9, frozenset({"n1", "n2"}), "ab", (partition,), partition)
+    mark = Mark(("cpu", "gpu:a100"), app, True, False, 5, 9, frozenset({"n3"}), True)
+    mark = replace(mark, excluded_before=frozenset({"n1", "n2"}), excluded_digest="ab")
+    mark = replace(mark, partitions_before=(partition,), moved_to=partition)
     assert read_comment(write_comment(mark, comment)) == (mark, comment)
 
 
@@ -88,3 +93,36 @@ def test_a_partitions_access_and_billing():
     assert [partition.accounts.admits(name) for name in ("x", "y")] == [False, True]
     assert [partition.qos.admits(name) for name in ("high", "normal")] == [True, False]
     assert partition.billing_rate(Resources(2, 4096, (Gres("gpu", "a100", 1),))) == 2 + 1 + 8
+
+
+NAMES = st.frozensets(st.from_regex(r"(n|r[12]_b|g-)([0-9]{1,3}(-ib)?)?", fullmatch=True), max_size=40)
+
+
+@given(NAMES, st.data())
+def test_a_host_list_with_nodes_left_out_names_exactly_the_rest(names, data):
+    left_out = data.draw(st.frozensets(st.sampled_from([*sorted(names), "stranger1"])))
+    assert sorted(words.hosts(host_list_without(names, left_out))) == sorted(names - left_out)
+
+
+@given(NAMES)
+def test_a_digest_depends_on_the_nodes_and_not_on_their_spelling(names):
+    spellings = host_list_without(names, ()), words.host_list(names), ",".join(sorted(names, reverse=True))
+    assert len(set(map(digest, spellings))) == 1
+    assert digest(words.host_list(names | {"n1000"})) != digest(spellings[0])
+
+
+def test_a_large_host_list_stays_short():
+    assert host_list_without(words.host_set("n[0001-5000]"), ["n0017"]) == "n[0001-0016,0018-5000]"
+
+
+@pytest.mark.parametrize(
+    ("text", "cards"),
+    [
+        ("gpu:a100:2(IDX:0,2),shard:a100:1(IDX:1)", (0, 1, 2)),
+        ("gpu:(null):3(IDX:1-3)", (1, 2, 3)),
+        ("gpu:a100:0(IDX:N/A),phi:0,shard:a100:3(0/4,3/4,0/4)", (1,)),
+        ("phi:1(IDX:0)", ()),
+    ],
+)
+def test_the_gpus_in_use(text, cards):
+    assert words.cards_in_use(text, ("gpu", "shard")) == cards

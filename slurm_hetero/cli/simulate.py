@@ -1,0 +1,95 @@
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slurm_hetero.model.base import HeteroError
+
+if TYPE_CHECKING:
+    from slurm_hetero.simulate.scenario import Scenario
+    from slurm_hetero.simulate.world import Result
+
+
+def simulate(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A scenario. Without one, an example.")] = None,
+    schedule: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV of job,node,start.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw timelines and slowdowns.")] = None,
+    sacct: Annotated[Path | None, typer.Option(metavar="FILE", help="Replay an export of sacct -P.")] = None,
+    runs: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's runs, for --sacct.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A service's TOML file, for its policy.")] = None,
+    write_example: Annotated[Path | None, typer.Option(metavar="DIR", help="Only write the example's files.")] = None,
+) -> None:
+    """Play jobs on simulated time, under slurm-hetero and under Slurm's own settings."""
+    if bool(sacct) != bool(runs) or (sacct and folder):
+        raise typer.BadParameter("give either DIR, or both --sacct and --runs")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are small, and threads only cost time
+    from slurm_hetero.config import load_config
+    from slurm_hetero.model.policy import Policy
+    from slurm_hetero.simulate import example
+    from slurm_hetero.simulate.folder import write_schedule
+
+    try:
+        if write_example:
+            example.write_example(write_example)
+            return
+        policy = Policy()
+        if config:
+            from slurm_hetero.service.config import ServiceConfig
+
+            policy = load_config(config, ServiceConfig).policy
+        if missing := next((each for each in (schedule, plot) if each and not each.parent.is_dir()), None):
+            raise HeteroError(f"{missing}: its folder does not exist. Make it first")
+        if plot:
+            from slurm_hetero.simulate.plot import check_format, draw
+
+            check_format(plot)
+        scenario, notes = _scenario(folder, sacct, runs)
+        from slurm_hetero.simulate.compare import OURS, compare
+
+        results = compare(scenario, policy)
+        _print(results, notes)
+        if schedule:
+            with schedule.open("w", newline="", encoding="utf-8") as file:
+                write_schedule(results[OURS].outcomes, file)
+        if plot:
+            draw(results, scenario.nodes, notes[0] if notes else str(folder), plot)
+    except OSError as error:
+        raise HeteroError(f"{error.filename}: {error.strerror}") from error
+
+
+def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None) -> tuple["Scenario", list[str]]:
+    from slurm_hetero.simulate import example
+    from slurm_hetero.simulate.folder import read_scenario
+
+    if sacct and runs:
+        from slurm_hetero.simulate.replay import replay
+        from slurm_hetero.simulate.sacct import read_sacct
+        from slurm_hetero.tables.runs import in_lower_case, read_runs
+
+        jobs, skipped = read_sacct(sacct)
+        scenario, notes = replay(jobs, list(map(in_lower_case, read_runs(runs))))
+        return scenario, [
+            *notes,
+            *[f"{skipped:,} jobs that did not start, or had not ended, are left out."] * bool(skipped),
+        ]
+    if folder:
+        return read_scenario(folder), [example.NOTE] * (folder / example.LABEL).exists()
+    with tempfile.TemporaryDirectory() as scratch:
+        example.write_example(Path(scratch))
+        return read_scenario(Path(scratch)), [example.NOTE]
+
+
+def _print(results: dict[str, "Result"], notes: list[str]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from slurm_hetero.simulate.figures import figures
+
+    headers = ("turnaround s", "stretch", "p99 slowdown", "fairness", "overtaken s")
+    table = Table("policy", *(Column(each, justify="right") for each in headers), box=None, pad_edge=False)
+    for name, each in zip(results, map(figures, results.values()), strict=True):
+        ratios = (f"{value:.2f}" for value in (each.stretch, each.slowdown_p99, each.fairness))
+        table.add_row(name, f"{each.turnaround:,.0f}", *ratios, f"{each.overtaken:,.0f}")
+    Console(markup=False, highlight=False).print(table, *notes, sep="\n", soft_wrap=True)

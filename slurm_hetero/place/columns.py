@@ -1,0 +1,116 @@
+"""The hosts as NumPy columns, so that a decision can sift thousands of them and score only a few."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slurm_hetero.model.device import CPU, SHARE_NAMES
+from slurm_hetero.model.resources import Gres, Resources
+from slurm_hetero.place.cards import pick
+from slurm_hetero.place.forecast import Forecast
+from slurm_hetero.place.host import Host, held_by, shares_device
+from slurm_hetero.predict.features import Array
+from slurm_hetero.predict.load import Neighbour
+
+Mask = NDArray[np.bool_]
+Positions = NDArray[np.intp]
+_Key = tuple[str, str | None]
+_CORES, _MEMORY = ("", "cores"), ("", "memory")
+_ANY_SHARE = Gres(SHARE_NAMES[0], None, 1)
+_MOST_REMEMBERED = 1000
+
+
+class Columns:
+    def __init__(self, hosts: Sequence[Host]) -> None:
+        self._hosts, count = hosts, len(hosts)
+        self._total: dict[_Key, Array] = defaultdict(lambda: np.zeros(count))
+        self._free: dict[_Key, Array] = defaultdict(lambda: np.zeros(count))
+        self._fixed: dict[Hashable, NDArray[Any]] = {}
+        self._splits: dict[Hashable, dict[str, Mask]] = {}
+        self._fits: dict[tuple[Resources, bool], Array] = {}
+        for position, host in enumerate(hosts):
+            _write(self._total, position, host.node.total)
+        self._threads = self.of("threads", lambda host: host.node.threads_per_core)
+        self._has_threads = bool((self._threads > 1).any())
+        self.has_reservations = any(host.reserved_from < math.inf for host in hosts)
+        self.gres_kinds = list(dict.fromkeys((each.name, each.model) for h in hosts for each in h.node.total.gres))
+        self.jobs = np.zeros(count)
+        self.first_end = np.full(count, math.inf)
+        self.speeds = np.zeros(count)  # the sum of its jobs' speeds, each over that on the job's best device
+        self.pressure = np.zeros(count)  # what its jobs would add to the slowdown of an unknown one
+        self.sensitivity = np.zeros(count)  # what an unknown one would add to theirs
+
+    def of(self, name: Hashable, value: Callable[[Host], object]) -> NDArray[Any]:
+        """A column that no reservation changes, made when it is first needed."""
+        if name not in self._fixed:
+            if len(self._fixed) >= _MOST_REMEMBERED:
+                self._fixed.clear()
+            self._fixed[name] = np.array([value(host) for host in self._hosts])
+        return self._fixed[name]
+
+    def split(self, name: Hashable, value: Callable[[Host], str]) -> dict[str, Mask]:
+        """The hosts that have each value of such a column."""
+        if name not in self._splits:
+            column = np.array([value(host) for host in self._hosts])
+            self._splits[name] = {each: column == each for each in sorted(set(column.tolist()))}
+        return self._splits[name]
+
+    def has_gres(self, name: str, model: str | None) -> Mask:
+        kind = name, model
+        return self.of(kind, lambda host: any((each.name, each.model) == kind for each in host.node.total.gres))
+
+    def update(self, position: int, forecast: Forecast) -> None:
+        host = self._hosts[position]
+        _write(self._free, position, host.room)
+        self._fits.clear()
+        speeds = pressure = sensitivity = 0.0
+        first_end = math.inf
+        if host.stays:
+            device = host.occupants[0].device
+            cards = () if device == CPU else pick(host.node, held_by(host.occupants), _ANY_SHARE) or ()
+        for occupant, as_neighbour, _, end, _ in host.stays:
+            same, first_end = shares_device(device, cards, occupant.cards), min(first_end, end)
+            speeds += forecast.speed(occupant.app, occupant.user, occupant.device)
+            pressure += forecast.excess(None, None, device, as_neighbour[same]).likely
+            stranger = Neighbour(None, as_neighbour[same].share, None, same or occupant.device == CPU)
+            sensitivity += forecast.excess(occupant.app, occupant.user, occupant.device, stranger).likely
+            if occupant.exclusive:
+                self._free[_CORES][position] = 0
+        self.jobs[position], self.first_end[position], self.speeds[position] = len(host.stays), first_end, speeds
+        self.pressure[position], self.sensitivity[position] = pressure, sensitivity
+
+    def fits_when_empty(self, wanted: Resources, exclusive: bool) -> Array:
+        """How many such jobs each host can hold."""
+        fits = self._count(self._total, wanted)
+        return np.minimum(fits, 1) if exclusive else fits
+
+    def fits_now(self, wanted: Resources, exclusive: bool) -> Array:
+        """On a node with several shared GPUs, this counts only the one with most room."""
+        if (fits := self._fits.get((wanted, exclusive))) is None:
+            fits = self._count(self._free, wanted)
+            if exclusive:
+                fits = np.minimum(fits, self._free[_CORES] >= self._total[_CORES])
+            self._fits[wanted, exclusive] = fits
+        return fits
+
+    def _count(self, amounts: dict[_Key, Array], wanted: Resources) -> Array:
+        cores: float | Array = max(1, wanted.cores)
+        if self._has_threads:  # Slurm hands out whole cores
+            cores = np.minimum(np.ceil(cores / self._threads) * self._threads, np.maximum(cores, self._total[_CORES]))
+        fits = amounts[_CORES] / cores
+        needs = [(_MEMORY, wanted.memory_mb), *(((gres.name, gres.model), gres.count) for gres in wanted.gres)]
+        for key, need in needs:
+            if need:
+                np.minimum(fits, amounts[key] / need, out=fits)
+        return np.floor(np.maximum(fits, 0, out=fits), out=fits)
+
+
+def _write(amounts: dict[_Key, Array], position: int, resources: Resources) -> None:
+    amounts[_CORES][position], amounts[_MEMORY][position] = resources.cores, resources.memory_mb
+    for gres in resources.gres:
+        amounts[gres.name, gres.model][position] = gres.count
+        amounts[gres.name, None][position] = sum(each.count for each in resources.gres if each.name == gres.name)

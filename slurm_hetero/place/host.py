@@ -1,0 +1,117 @@
+"""One node with its jobs: how much each is slowed, and when each will leave."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurm_hetero.model.device import CPU
+from slurm_hetero.model.node import Node
+from slurm_hetero.model.policy import Policy
+from slurm_hetero.model.resources import Resources
+from slurm_hetero.place.cards import Held, room_on_cards
+from slurm_hetero.place.forecast import Forecast, Solo
+from slurm_hetero.predict.load import Neighbour
+
+
+class Occupant(NamedTuple):
+    """A job that runs on a node, or is about to."""
+
+    app: str | None
+    device: str
+    holds: Resources
+    start: float
+    solo: Solo
+    time_limit: float | None = None
+    pressure: float | None = None
+    exclusive: bool = False
+    user: int | None = None
+    cards: tuple[int, ...] = ()
+    array: int | None = None
+
+
+class Stay(NamedTuple):
+    """An occupant beside the others. Times are moments, not spans."""
+
+    occupant: Occupant
+    as_neighbour: tuple[Neighbour, Neighbour]  # to a job on another device, and to one on its own
+    slowdown: float
+    end: float
+    end_at_most: float
+
+
+class Opening(NamedTuple):
+    """The first moment at which a request fits on a host, if its jobs leave when they are expected to."""
+
+    holds: Resources
+    cards: tuple[int, ...]
+    neighbours: tuple[Stay, ...]  # who will still be there
+    start: float | None  # None if there is room now
+    start_at_most: float | None
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    node: Node
+    policy: Policy
+    free: Resources  # as Slurm counts it, less what has been reserved since
+    occupants: list[Occupant] = field(default_factory=list)
+    gpu_memory: tuple[tuple[float, float], ...] = ()  # each card's bytes: in all, and in use
+    reserved_from: float = math.inf  # the start of its next reservation
+    stays: list[Stay] = field(default_factory=list)
+    settled: float = 0.0  # when the stays were worked out
+    openings: dict[tuple[Resources, bool], Opening | None] = field(default_factory=dict)
+
+    @property
+    def room(self) -> Resources:
+        return room_on_cards(self.node, self.free, held_by(self.occupants)) if self.node.cards else self.free
+
+    def settle(self, forecast: Forecast, now: float) -> None:
+        """Call it after any change of occupants."""
+        everyone = [self.as_neighbour(each.app, each.holds, each.pressure) for each in self.occupants]
+        self.stays, self.settled, self.openings = [], now, {}
+        for index, occupant in enumerate(self.occupants):
+            app, user, device, cards = occupant.app, occupant.user, occupant.device, occupant.cards
+            excesses: tuple[list[float], list[float]] = [], []
+            for other_index, other in enumerate(self.occupants):
+                if other_index != index:
+                    same = shares_device(device, cards, other.cards)
+                    excesses[same].append(forecast.excess(app, user, device, everyone[other_index][same]).likely)
+            slowdown = combined(forecast, device, excesses)
+            left, left_at_most = time_left(occupant, slowdown, max(0.0, now - occupant.start))
+            self.stays.append(Stay(occupant, everyone[index], slowdown, now + left, now + left_at_most))
+
+    def as_neighbour(self, app: str | None, holds: Resources, pressure: float | None) -> tuple[Neighbour, Neighbour]:
+        share = holds.cores / max(1, self.node.total.cores)
+        return Neighbour(app, share, pressure, False), Neighbour(app, share, pressure, True)
+
+
+def held_by(occupants: Iterable[Occupant]) -> list[Held]:
+    return [(each.holds.accelerator, each.cards) for each in occupants if each.cards]
+
+
+def shares_device(device: str, cards: tuple[int, ...], others_cards: tuple[int, ...]) -> bool:
+    """A CPU job's device is its host, which it shares with every job there."""
+    return device == CPU or (bool(cards) and (cards == others_cards or not set(cards).isdisjoint(others_cards)))
+
+
+def combined(forecast: Forecast, device: str, excesses: tuple[Sequence[float], Sequence[float]]) -> float:
+    """A slowdown, from what each neighbour adds: those on the host alone, and those on the same device."""
+    slowdown = 1.0
+    for same, each in enumerate(excesses):
+        if each:
+            slowdown *= 1 + each[0] if len(each) == 1 else forecast.predictor.combined(device, each, bool(same))
+    return slowdown
+
+
+def time_left(occupant: Occupant, slowdown: float, elapsed: float) -> tuple[float, float]:
+    """The seconds that a job has left: as expected, and at most."""
+    until_limit = max(0.0, occupant.time_limit - elapsed) if occupant.time_limit else math.inf
+    estimate, likely = occupant.solo.estimate, occupant.solo.likely * slowdown
+    if estimate and elapsed <= (high := estimate.high * slowdown):
+        # The longer it has run, the more likely it is one of the long ones.
+        expected = max(likely - elapsed, (min(high, 2 * likely) - elapsed) / 2, elapsed / 10)
+        return min(expected, until_limit), min(max(expected, high - elapsed), until_limit)
+    if estimate and occupant.time_limit:  # it has outlived what we knew of it
+        likely = occupant.time_limit / 2
+    return min(max(likely - elapsed, elapsed / 4), until_limit), until_limit

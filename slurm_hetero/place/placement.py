@@ -1,0 +1,127 @@
+"""What is to be done with one job, and the account of it that `explain` prints."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from slurm_hetero.model.decision import Decision, Option, Outcome, Rejection
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.options import Options, rank
+from slurm_hetero.place.score import Score
+
+_RUNNERS_UP = 5
+_NODES_NAMED = 8
+
+
+class Step(Enum):
+    START = auto()  # on these nodes, now
+    PASS = auto()  # wait on this node, and let later jobs by
+    HOLD = auto()  # wait on this node, and keep later jobs from a slot that frees until it has been matched
+    LEAVE = auto()  # to Slurm, among these nodes if there are any
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    options: Options
+    step: Step
+    why: str
+    best: Score | None = None
+    nodes: frozenset[str] = frozenset()
+    far_back: bool = False  # there is no room for it, and other jobs have the next slots
+
+    @property
+    def is_move(self) -> bool:
+        return self.step is Step.START and self.best is not None and self.best.pool.added is not None
+
+    def decision(self, cluster: Cluster) -> Decision:
+        request, best = self.options.request, self.best
+        others = sorted((each for each in (*self.options.rooms, *self.options.waits) if each is not best), key=rank)
+        others = [each for each in others if self.step is not Step.START or each.host.node.name not in self.nodes]
+        outcome: Outcome = "moved" if self.is_move else "steered" if self.nodes else "left"
+        return Decision(
+            job=request.job.name,
+            user=request.job.user,
+            time=cluster.now,
+            app=request.app,
+            outcome=outcome,
+            why=self.why,
+            chosen=best and _option(best, None),
+            runners_up=tuple(_option(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
+            rejected=_rejections(self.options, cluster),
+        )
+
+
+def leave(options: Options, cluster: Cluster, why: str, best: Score | None = None) -> Placement:
+    """Even a job that Slurm places is kept off the nodes that it must not use."""
+    own = [pool.positions for pool in options.filtered.pools if not pool.added]
+    allowed = np.concatenate(own).tolist() if own and options.filtered.has_forbidden else []
+    return Placement(options, Step.LEAVE, why, best, frozenset(cluster.hosts[each].node.name for each in allowed))
+
+
+def _rejections(options: Options, cluster: Cluster) -> tuple[Rejection, ...]:
+    counts: dict[str, int] = defaultdict(int)
+    named: dict[str, list[str]] = defaultdict(list)
+    rejected = list(options.filtered.rejected)
+    for pool, full in options.full.items():
+        waited_for = [cluster.positions[each.host.node.name] for each in options.waits if each.pool is pool]
+        if pool.added:
+            rejected.append((f"no {kind_of(pool.device)} is free there now", full))
+        else:
+            rejected.append(("it is full", full[~np.isin(full, waited_for)] if waited_for else full))
+    for reason, positions in (each for each in rejected if len(each[1])):
+        counts[reason] += len(positions)
+        named[reason] += [cluster.hosts[position].node.name for position in positions[:_NODES_NAMED].tolist()]
+    for reason, host in options.barred:
+        counts[reason] += 1
+        named[reason].append(host.node.name)
+    return tuple(
+        Rejection(reason=reason, count=count, nodes=tuple(sorted(named[reason])[:_NODES_NAMED]))
+        for reason, count in sorted(counts.items())
+    )
+
+
+def _why_lost(each: Score, best: Score) -> str:
+    if each.fault and not best.fault:
+        return each.fault
+    if best.trial and not each.trial:
+        return "a trial of a new device was due"
+    if each.cost < best.cost - 1e-6:
+        return "better kept for another job"
+    gaps = {
+        "a longer wait": (each.cost - each.running_cost) - (best.cost - best.running_cost),
+        "slower there": each.seconds - best.seconds,
+        "more harm to neighbours": each.harm - best.harm,
+    }
+    reason = max(gaps, key=gaps.__getitem__)
+    if gaps[reason] > 1e-6:
+        return reason
+    if each.host.policy.objective != "time" and each.own > best.own + 1e-6:
+        return "it takes more energy there"
+    if each.pool.added and not best.pool.added:
+        return "too small a gain for a move"
+    return "better kept for another job" if each.cost > best.cost + 1e-6 else "no better"
+
+
+def _option(each: Score, lost_because: str | None) -> Option:
+    low = high = None
+    if estimate := each.solo.estimate:
+        reach = math.hypot(math.log(estimate.high / estimate.value), each.reach)
+        low, high = each.seconds * math.exp(-reach), each.seconds * math.exp(reach)
+    return Option(
+        node=each.host.node.name,
+        device=each.device,
+        partition=each.pool.partition.name,
+        wait_seconds=each.wait,
+        seconds=each.seconds if estimate else None,
+        low=low,
+        high=high,
+        slowdown=each.slowdown,
+        neighbour_slowdown=each.neighbour_slowdown,
+        billing=each.billing if estimate else None,
+        cost=each.cost,
+        lost_because=lost_because,
+    )

@@ -1,0 +1,217 @@
+"""Decides for one queue of waiting jobs, in Slurm's order. docs/placement.md has the method."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from slurm_hetero.place.arrays import place_array, reserve_seats
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.matching import match, usable
+from slurm_hetero.place.options import Options, rank, weigh
+from slurm_hetero.place.placement import Placement, Step, leave
+from slurm_hetero.place.request import Request
+from slurm_hetero.place.score import Score
+from slurm_hetero.place.slots import occupant_for
+from slurm_hetero.place.wide import best_nodes
+
+Vet = Callable[[Request, Score], str | None]  # why Slurm would not let the job have this slot
+_CONTENT = 1.02  # a job whose match costs no more than this times its first choice has lost nothing by it
+
+
+class Plan:
+    """Iterating yields one placement for each request, and reserves a slot as it yields its job's start."""
+
+    def __init__(
+        self, queue: Iterable[Request], cluster: Cluster, reaction_seconds: float = 0.0, vet: Vet = lambda *_: None
+    ) -> None:
+        """`reaction_seconds` is how long a slot can stand free before the next plan is made."""
+        self._queue, self._cluster, self._reaction_seconds, self._vet = iter(queue), cluster, reaction_seconds, vet
+        self._window: list[Request] = []
+        self._options: dict[Request, Options] = {}  # until the next reservation
+        self._had_room: set[str] = set()
+
+    def __iter__(self) -> Iterator[Placement]:
+        matched: list[Score | None] = []
+        while True:
+            self._window += itertools.islice(self._queue, max(1, self._cluster.policy.lookahead) - len(self._window))
+            if not self._window:
+                break
+            if placement := self._place_apart() or self._start_uncontested():
+                yield placement
+                continue
+            matched = match(
+                [self._weighed(each) for each in self._window],
+                list(map(self._patience, self._window)),
+                self._cluster.policy.patience_seconds,
+            )
+            starts = self._starts(matched)
+            if not starts:
+                break
+            yield from filter(None, (self._start(options, best) for options, best in starts))
+        yield from self._waits(matched if self._window else [])
+        yield from map(self.place_unmatched, self._queue)
+
+    def _weighed(self, request: Request) -> Options:
+        if request not in self._options:
+            options = self._options[request] = weigh(request, self._cluster)
+            if any(not each.pool.added for each in options.rooms) or (
+                options.rooms and not options.filtered.has_own_nodes
+            ):
+                self._had_room.add(request.job.name)
+        return self._options[request]
+
+    def _patience(self, request: Request) -> float:
+        """The seconds that it may still be made to wait."""
+        cluster = self._cluster
+        left = cluster.policy.patience_seconds if request.until is None else request.until - cluster.now
+        return left - self._reaction_seconds
+
+    def _place_apart(self) -> Placement | None:
+        """Arrays and jobs on several nodes are not matched: they take what is free when they reach the head."""
+        request = self._window[0]
+        if not _goes_apart(request):
+            # Nor is anything behind one, since Slurm would not get past it.
+            if behind := [index for index, each in enumerate(self._window) if _goes_apart(each)]:
+                self._queue = itertools.chain(self._window[behind[0] :], self._queue)
+                del self._window[behind[0] :]
+            return None
+        self._options.clear()
+        return self.place_unmatched(self._window.pop(0))
+
+    def _start_uncontested(self) -> Placement | None:
+        """Most jobs need no matching: there is room for all, or the first has run out of patience."""
+        while (options := self._weighed(self._window[0])).rooms:
+            best, patience = options.rooms[0], self._patience(options.request)
+            for_all = len(options.with_room[best.pool]) >= len(self._window)
+            if patience > 0 and not (for_all and not best.fault and best is min(usable(options, patience), key=rank)):
+                break
+            if placement := self._start(options, best):
+                return placement
+        return None
+
+    def _starts(self, matched: list[Score | None]) -> list[tuple[Options, Score]]:
+        """A node can take two jobs, which the matching leaves out. So a job that it pushed aside is matched again."""
+        starts = [
+            (self._options[r], each) for r, each in zip(self._window, matched, strict=True) if each and each.has_room
+        ]
+        return [(o, each) for o, each in starts if each.cost <= _CONTENT * o.rooms[0].cost] or starts[:1]
+
+    def _start(self, options: Options, best: Score) -> Placement | None:
+        """None if Slurm refuses the slot. The job is then weighed again without it."""
+        request = options.request
+        self._options.clear()
+        index = self._window.index(request)
+        if refusal := self._vet(request, best):
+            self._window[index] = _refused(request, best, refusal)
+            return None
+        del self._window[index]
+        return self._reserve(options, [best])
+
+    def _reserve(self, options: Options, chosen: list[Score]) -> Placement:
+        for each in chosen:
+            self._cluster.reserve(each.host, occupant_for(options.request, self._cluster, each.host, each.opening))
+        nodes = frozenset(each.host.node.name for each in chosen)
+        return Placement(options, Step.START, _why_here(options, chosen), chosen[0], nodes)
+
+    def _waits(self, matched: list[Score | None]) -> Iterator[Placement]:
+        """A job that has let a slot go is pinned. The first that has not holds the next free slot for a matching."""
+        window = [self._weighed(request) for request in self._window]
+        hold = self._matching_pays(window, matched)
+        taken = {each.host for each in matched if each}
+        for options, best in zip(window, matched, strict=True):
+            # It starts wherever it waits if that node frees, so one without a match waits for the best that is left.
+            left = (each for each in options.waits if each.host not in taken and not each.fault)
+            if best := best or min(left, key=lambda each: each.running_cost, default=None):
+                taken.add(best.host)
+            job, may_wait = options.request.job, options.parking and self._patience(options.request) > 0
+            if may_wait and (job.name in self._had_room or job.pinned):
+                yield self._wait(options, best, Step.PASS)
+            elif may_wait and hold:
+                hold = False
+                yield self._wait(options, best, Step.HOLD)
+            elif options.filtered.pools:
+                yield leave(options, self._cluster, "no node has room, and the first slot to free up will do", best)
+            else:
+                yield leave(options, self._cluster, "no node suits it now, so Slurm chooses")
+
+    def _matching_pays(self, window: list[Options], matched: list[Score | None]) -> bool:
+        """Whether a job could gain more from a choice of slots than a slot loses by standing free meanwhile."""
+        for options, best in zip(window, matched, strict=True):
+            own = [each for each in options.waits if not each.pool.added]
+            if not own:
+                continue
+            first = min(own, key=lambda each: (each.wait, each.cost))
+            costs = [each.running_cost for each in own]
+            gain = max(costs) - min(costs)
+            if len(window) == 1:  # with no other job to take the first slot, passing it up must be safe
+                latest = self._cluster.now + self._patience(options.request)
+                gain = first.cost - best.cost if best and (best.opening.start_at_most or 0) <= latest else 0
+            if gain > 2 * self._reaction_seconds or (first.fault and len(own) > 1):
+                return True
+        return False
+
+    def _wait(self, options: Options, best: Score | None, step: Step) -> Placement:
+        assert options.parking
+        job, cluster = options.request.job, self._cluster
+        host = best.host if best and not best.pool.added else options.parking
+        # Where it already waits for the same device, a new plan is not worth an update.
+        before = cluster.positions.get(min(job.mark.to), -1) if job.mark and len(job.mark.to) == 1 else -1
+        for pool in (pool for pool, full in options.full.items() if not pool.added and before in full):
+            if best is None or best.pool.added or (best.device == pool.device):
+                host = cluster.hosts[before]
+        if step is Step.HOLD:
+            why = "no node has room, and the waiting jobs are matched to each slot as it frees"
+        elif options.rooms and options.rooms[0].fault:
+            why = f"it waits, since where there is room, {options.rooms[0].fault}"
+        else:
+            why = "it waits, since a slot that suits it better is due, or another job gains more from the free one"
+        return Placement(options, step, why, best, frozenset([host.node.name]))
+
+    def place_unmatched(self, request: Request) -> Placement:
+        """A job outside the matching takes the best room, unless that would break a rule."""
+        job, cluster = request.job, self._cluster
+        while job.is_whole_array:
+            placement, seats = place_array(request, cluster)
+            slots = {each.score.pool: each.score for each in seats if each.score}.values()
+            if refusal := next(((each, why) for each in slots if (why := self._vet(request, each))), None):
+                request = _refused(request, *refusal)
+                continue
+            reserve_seats(request, cluster, seats)
+            return placement
+        while True:
+            options = weigh(request, cluster, job.node_count, may_wait=False)
+            chosen = best_nodes(options) if job.node_count > 1 else options.rooms[:1]
+            if not chosen:
+                why = "no node has room, and it has not been matched to a slot yet"
+                if job.node_count > 1:
+                    return leave(options, cluster, "too few nodes have room, so Slurm chooses")
+                return replace(leave(options, cluster, why), far_back=True)
+            if chosen[0].fault and job.node_count == 1 and self._patience(request) > 0:
+                options = weigh(request, cluster)
+                if options.parking:
+                    return self._wait(options, None, Step.PASS)
+            if (why_not := self._vet(request, chosen[0])) is None:
+                return self._reserve(options, chosen)
+            request = _refused(request, chosen[0], why_not)
+
+
+def _goes_apart(request: Request) -> bool:
+    return request.job.node_count > 1 or request.job.is_whole_array
+
+
+def _refused(request: Request, slot: Score, why: str) -> Request:
+    return replace(request, refused={**request.refused, (slot.pool.partition.name, slot.pool.device): why})
+
+
+def _why_here(options: Options, chosen: list[Score]) -> str:
+    best = chosen[0]
+    if best.trial:
+        return f"its list names {best.device}, which this app has not tried yet"
+    if fault := next((each.fault for each in chosen if each.fault), None):
+        return f"it cannot be made to wait, and this slot costs least, though {fault}"
+    if len(chosen) > 1:
+        return f"this is the slowest of the {len(chosen)} nodes that cost least together"
+    if best.cost > options.rooms[0].cost + 1e-6:
+        return "another job gains more from the slot that would suit it best"
+    own = {"time": "time", "energy": "energy", "energy_delay": "energy times delay"}[best.host.policy.objective]
+    return f"it costs least in the job's own {own}, harm to neighbours and unfairness"

@@ -1,0 +1,30 @@
+"""Everything that is learned from finished jobs, in one piece that a refit replaces whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.predict.accuracy import Accuracy, accuracy
+from slurm_hetero.predict.experience import Experience
+from slurm_hetero.predict.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    predictor: Predictor = field(default_factory=Predictor)
+    experience: Experience = field(default_factory=Experience)
+    accuracy: Accuracy | None = None
+    runs: int = 0
+
+    @cached_property
+    def for_placing(self) -> Predictor:
+        """The predictor is still fitted and checked while it is not used, so it can earn its way back."""
+        return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
+
+
+def learn(runs: Sequence[Run], summaries: Sequence[JobSummary], quick: bool = False) -> Knowledge:
+    """`summaries` are oldest first. A `quick` fit also leaves out the apps' features."""
+    experience = Experience(summaries)
+    predictor = Predictor(runs, None if quick else experience.features, summaries, quick)
+    return Knowledge(predictor, experience, accuracy(summaries), len(runs))

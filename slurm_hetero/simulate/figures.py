@@ -1,0 +1,34 @@
+"""What a schedule earns."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from slurm_hetero.simulate.world import Result
+
+
+@dataclass(frozen=True)
+class Figures:
+    turnaround: float
+    stretch: float
+    slowdown_p99: float
+    fairness: float
+    overtaken: float
+
+
+def slowdowns(result: Result) -> list[float]:
+    return sorted((each.end - each.start) / each.alone for each in result.outcomes)
+
+
+def figures(result: Result) -> Figures:
+    outcomes, slowed = result.outcomes, slowdowns(result)
+    overtaken, later_start = 0.0, math.inf
+    for each in sorted(outcomes, key=lambda each: (-each.job.submit, -each.start)):
+        overtaken, later_start = max(overtaken, each.start - later_start), min(later_start, each.start)
+    return Figures(
+        turnaround=statistics.fmean(each.end - each.job.submit for each in outcomes),
+        stretch=statistics.fmean((each.end - each.job.submit) / each.best for each in outcomes),
+        slowdown_p99=slowed[int(0.99 * (len(slowed) - 1))],
+        fairness=result.fair_seconds / result.shared_seconds if result.shared_seconds else 1.0,
+        overtaken=overtaken,
+    )

@@ -1,0 +1,66 @@
+"""Each policy's timeline, and how slowdown is distributed under them all."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.simulate.figures import slowdowns
+from slurm_hetero.simulate.scenario import SimNode
+from slurm_hetero.simulate.world import Outcome, Result
+
+_MOST_LABELS = 12
+
+
+def check_format(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise HeteroError(f"{path}: not a kind of picture that can be written. End its name in .png, .svg or .pdf")
+
+
+def draw(results: Mapping[str, Result], nodes: Sequence[SimNode], title: str, path: Path) -> None:
+    with matplotlib.rc_context({"text.parse_math": False}):  # names are text, whatever they hold
+        figure = Figure(figsize=(11, 2.2 * (len(results) + 1.3)), layout="constrained")
+        figure.suptitle(title)
+        *timelines, spread = figure.subplots(len(results) + 1, height_ratios=[1] * len(results) + [1.3])
+        hours = max(each.end for result in results.values() for each in result.outcomes) / 3600
+        for axes, (name, result) in zip(timelines, results.items(), strict=True):
+            bars = _timeline(axes, result.outcomes, nodes)
+            axes.set(xlim=(0, hours), title=name)
+            spread.ecdf(slowdowns(result), label=name)
+        timelines[-1].set_xlabel("hours")
+        figure.colorbar(bars, ax=timelines, label="slowdown", extend="max")
+        spread.set(xlabel="slowdown: run time over time alone on the same device", ylabel="share of jobs at or below")
+        spread.legend()
+        figure.savefig(path)
+
+
+def _timeline(axes: Axes, outcomes: Sequence[Outcome], nodes: Sequence[SimNode]) -> LineCollection:
+    """A bar for each job, in a lane of its node."""
+    lanes: dict[SimNode, list[tuple[float, int]]] = {node: [] for node in nodes}  # heaps, by when each is free
+    placed = []
+    for each in sorted(outcomes, key=lambda each: each.start):
+        own = lanes[each.node]
+        lane = heapq.heappop(own)[1] if own and own[0][0] <= each.start else len(own)
+        heapq.heappush(own, (each.end, lane))
+        placed.append((each, lane))
+    rows = {node: row for row, node in enumerate(nodes)}
+    heights = [rows[each.node] + 0.8 * (lane + 0.5) / len(lanes[each.node]) - 0.4 for each, lane in placed]
+    bars = LineCollection(
+        [((each.start / 3600, y), (each.end / 3600, y)) for (each, _), y in zip(placed, heights, strict=True)],
+        array=[(each.end - each.start) / each.alone for each, _ in placed],
+        cmap="viridis",
+        norm=Normalize(1, 2.5),
+        linewidths=max(0.3, min(5, 80 / max(2 * len(nodes), sum(map(len, lanes.values()))))),
+    )
+    axes.add_collection(bars)
+    step = -(-len(nodes) // _MOST_LABELS)
+    axes.set_yticks(range(0, len(nodes), step), [node.name for node in nodes[::step]], fontsize=7)
+    axes.set_ylim(len(nodes) - 0.5, -0.5)
+    return bars

@@ -1,0 +1,37 @@
+"""An update, in the words of `scontrol update`."""
+
+from dataclasses import replace
+
+from slurm_hetero.model.job import Job, Update
+from slurm_hetero.slurm import words
+from slurm_hetero.slurm.comment import write_comment
+from slurm_hetero.slurm.ranges import digest, host_list_without
+
+
+def update_command(job: Job, update: Update) -> list[str]:
+    fields, mark = [], update.mark
+    if update.partitions is not None:
+        fields.append(f"Partition={','.join(update.partitions)}")
+    if (excluded := update.excluded) is not None:
+        lists = words.host_list(excluded.own), host_list_without(excluded.among, excluded.but | excluded.own)
+        text = ",".join(filter(None, lists))
+        fields.append(f"ExcNodeList={text}")
+        if mark and mark.to:
+            mark = replace(mark, excluded_digest=digest(text))
+    if update.pin is not None:
+        fields.append(f"ReqNodeList={update.pin}")
+    if update.add_gres is not None:
+        fields.append(f"Gres={','.join(map(words.gres_text, (*job.request.gres, update.add_gres)))}")
+    if mark is not None:
+        fields.append(f"AdminComment={write_comment(mark, job.site_comment)}")
+    if update.open_gate:
+        fields.append("StartTime=now")
+    return ["update", f"JobId={_target(job)}", *fields]
+
+
+def _target(job: Job) -> str:
+    """An array's bare id would also reach the tasks that have records, and steering, of their own."""
+    if not (job.tasks and job.is_whole_array):
+        return job.name
+    spans = (f"{each[0]}-{each[-1]}" if each.step == 1 else ",".join(map(str, each)) for each in job.tasks.indexes)
+    return f"{job.tasks.array}_[{','.join(spans)}]"

@@ -1,0 +1,85 @@
+"""Waiting jobs are matched to the slots that free, through Slurm's main scheduler alone."""
+
+import re
+
+import pytest
+from waiting import eventually
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+
+pytestmark = pytest.mark.cluster
+
+PATIENCE = 15
+LAYOUT = Layout(
+    nodes=(
+        NodeLayout("cpu1", "cpu", core=0),
+        NodeLayout("fast1", "gpu", core=0, gres="gpu:fast:1"),
+        NodeLayout("slow1", "gpu", core=1, gres="gpu:slow:1"),
+    ),
+    patience_seconds=PATIENCE,
+    slurm_conf={"SchedulerType": "sched/builtin"},  # no backfill
+)
+ONE_GPU = ("--partition=gpu", "--gres=gpu:1")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def apps(shared_site):
+    seconds = {"keen": (100, 2000), "easy": (100, 101), "brief": (3, 3)}
+    shared_site.teach(
+        *((app, f"gpu:{m}", s) for app, own in seconds.items() for m, s in zip(("fast", "slow"), own, strict=True))
+    )
+
+
+def marked(site, app, *options):
+    return site.submit("--hetero-auto", f"--hetero-app={app}", *ONE_GPU, *options)
+
+
+def occupy(site, node):
+    """With a job that is always expected to end soon."""
+    job = site.start("--hetero-app=brief", f"--nodelist={node}", *ONE_GPU)
+    eventually(lambda: site.readings(node, job))
+    return job
+
+
+def pinned_to_fast1(site, *options):
+    occupy(site, "fast1")
+    job = marked(site, "keen", *options)
+    eventually(lambda: site.show(job)["ReqNodeList"] == "fast1")
+    return job
+
+
+@pytest.mark.parametrize(("order", "first_freed"), [(("keen", "easy"), "slow1"), (("easy", "keen"), "fast1")])
+def test_a_slot_goes_to_the_waiting_job_that_suits_it_though_another_is_first(site, order, first_freed):
+    blockers = {node: occupy(site, node) for node in ("fast1", "slow1")}
+    head, second = (marked(site, app) for app in order)
+    eventually(lambda: "matched to each slot" in getattr(site.history.decision(head), "why", ""))
+    eventually(lambda: site.show(second)["Reason"] != "BeginTime" and site.show(head)["ExcNodeList"] == first_freed)
+    eventually(lambda: site.show(head)["AccrueTime"] != "Unknown")
+    accrued = site.show(head)["AccrueTime"]
+
+    site.run("scancel", blockers.pop(first_freed))
+    assert site.node_of(second) == first_freed
+    assert (site.show(head)["JobState"], site.show(head)["AccrueTime"]) == ("PENDING", accrued)
+    other, blocker = blockers.popitem()
+    site.run("scancel", blocker)
+    assert site.node_of(head) == other
+
+
+def test_a_job_that_waits_for_a_better_device_holds_up_no_other(site):
+    job = pinned_to_fast1(site)
+    assert site.node_of(site.submit(*ONE_GPU)) == "slow1"
+    assert site.show(job)["JobState"] == "PENDING"
+    assert "it waits" in site.explain(job)["summary"]
+
+
+@pytest.mark.parametrize("service_lives", [True, False])
+def test_when_its_patience_ends_a_job_takes_the_worse_device(site, service_lives):
+    job = pinned_to_fast1(site, "--exclude=cpu1")
+    until = int(re.search(r"until=(\d+)", site.show(job)["AdminComment"])[1])
+    if not service_lives:
+        site.kill("service")
+    assert eventually(lambda: site.show(job)["JobState"] != "PENDING", 3 * PATIENCE)
+    shown = site.show(job)
+    assert (shown["NodeList"], shown["ReqNodeList"]) == ("slow1", "(null)")
+    assert site.cluster.slurm.job(job).start >= until - PATIENCE / 2, "it waited while there was hope"
+    assert shown["ExcNodeList"] == "cpu1" or service_lives
