@@ -5,7 +5,6 @@ import random
 import shlex
 import sys
 import time
-import urllib.request
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from slurm_hetero.demo.cluster import PrivateCluster
 from slurm_hetero.demo.stream import Figures, figures, play, submit
 from slurm_hetero.demo.workload import JOB_SECONDS, Arrival, shuffled_stream
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.service.client import ServiceClient
 from slurm_hetero.service.explain import explain_job
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
@@ -99,9 +99,7 @@ def _run_opencl(cluster: PrivateCluster) -> tuple[str, dict[str, Any]]:
 def _wait_for_refit(cluster: PrivateCluster, history: History) -> None:
     runs, deadline = history.runs(), time.monotonic() + _REFIT_SECONDS
     runs.refresh()
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while time.monotonic() < deadline:
-        with direct.open(f"{cluster.url}/metrics", timeout=5) as reply:
-            if f"\nhetero_model_runs {len(runs.items)}.0\n" in reply.read().decode():
-                return
+        if f"\nhetero_model_runs {len(runs.items)}.0\n" in ServiceClient(cluster.url).metrics():
+            return
         time.sleep(0.2)

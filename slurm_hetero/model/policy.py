@@ -30,7 +30,7 @@ class Policy(Config):
 
     mode: Mode = "on"
     max_slowdown: Slowdown | None = None
-    fairness_weight: Weight = 0.5
+    fairness_weight: Weight = 2.2
     objective: Objective = "time"
     devices: tuple[Device, ...] = ("cpu", "gpu", "phi")
     patience_seconds: int = Field(1800, ge=1)

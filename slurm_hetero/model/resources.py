@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from slurm_hetero.model.device import ACCELERATOR_KINDS
 
 
-@dataclass(frozen=True, slots=True)
-class Gres:
+class Gres(NamedTuple):
     name: str
     model: str | None
-    count: int
+    count: int  # type: ignore[assignment]
 
     @property
     def is_accelerator(self) -> bool:
@@ -26,8 +25,7 @@ class Gres:
         return self.name == wanted.name and wanted.model in (None, self.model)
 
 
-@dataclass(frozen=True, slots=True)
-class Resources:
+class Resources(NamedTuple):
     cores: int
     memory_mb: int = 0
     gres: tuple[Gres, ...] = ()
@@ -57,5 +55,5 @@ class Resources:
             if serving:
                 # Slurm picks the model for an untyped request: take from the fullest, return to the emptiest.
                 index = min(serving, key=lambda index: sign * own[index].count)
-                own[index] = replace(own[index], count=own[index].count + sign * gres.count)
+                own[index] = own[index]._replace(count=own[index].count + sign * gres.count)
         return Resources(self.cores + sign * other.cores, self.memory_mb + sign * other.memory_mb, tuple(own))

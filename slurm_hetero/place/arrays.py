@@ -66,13 +66,13 @@ def reserve_seats(request: Request, cluster: Cluster, seats: Iterable[Seats]) ->
 
 
 def _seats(options: Options, cluster: Cluster, most: int) -> Iterable[Seats]:
-    request, job = options.request, options.request.job
+    job = options.request.job
     running, before = cluster.tasks_of(job.submission), job.mark.to if job.mark else frozenset()
     in_use = {*running, *(cluster.host(name) for name in before if name in cluster.positions)}
     rooms = {each.host: each for each in options.rooms if not each.fault}
     faulty = {each.host for each in options.rooms if each.fault}
     for pool, terms in options.terms.items():
-        seconds = cluster.forecast.solo(job, request.app, pool.device).cautious
+        seconds = terms.solo.cautious
         members = {cluster.hosts[position] for position in pool.positions.tolist()}
         for host in sorted(members & (in_use | rooms.keys()), key=lambda host: cluster.positions[host.node.name]):
             score, cost = rooms.get(host), seconds * terms.for_objective(host, seconds)

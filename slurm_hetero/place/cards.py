@@ -1,7 +1,6 @@
 """Which of a node's GPUs Slurm gives a job. A GPU is held whole or in shares, never both at once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.node import Node
@@ -39,7 +38,7 @@ def room_on_cards(node: Node, free: Resources, held: Iterable[Held]) -> Resource
             return max([0, *(rest for _, rest in alike)])
         return min(gres.count, sum(rest == card.shares for card, rest in alike)) if gres.name == "gpu" else gres.count
 
-    return replace(free, gres=tuple(replace(gres, count=usable(gres)) for gres in free.gres))
+    return free._replace(gres=tuple(gres._replace(count=usable(gres)) for gres in free.gres))
 
 
 def deal(node: Node, wanted: Sequence[Gres | None], known: Sequence[tuple[int, ...] | None]) -> list[tuple[int, ...]]:

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
-from slurm_hetero.place.columns import Columns
+from slurm_hetero.place.columns import Columns, Mask
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.host import Host, Occupant
 
@@ -26,6 +28,11 @@ class Cluster:
         self.positions = {host.node.name: position for position, host in enumerate(self.hosts)}
         self.partitions, self.forecast, self.now, self.policy, self.offers = partitions, forecast, now, policy, offers
         self.columns = Columns(self.hosts)
+        self.members: dict[str, Mask] = {}
+        for name, partition in partitions.items():
+            self.members[name] = np.zeros(len(self.hosts), bool)
+            self.members[name][[self.positions[each] for each in partition.nodes if each in self.positions]] = True
+        self._unmanaged = {host.node.name for host in self.hosts if host.policy.mode != "on"}
         self.claims: dict[int, str] = {}  # the job that is pinned to a position: Slurm keeps the node for it
         self.filtered: dict[Hashable, Any] = {}  # for `filter` to remember its answers in
         self._devices_in_use: dict[str | None, Counter[str]] = defaultdict(Counter)
@@ -39,10 +46,9 @@ class Cluster:
     def managed(self, partitions: tuple[str, ...]) -> frozenset[str]:
         """The nodes in these partitions that a job may be steered away from."""
         if partitions not in self._managed:
-            names = frozenset[str]().union(
-                *(self.partitions[each].nodes for each in partitions if each in self.partitions)
-            )
-            self._managed[partitions] = names - {host.node.name for host in self.hosts if host.policy.mode != "on"}
+            names = [self.partitions[each].nodes for each in partitions if each in self.partitions]
+            every = names[0] if len(names) == 1 else frozenset[str]().union(*names)
+            self._managed[partitions] = every - self._unmanaged if self._unmanaged else every
         return self._managed[partitions]
 
     def host(self, name: str) -> Host:
@@ -59,7 +65,10 @@ class Cluster:
         host.occupants.append(occupant)
         host.free = host.free.without(occupant.holds)
         self._count(host, occupant, +1)
-        self.settle(host)
+        if host.join_crowd(occupant):
+            self.columns.update(self.positions[host.node.name], self.forecast, newcomers=1)
+        else:
+            self.settle(host)
 
     def vacate(self, host: Host, occupant: Occupant) -> None:
         host.occupants = [each for each in host.occupants if each is not occupant]

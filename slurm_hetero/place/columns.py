@@ -12,9 +12,8 @@ from slurm_hetero.model.device import CPU, SHARE_NAMES
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.place.cards import pick
 from slurm_hetero.place.forecast import Forecast
-from slurm_hetero.place.host import Host, held_by, shares_device
+from slurm_hetero.place.host import Host, as_neighbour_on, held_by, shares_device
 from slurm_hetero.predict.features import Array
-from slurm_hetero.predict.load import Neighbour
 
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
@@ -32,12 +31,17 @@ class Columns:
         self._fixed: dict[Hashable, NDArray[Any]] = {}
         self._splits: dict[Hashable, dict[str, Mask]] = {}
         self._fits: dict[tuple[Resources, bool], Array] = {}
-        for position, host in enumerate(hosts):
-            _write(self._total, position, host.node.total)
+        kinds: dict[Hashable, int] = {}
+        self._kind = np.array([kinds.setdefault(_kind_of(host), len(kinds)) for host in hosts], np.intp)
+        self._examples = [hosts[first] for first in np.unique(self._kind, return_index=True)[1].tolist()]
+        for kind, host in enumerate(self._examples):
+            _write(self._total, np.flatnonzero(self._kind == kind), host.node.total)
         self._threads = self.of("threads", lambda host: host.node.threads_per_core)
         self._has_threads = bool((self._threads > 1).any())
-        self.has_reservations = any(host.reserved_from < math.inf for host in hosts)
-        self.gres_kinds = list(dict.fromkeys((each.name, each.model) for h in hosts for each in h.node.total.gres))
+        self.has_reservations = any(host.reserved_from < math.inf for host in self._examples)
+        self.gres_kinds = list(
+            dict.fromkeys((each.name, each.model) for h in self._examples for each in h.node.total.gres)
+        )
         self.jobs = np.zeros(count)
         self.first_end = np.full(count, math.inf)
         self.speeds = np.zeros(count)  # the sum of its jobs' speeds, each over that on the job's best device
@@ -45,38 +49,43 @@ class Columns:
         self.sensitivity = np.zeros(count)  # what an unknown one would add to theirs
 
     def of(self, name: Hashable, value: Callable[[Host], object]) -> NDArray[Any]:
-        """A column that no reservation changes, made when it is first needed."""
+        """A column of something in `_kind_of`, made when it is first needed."""
         if name not in self._fixed:
             if len(self._fixed) >= _MOST_REMEMBERED:
                 self._fixed.clear()
-            self._fixed[name] = np.array([value(host) for host in self._hosts])
+            self._fixed[name] = np.array([value(host) for host in self._examples])[self._kind]
         return self._fixed[name]
 
     def split(self, name: Hashable, value: Callable[[Host], str]) -> dict[str, Mask]:
         """The hosts that have each value of such a column."""
         if name not in self._splits:
-            column = np.array([value(host) for host in self._hosts])
-            self._splits[name] = {each: column == each for each in sorted(set(column.tolist()))}
+            values = np.array([value(host) for host in self._examples])
+            self._splits[name] = {each: (values == each)[self._kind] for each in sorted(set(values.tolist()))}
         return self._splits[name]
 
     def has_gres(self, name: str, model: str | None) -> Mask:
         kind = name, model
         return self.of(kind, lambda host: any((each.name, each.model) == kind for each in host.node.total.gres))
 
-    def update(self, position: int, forecast: Forecast) -> None:
+    def update(self, position: int, forecast: Forecast, newcomers: int | None = None) -> None:
+        """With `newcomers`, only so many of the host's last stays are news."""
         host = self._hosts[position]
         _write(self._free, position, host.room)
         self._fits.clear()
         speeds = pressure = sensitivity = 0.0
         first_end = math.inf
+        if newcomers:
+            sums = self.speeds, self.pressure, self.sensitivity, self.first_end
+            speeds, pressure, sensitivity, first_end = (float(column[position]) for column in sums)
+        cores = host.node.total.cores
         if host.stays:
             device = host.occupants[0].device
             cards = () if device == CPU else pick(host.node, held_by(host.occupants), _ANY_SHARE) or ()
-        for occupant, as_neighbour, _, end, _ in host.stays:
+        for occupant, as_neighbour, _, end, _ in host.stays[-(newcomers or 0) :]:
             same, first_end = shares_device(device, cards, occupant.cards), min(first_end, end)
             speeds += forecast.speed(occupant.app, occupant.user, occupant.device)
             pressure += forecast.excess(None, None, device, as_neighbour[same]).likely
-            stranger = Neighbour(None, as_neighbour[same].share, None, same or occupant.device == CPU)
+            stranger = as_neighbour_on(cores, None, occupant.holds.cores, None)[same or occupant.device == CPU]
             sensitivity += forecast.excess(occupant.app, occupant.user, occupant.device, stranger).likely
             if occupant.exclusive:
                 self._free[_CORES][position] = 0
@@ -109,7 +118,14 @@ class Columns:
         return np.floor(np.maximum(fits, 0, out=fits), out=fits)
 
 
-def _write(amounts: dict[_Key, Array], position: int, resources: Resources) -> None:
+def _kind_of(host: Host) -> Hashable:
+    """All that the filter asks of a host. Most are like many others."""
+    node, policy, memory = host.node, host.policy, tuple(total for total, _ in host.gpu_memory)
+    hardware = node.total, node.threads_per_core, node.features, memory
+    return *hardware, node.available, policy.mode, policy.devices, host.reserved_from
+
+
+def _write(amounts: dict[_Key, Array], position: int | Positions, resources: Resources) -> None:
     amounts[_CORES][position], amounts[_MEMORY][position] = resources.cores, resources.memory_mb
     for gres in resources.gres:
         amounts[gres.name, gres.model][position] = gres.count

@@ -85,14 +85,10 @@ def _offers(request: Request, cluster: Cluster) -> dict[str, DeviceOffer]:
     return {name: offer for name, offer in offers if kind_of(name) in kinds and offer.partition in cluster.partitions}
 
 
-def _members(cluster: Cluster, partition: Partition) -> Mask:
-    return cluster.columns.of(("in", partition.name), lambda host: host.node.name in partition.nodes).astype(bool)
-
-
 def _add_own(
     found: Filtered, request: Request, cluster: Cluster, partition: Partition, closed: str | None, seen: Mask
 ) -> None:
-    left, wanted = _members(cluster, partition) & ~seen, request.job.request
+    left, wanted = cluster.members[partition.name] & ~seen, request.job.request
     if closed:
         found.sift(left, False, closed)
         return
@@ -123,8 +119,8 @@ def _add_moves(
         added = Gres(name, model, offer.wanted.count)
         if not added.serves(offer.wanted):
             continue
-        wanted = replace(own, gres=(*own.gres, added))
-        offering = _members(cluster, partition) & cluster.columns.has_gres(name, model)
+        wanted = own._replace(gres=(*own.gres, added))
+        offering = cluster.members[partition.name] & cluster.columns.has_gres(name, model)
         for device, members in _by_device(cluster, wanted).items():
             if is_listed(device, [offered]) and is_listed(device, request.listed or request.known_devices):
                 members = members & offering

@@ -10,6 +10,7 @@ from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
 
 _MOST_REMEMBERED = 300_000
+_USUAL_SHARE = 0.5
 _CAUTION = 0.2  # how far toward the top of its interval a prediction is priced
 
 
@@ -35,6 +36,7 @@ class Forecast:
         self._excesses: dict[tuple[str | None, str, str | None], dict[tuple[int | None, Neighbour], Excess]] = {}
         self._remembered = 0
         self._solos: dict[tuple[object, ...], Solo] = {}
+        self._traits: dict[tuple[str | None, int | None, str, bool], tuple[float, float]] = {}
         self._speeds: dict[tuple[str | None, int | None, str], float] = {}
 
     def excess(self, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
@@ -49,6 +51,17 @@ class Forecast:
         excess = Excess(math.expm1(centre), math.expm1(centre + _CAUTION * reach), reach)
         self._excesses.setdefault((app, device, neighbour.app), {})[user, neighbour] = excess
         return excess
+
+    def traits(self, app: str | None, user: int | None, device: str, same_device: bool) -> tuple[float, float]:
+        """An app's sensitivity and pressure, each over that of an unknown one."""
+        key = app, user, device, same_device
+        if key not in self._traits:
+            stranger = Neighbour(None, _USUAL_SHARE, None, same_device)
+            usual = self.excess(None, None, device, stranger).likely
+            own = self.excess(app, user, device, stranger), self.excess(None, None, device, stranger._replace(app=app))
+            suffers, presses = (min(5.0, max(0.1, each.likely / usual)) if abs(usual) > 1e-3 else 1.0 for each in own)
+            self._traits[key] = suffers, presses
+        return self._traits[key]
 
     def take_in(self, run: Run) -> None:
         self.predictor.take_in(run)

@@ -1,7 +1,8 @@
 """One node with its jobs: how much each is slowed, and when each will leave."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.cards import Held, room_on_cards
 from slurm_hetero.place.forecast import Forecast, Solo
 from slurm_hetero.predict.load import Neighbour
+
+CROWD = 8  # beside more jobs than this, what is special about each pair averages out, and is not looked up
 
 
 class Occupant(NamedTuple):
@@ -34,7 +37,7 @@ class Stay(NamedTuple):
     """An occupant beside the others. Times are moments, not spans."""
 
     occupant: Occupant
-    as_neighbour: tuple[Neighbour, Neighbour]  # to a job on another device, and to one on its own
+    as_neighbour: tuple[Neighbour, Neighbour]
     slowdown: float
     end: float
     end_at_most: float
@@ -60,7 +63,8 @@ class Host:
     reserved_from: float = math.inf  # the start of its next reservation
     stays: list[Stay] = field(default_factory=list)
     settled: float = 0.0  # when the stays were worked out
-    openings: dict[tuple[Resources, bool], Opening | None] = field(default_factory=dict)
+    joined: int = 0  # how many have come since
+    openings: dict[tuple[Resources, bool, bool], Opening | None] = field(default_factory=dict)
 
     @property
     def room(self) -> Resources:
@@ -68,22 +72,67 @@ class Host:
 
     def settle(self, forecast: Forecast, now: float) -> None:
         """Call it after any change of occupants."""
-        everyone = [self.as_neighbour(each.app, each.holds, each.pressure) for each in self.occupants]
-        self.stays, self.settled, self.openings = [], now, {}
-        for index, occupant in enumerate(self.occupants):
-            app, user, device, cards = occupant.app, occupant.user, occupant.device, occupant.cards
-            excesses: tuple[list[float], list[float]] = [], []
-            for other_index, other in enumerate(self.occupants):
-                if other_index != index:
-                    same = shares_device(device, cards, other.cards)
-                    excesses[same].append(forecast.excess(app, user, device, everyone[other_index][same]).likely)
-            slowdown = combined(forecast, device, excesses)
+        cores = self.node.total.cores
+        everyone = [as_neighbour_on(cores, each.app, each.holds.cores, each.pressure) for each in self.occupants]
+        self.stays, self.settled, self.joined, self.openings = [], now, 0, {}
+        slowdowns = _in_a_crowd if len(everyone) > CROWD else _pair_by_pair
+        for index, slowdown in enumerate(slowdowns(forecast, self.occupants, everyone)):
+            occupant = self.occupants[index]
             left, left_at_most = time_left(occupant, slowdown, max(0.0, now - occupant.start))
             self.stays.append(Stay(occupant, everyone[index], slowdown, now + left, now + left_at_most))
 
-    def as_neighbour(self, app: str | None, holds: Resources, pressure: float | None) -> tuple[Neighbour, Neighbour]:
-        share = holds.cores / max(1, self.node.total.cores)
-        return Neighbour(app, share, pressure, False), Neighbour(app, share, pressure, True)
+    def join_crowd(self, newcomer: Occupant) -> bool:
+        """In place of `settle`, where one more job changes little for the others and no max_slowdown rests on it."""
+        if self.policy.max_slowdown or self.joined + 1 > len(self.stays) / CROWD - 1:
+            return False
+        slowdown = self.stays[0].slowdown
+        as_neighbour = as_neighbour_on(self.node.total.cores, newcomer.app, newcomer.holds.cores, None)
+        ends = (newcomer.start + left for left in time_left(newcomer, slowdown, 0.0))
+        self.stays.append(Stay(newcomer, as_neighbour, slowdown, *ends))
+        self.joined, self.openings = self.joined + 1, {}
+        return True
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def as_neighbour_on(
+    node_cores: int, app: str | None, cores: int, pressure: float | None
+) -> tuple[Neighbour, Neighbour]:
+    """To a job on another device, and to one on its own."""
+    share = cores / max(1, node_cores)
+    return Neighbour(app, share, pressure, False), Neighbour(app, share, pressure, True)
+
+
+def _pair_by_pair(
+    forecast: Forecast, occupants: Sequence[Occupant], everyone: Sequence[tuple[Neighbour, Neighbour]]
+) -> Iterator[float]:
+    for index, occupant in enumerate(occupants):
+        app, user, device, cards = occupant.app, occupant.user, occupant.device, occupant.cards
+        excesses: tuple[list[float], list[float]] = [], []
+        for other_index, other in enumerate(occupants):
+            if other_index != index:
+                same = shares_device(device, cards, other.cards)
+                excesses[same].append(forecast.excess(app, user, device, everyone[other_index][same])[0])
+        yield combined(forecast, device, excesses)
+
+
+def _in_a_crowd(
+    forecast: Forecast, occupants: Sequence[Occupant], everyone: Sequence[tuple[Neighbour, Neighbour]]
+) -> Iterator[float]:
+    """What the crowd would do to an unknown job in the same place, times each job's own sensitivity."""
+    for_stranger: dict[tuple[str, tuple[int, ...]], tuple[float, float]] = {}
+    for occupant, itself in zip(occupants, everyone, strict=True):
+        device, cards = place = occupant.device, occupant.cards
+        if place not in for_stranger:
+            excesses: tuple[list[float], list[float]] = [], []
+            for other, as_neighbour in zip(occupants, everyone, strict=True):
+                same = shares_device(device, cards, other.cards)
+                excesses[same].append(forecast.excess(None, None, device, as_neighbour[same])[0])
+            total = sum(map(abs, excesses[0])) + sum(map(abs, excesses[1]))
+            for_stranger[place] = combined(forecast, device, excesses) - 1, max(total, 1e-9)
+        excess, total = for_stranger[place]
+        same = shares_device(device, cards, cards)
+        from_others = 1 - abs(forecast.excess(None, None, device, itself[same])[0]) / total
+        yield max(0.1, 1 + excess * from_others * forecast.traits(occupant.app, occupant.user, device, same)[0])
 
 
 def held_by(occupants: Iterable[Occupant]) -> list[Held]:
@@ -97,10 +146,13 @@ def shares_device(device: str, cards: tuple[int, ...], others_cards: tuple[int, 
 
 def combined(forecast: Forecast, device: str, excesses: tuple[Sequence[float], Sequence[float]]) -> float:
     """A slowdown, from what each neighbour adds: those on the host alone, and those on the same device."""
+    on_host, on_device = excesses
+    if len(on_host) + len(on_device) == 1:
+        return 1 + (on_device or on_host)[0]
     slowdown = 1.0
     for same, each in enumerate(excesses):
         if each:
-            slowdown *= 1 + each[0] if len(each) == 1 else forecast.predictor.combined(device, each, bool(same))
+            slowdown *= forecast.predictor.combined(device, each, bool(same))
     return slowdown
 
 

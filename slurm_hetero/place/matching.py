@@ -12,6 +12,7 @@ from slurm_hetero.place.score import WAIT_WEIGHT, Score
 
 # Each outweighs any sum of those before it.
 _MOST_REGRET, _TRIAL, _NO_SLOT, _FAULT, _NO_WAY_TO_WAIT, _NEVER = 1e3, 1e4, 1e6, 1e8, 1e10, 1e12
+_HORIZON = 2  # times the median wait
 _LENGTH_WEIGHT = 0.5  # a slot is used again, so a long job's gain counts for less than its seconds
 
 
@@ -51,6 +52,3 @@ def _later(options: Options, jobs: int, patience: float) -> float | None:
         return None
     horizon = _HORIZON * statistics.median(waits)
     return statistics.median(each.running_cost for each in options.waits) + WAIT_WEIGHT * horizon
-
-
-_HORIZON = 2

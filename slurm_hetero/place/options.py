@@ -13,17 +13,20 @@ from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Filtered, Pool, filter_nodes
 from slurm_hetero.place.host import Host
 from slurm_hetero.place.request import Request
-from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, score
+from slurm_hetero.place.score import PAST_OWN_LIMIT, WAIT_WEIGHT, Score, Terms, score
 from slurm_hetero.place.slots import opening
 from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.load import Neighbour
 
-_QUIET, _QPOW = 0.7, 2
+_QUIET_WEIGHT = 0.85
 _SCARCITY = 2.0  # the most that a full device's price rises by
-_NEIGHBOURS_SCORED = 24  # in one decision; each takes two predictions
-_FEWEST_SCORED, _MOST_SCORED = 4, 256  # nodes with jobs; the most while all so far have a fault
+# In one decision; each takes two predictions. Among many nodes, the few that look best are all good.
+_NEIGHBOURS_SCORED, _NEIGHBOURS_SCORED_AMONG_MANY, _MANY = 24, 8, 64
+_MOST_SCORED = 128  # nodes with jobs, while all so far have a fault
 _EMPTY_SCORED = 2  # in each pool
-_WAITS_SCORED = 6
+_WAITS_SCORED, _QUIETER_SCORED = 6, 3
+_CHOICE_OF_ROOMS = 7
+_BEST_CASE = 0.8  # of a job's cost alone: sharing can be a gain
 _ENOUGH_ROOM = 32  # nodes with room, above which a pool is not worth waiting for
 
 
@@ -45,8 +48,8 @@ def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:
     return each.fault is not None, not each.trial, round(each.cost, 6), node.weight, each.host.free.cores, node.name
 
 
-def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True) -> Options:
-    """`nodes` is how many with room the caller needs."""
+def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
+    """`nodes` is how many with room it needs. With `rivals`, it may lose its best room, so no wait is ruled out."""
     job, columns = request.job, cluster.columns
     options = Options(request, filter_nodes(request, cluster))
     taken = [position for position, claimant in cluster.claims.items() if claimant != job.name]
@@ -56,17 +59,26 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         positions = pool.positions[~np.isin(pool.positions, taken)] if taken else pool.positions
         here = fits[positions]
         options.with_room[pool], options.full[pool] = positions[here >= 1], positions[here < 1]
-        terms.append((pool, _price(cluster, pool, float(here.sum())), _quiet(cluster, pool), watts))
-    fastest = min((cluster.forecast.solo(job, request.app, pool.device).likely for pool, *_ in terms), default=1.0)
+        terms.append(
+            (
+                pool,
+                cluster.forecast.solo(job, request.app, pool.device),
+                _price(cluster, pool, float(here.sum())),
+                _quiet(cluster, pool),
+                watts,
+            )
+        )
+    fastest = min((each[1].likely for each in terms), default=1.0)
     options.terms = {each[0]: Terms(*each, fastest) for each in terms}
 
     scores = list(_score_rooms(options, cluster, nodes))
     if may_wait and cluster.policy.lookahead and not options.filtered.has_unmanaged:
         options.parking = _parking(options, cluster)
     if options.parking:
-        scores += _score_waits(options, cluster)
+        sound = [each.cost for each in scores if not (rivals or each.fault or (each.pool.added and not request.listed))]
+        scores += _score_waits(options, cluster, min(sound, default=math.inf))
     moves = [each for each in scores if each.pool.added]
-    own_billing = _own_billing(options, cluster, scores) if moves and not request.listed else math.inf
+    own_billing = _own_billing(options, scores) if moves and not request.listed else math.inf
     for each in sorted(scores, key=rank):
         if each.pool.added and each.fault == PAST_OWN_LIMIT and options.filtered.has_own_nodes:
             options.barred.append((PAST_OWN_LIMIT, each.host))
@@ -86,8 +98,9 @@ def _price(cluster: Cluster, pool: Pool, fitting: float) -> float:
 
 
 def _quiet(cluster: Cluster, pool: Pool) -> float:
-    in_use = np.count_nonzero(cluster.columns.jobs[pool.positions]) / len(pool.positions)
-    return _QUIET * in_use**_QPOW * cluster.forecast.excess(None, None, pool.device, _stranger(cluster, pool)).likely
+    """The fewer nodes are empty, the more it is worth to leave one to a job that minds company."""
+    in_use = int(np.count_nonzero(cluster.columns.jobs[pool.positions])) / len(pool.positions)
+    return _QUIET_WEIGHT * in_use**2 * cluster.forecast.excess(None, None, pool.device, _stranger(cluster, pool)).likely
 
 
 def _stranger(cluster: Cluster, pool: Pool) -> Neighbour:
@@ -103,25 +116,16 @@ def _relative_watts(request: Request, cluster: Cluster, filtered: Filtered) -> l
     return [each / statistics.fmean(known) if each else 1.0 for each in watts]
 
 
-def _own_billing(options: Options, cluster: Cluster, scores: list[Score]) -> float:
+def _own_billing(options: Options, scores: list[Score]) -> float:
     """The least that the job would be billed without a move."""
-    request = options.request
-    return min(
-        [each.billing for each in scores if not each.pool.added]
-        or [
-            pool.partition.billing_rate(pool.wanted)
-            * cluster.forecast.solo(request.job, request.app, pool.device).likely
-            / 60
-            for pool in options.filtered.pools
-            if not pool.added
-        ],
-        default=0.0,
-    )
+    own = (terms for pool, terms in options.terms.items() if not pool.added)
+    unscored = (pool.partition.billing_rate(pool.wanted) * solo.likely / 60 for pool, solo, *_ in own)
+    return min([each.billing for each in scores if not each.pool.added] or unscored, default=0.0)
 
 
-def _scored(options: Options, cluster: Cluster, terms: Terms, position: int) -> Score | None:
+def _scored(options: Options, cluster: Cluster, terms: Terms, position: int, later: bool = False) -> Score | None:
     host = cluster.hosts[position]
-    slot = opening(host, terms.pool.wanted, options.request.job.exclusive)
+    slot = opening(host, terms.pool.wanted, options.request.job.exclusive, later)
     return slot and score(options.request, cluster, terms, host, slot)
 
 
@@ -135,11 +139,15 @@ def _score_rooms(options: Options, cluster: Cluster, nodes: int) -> Iterator[Sco
                     yield each
             shared.append((terms, positions[counts > 0]))
     sound = neighbours = 0
+    enough = _NEIGHBOURS_SCORED if sum(len(each) for _, each in shared) < _MANY else _NEIGHBOURS_SCORED_AMONG_MANY
     for count, (terms, position) in enumerate(_most_promising(options, cluster, shared, nodes)):
-        if sound >= nodes and count >= _FEWEST_SCORED + nodes - 1 and neighbours >= _NEIGHBOURS_SCORED:
+        if sound >= nodes and count >= len(shared) + nodes - 1 and neighbours >= enough:
             break
         if each := _scored(options, cluster, terms, position):
-            sound, neighbours = sound + (each.fault is None), neighbours + len(each.opening.neighbours)
+            sound, neighbours = (
+                sound + (each.fault in (None, PAST_OWN_LIMIT)),
+                neighbours + len(each.opening.neighbours),
+            )
             yield each
 
 
@@ -163,14 +171,11 @@ def _most_promising(
 
 def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Positions) -> Array:
     """From how sensitive and how pressing the job is beside anyone, and the same for each node's jobs."""
-    forecast, columns, (pool, price, *_) = cluster.forecast, cluster.columns, terms
-    stranger, user = _stranger(cluster, pool), request.job.user
-    usual = forecast.excess(None, None, pool.device, stranger).likely
-    suffers = forecast.excess(request.app, user, pool.device, stranger).likely
-    presses = forecast.excess(None, None, pool.device, stranger._replace(app=request.app)).likely
-    suffers, presses = (min(5.0, max(0.1, each / usual)) if abs(usual) > 1e-3 else 1.0 for each in (suffers, presses))
+    columns, (pool, solo, price, *_) = cluster.columns, terms
+    same = _stranger(cluster, pool).same_device
+    suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, same)
     sharing = suffers * columns.pressure[positions] + presses * columns.sensitivity[positions]
-    return forecast.solo(request.job, request.app, pool.device).cautious * price * (1 + sharing)
+    return solo.cautious * price * (1 + sharing)
 
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:
@@ -182,14 +187,23 @@ def _parking(options: Options, cluster: Cluster) -> Host | None:
     return cluster.hosts[int(full[np.where(np.isinf(ends), -np.inf, ends).argmax()])]
 
 
-def _score_waits(options: Options, cluster: Cluster) -> Iterator[Score]:
-    """The slots that free first."""
-    scarce = [terms for terms in options.terms.values() if len(options.with_room[terms.pool]) <= _ENOUGH_ROOM]
-    count = max(2, math.ceil(_WAITS_SCORED / len(options.terms)))
-    for terms in scarce:
-        full = options.full[terms.pool]
-        if len(full) > count:
-            full = full[np.argpartition(cluster.columns.first_end[full], count)[:count]]
-        for position in full.tolist():
-            if (each := _scored(options, cluster, terms, position)) and not each.has_room:
-                yield each
+def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator[Score]:
+    """The slots that free first. Where there is a choice of rooms, also those that a neighbour leaves first."""
+    ends, pools = cluster.columns.first_end, len(options.terms)
+    for pool, terms in options.terms.items():
+        rooms = options.with_room[pool]
+        if len(rooms) > _ENOUGH_ROOM:
+            continue
+        at_best = _BEST_CASE * terms.solo.likely * terms.price
+        latest = cluster.now + (to_beat - at_best * min(1.0, terms.watts)) / WAIT_WEIGHT
+        quieter = rooms if len(rooms) >= _CHOICE_OF_ROOMS else rooms[:0]
+        for positions, most in ((options.full[pool], _WAITS_SCORED), (quieter, _QUIETER_SCORED)):
+            if len(positions) > (count := max(1, math.ceil(most / pools))):
+                positions = positions[np.argpartition(ends[positions], count)[:count]]
+            neighbours = 0
+            for end, position in sorted(zip(ends[positions].tolist(), positions.tolist(), strict=True)):
+                if end > latest or math.isinf(end) or neighbours >= 2 * _NEIGHBOURS_SCORED_AMONG_MANY / pools:
+                    break
+                if each := _scored(options, cluster, terms, position, later=True):
+                    neighbours += len(each.opening.neighbours)
+                    yield each

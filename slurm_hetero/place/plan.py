@@ -53,7 +53,7 @@ class Plan:
 
     def _weighed(self, request: Request) -> Options:
         if request not in self._options:
-            options = self._options[request] = weigh(request, self._cluster)
+            options = self._options[request] = weigh(request, self._cluster, rivals=len(self._window) > 1)
             if any(not each.pool.added for each in options.rooms) or (
                 options.rooms and not options.filtered.has_own_nodes
             ):
@@ -153,11 +153,13 @@ class Plan:
     def _wait(self, options: Options, best: Score | None, step: Step) -> Placement:
         assert options.parking
         job, cluster = options.request.job, self._cluster
-        host = best.host if best and not best.pool.added else options.parking
+        # It would start at once on a node with room, and cannot wait in a partition that it has not been moved to.
+        on_its_node = best and not best.pool.added and cluster.positions[best.host.node.name] in options.full[best.pool]
+        host = best.host if best and on_its_node else options.parking
         # Where it already waits for the same device, a new plan is not worth an update.
         before = cluster.positions.get(min(job.mark.to), -1) if job.mark and len(job.mark.to) == 1 else -1
         for pool in (pool for pool, full in options.full.items() if not pool.added and before in full):
-            if best is None or best.pool.added or (best.device == pool.device):
+            if best is None or not on_its_node or best.device == pool.device:
                 host = cluster.hosts[before]
         if step is Step.HOLD:
             why = "no node has room, and the waiting jobs are matched to each slot as it frees"

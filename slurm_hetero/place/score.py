@@ -6,15 +6,17 @@ from typing import NamedTuple
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
-from slurm_hetero.place.host import Host, Opening, combined, shares_device
+from slurm_hetero.place.host import CROWD, Host, Opening, as_neighbour_on, combined, shares_device
 from slurm_hetero.place.request import Request
 
 WAIT_WEIGHT = 2.0  # while a job waits, a slot that it passed over may stand idle
 _WAIT_CAUTION = 0.03  # how far toward its longest a wait is priced
+_MOST_DOUBT_SECONDS = 9000
 _MOVE_MARGIN = 1.1  # a move is final, so it must win clearly
 _REPLACED = 0.5  # the chance that a neighbour who leaves is followed by one like it
-_NEXT_JOB_WEIGHT = 0.25
-_CV, _FP = 0.4, 1
+_NEXT_JOB_WEIGHT = 0.15  # of what an unknown job would have lost in the slot
+_LARGE_SLOWDOWN_WEIGHT = 0.2
+_SPEED_UP_WEIGHT = 0.7  # an uneven gain is less unfair than an uneven loss
 _NOTICED = 1.02  # a smaller slowdown than this ends no job
 _TRIAL_MARGIN = 2.0  # on the time limit, for a device where the app has no runs
 
@@ -28,6 +30,7 @@ class Terms(NamedTuple):
     """What holds for a job throughout one pool."""
 
     pool: Pool
+    solo: Solo
     price: float  # of a second there, in seconds: 1, and more where the device is scarce
     quiet: float  # what the next job gains, for each second, if this one leaves an empty node to it
     watts: float  # over the mean of the job's pools
@@ -71,82 +74,89 @@ class Score(NamedTuple):
 
 
 def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening: Opening) -> Score:
-    job, app, forecast, pool, now = request.job, request.app, cluster.forecast, terms.pool, cluster.now
+    job, pool, now = request.job, terms.pool, cluster.now
     holds, cards, neighbours, start, start_at_most = opening
-    device = host.node.device_for(holds, cards) if host.node.cards else pool.device
-    solo = forecast.solo(job, app, device)
-    wait = cautious_wait = 0.0
+    device, solo = pool.device, terms.solo
+    if host.node.cards and (device := host.node.device_for(holds, cards)) != pool.device:
+        solo = cluster.forecast.solo(job, request.app, device)
+    wait = waiting_cost = 0.0
     if start is not None and start_at_most is not None:
         wait = max(1.0, start - now)
-        cautious_wait = wait + _WAIT_CAUTION * min(max(0.0, start_at_most - start), 5 * cluster.policy.patience_seconds)
+        waiting_cost = WAIT_WEIGHT * (wait + _WAIT_CAUTION * min(start_at_most - start, _MOST_DOUBT_SECONDS))
 
-    sharing = _sharing(request, cluster, host, opening, device, solo, now + wait, terms.quiet) if neighbours else _ALONE
-    slowdown, reach, neighbour_slowdown, own, harm, spared, fault = sharing
+    sharing = _sharing(request, cluster, host, opening, device, solo.likely, now + wait) if neighbours else _ALONE
+    slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault = sharing
     trial = start is None and request.tried is not None and device not in request.tried
     trial = trial and (solo.estimate is None or solo.estimate.low < terms.fastest)  # it could turn out the best
     if job.time_limit and solo.likely * slowdown * (_TRIAL_MARGIN if trial else 1) > job.time_limit:
-        fault, trial = fault or (PAST_OWN_LIMIT if solo.estimate or trial else None), False
-    if cards and host.gpu_memory and start is None and _lacks_gpu_memory(request, cluster, host, cards):
+        # If it seems too long for every device, the prediction is more likely wrong than its owner.
+        avoidable = pool.added or terms.fastest <= job.time_limit
+        fault, trial = fault or (PAST_OWN_LIMIT if trial or (solo.estimate and avoidable) else None), False
+    if host.gpu_memory and cards and start is None and _lacks_gpu_memory(request, cluster, host, cards):
         fault = NO_GPU_MEMORY
 
-    price = solo.cautious * terms.price * (_MOVE_MARGIN if pool.added else 1)
-    price *= terms.for_objective(host, solo.likely * own)
-    running_cost = price * (own + harm - spared)
-    figures = slowdown, reach, neighbour_slowdown, price * own, price * harm, running_cost
+    # A job that minds little should take the slot that others would mind, and leave them the quiet one.
+    spared = presence * (terms.quiet + _NEXT_JOB_WEIGHT * (1 - 1 / for_strangers))
+    price = solo.cautious * terms.price * terms.for_objective(host, solo.likely * own)
+    running_cost = price * (own + harm - spared) * (_MOVE_MARGIN if pool.added else 1)
     return Score(
-        host, pool, opening, device, solo, wait, *figures, running_cost + WAIT_WEIGHT * cautious_wait, fault, trial
-    )
+        host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
+        price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial,
+    )  # fmt: skip
 
 
 class _Sharing(NamedTuple):
-    """`own`, `harm` and `spared` are in units of the job's time alone."""
-
     slowdown: float
     reach: float
     neighbour_slowdown: float | None
-    own: float
-    harm: float
-    spared: float
+    own: float  # in units of the job's time alone
+    harm: float  # likewise
+    presence: float  # the share of the job's time in which it will have company like the present
+    for_strangers: float  # an unknown job's slowdown there
     fault: str | None
 
 
-_ALONE = _Sharing(1.0, 0.0, None, 1.0, 0.0, 0.0, None)
+_ALONE = _Sharing(1.0, 0.0, None, 1.0, 0.0, 0.0, 1.0, None)
 
 
 def _sharing(
-    request: Request,
-    cluster: Cluster,
-    host: Host,
-    opening: Opening,
-    device: str,
-    solo: Solo,
-    start: float,
-    quiet: float,
+    request: Request, cluster: Cluster, host: Host, opening: Opening, device: str, alone: float, start: float
 ) -> _Sharing:
-    app, user, excess, cards = request.app, request.job.user, cluster.forecast.excess, opening.cards
-    newcomer = host.as_neighbour(app, opening.holds, None)
+    app, user, excess = request.app, request.job.user, cluster.forecast.excess
+    holds, cards, neighbours, _, _ = opening
+    traits = len(neighbours) > CROWD and [cluster.forecast.traits(app, user, device, same) for same in (False, True)]
     likely: tuple[list[float], list[float]] = [], []
     caution = reach = for_strangers = 0.0
-    for stay in opening.neighbours:
-        same = shares_device(device, cards, stay.occupant.cards)
-        suffered = excess(app, user, device, stay.as_neighbour[same])
-        likely[same].append(suffered.likely)
-        caution, reach = caution + suffered.cautious - suffered.likely, reach + suffered.reach**2
-        for_strangers += excess(None, None, device, stay.as_neighbour[same]).cautious
+    for other, as_neighbour, _, _, _ in neighbours:
+        same = shares_device(device, cards, other.cards)
+        suffered, with_caution, doubt = excess(None, None, device, as_neighbour[same])
+        for_strangers += with_caution
+        if traits:
+            suffered, with_caution = suffered * traits[same][0], with_caution * traits[same][0]
+        else:
+            suffered, with_caution, doubt = excess(app, user, device, as_neighbour[same])
+        likely[same].append(suffered)
+        caution += with_caution - suffered
+        reach += doubt * doubt
     slowdown = combined(cluster.forecast, device, likely)
-    cautious = slowdown + caution
-    seconds = solo.likely * slowdown
+    least = most = cautious = slowdown + caution
+    seconds, newcomer = (
+        alone * slowdown,
+        as_neighbour_on(host.node.total.cores, None if traits else app, holds.cores, None),
+    )
 
-    fault, lost, overlap, worst, least, most = None, 0.0, 0.0, 0.0, cautious, cautious
-    all_stay = len(opening.neighbours) == len(host.stays)
-    for other, _, before, end, _ in opening.neighbours:
-        if not all_stay:  # those who leave take their part of its slowdown along
-            before = 1 + (before - 1) * (len(opening.neighbours) - 1) / (len(host.stays) - 1)
-        caused = excess(other.app, other.user, other.device, newcomer[shares_device(other.device, other.cards, cards)])
-        after, cautious_after = max(0.01, before + caused.likely), max(0.01, before + caused.cautious)
-        together = min(1.0, max(0.0, end - start) / seconds)
-        lost += (_REPLACED + (1 - _REPLACED) * together) * (1 - before / cautious_after)
-        overlap += together
+    fault, lost, presence, worst = None, 0.0, 0.0, 0.0
+    # Those who leave first take their part of the others' slowdown along.
+    staying = (len(neighbours) - 1) / (len(host.stays) - 1) if len(neighbours) < len(host.stays) else 1.0
+    for other, _, before, end, _ in neighbours:
+        before = 1 + (before - 1) * staying
+        same = shares_device(other.device, other.cards, cards)
+        caused, with_caution, _ = excess(other.app, other.user, other.device, newcomer[same])
+        presses = traits[same][1] if traits else 1.0
+        after, cautious_after = before + presses * caused, max(0.01, before + presses * with_caution)
+        together = 1.0 if end - start >= seconds else _REPLACED + (1 - _REPLACED) * max(0.0, end - start) / seconds
+        lost += together * (1 - before / cautious_after)
+        presence += together / len(neighbours)
         worst, least, most = max(worst, after), min(least, cautious_after), max(most, cautious_after)
         if after > _NOTICED * before and other.time_limit:
             delay = min((end - start) * (after / before - 1), seconds * (1 - before / after))
@@ -154,13 +164,12 @@ def _sharing(
     if worst > (host.policy.max_slowdown or math.inf):
         fault = TOO_SLOW_FOR_NEIGHBOUR
 
-    # The share of the job's time in which it will have company like the present.
-    presence = _REPLACED + (1 - _REPLACED) * overlap / len(opening.neighbours)
-    unfairness = host.policy.fairness_weight * (1 - least / most) ** _FP + _CV * math.log(max(1, most)) ** 2
-    harm = cautious * (lost + presence * unfairness)
-    # A job that minds little should take the slot that others would mind, and leave them the quiet one.
-    spared = presence * (quiet + _NEXT_JOB_WEIGHT * (1 - 1 / max(0.5, 1 + for_strangers)))
-    return _Sharing(slowdown, math.sqrt(reach), worst, 1 + presence * (cautious - 1), harm, spared, fault)
+    least, most = (each if each > 1 else each**_SPEED_UP_WEIGHT for each in (least, most))
+    # Both are squared: a little of either is hardly noticed, and is within the predictor's error.
+    unfairness = (1 - least / most) ** 2 + (_LARGE_SLOWDOWN_WEIGHT * math.log(most) ** 2 if most > 1 else 0.0)
+    harm = cautious * (lost + presence * host.policy.fairness_weight * unfairness)
+    own = 1 + presence * (cautious - 1)
+    return _Sharing(slowdown, math.sqrt(reach), worst, own, harm, presence, max(0.5, 1 + for_strangers), fault)
 
 
 def _lacks_gpu_memory(request: Request, cluster: Cluster, host: Host, cards: tuple[int, ...]) -> bool:

@@ -1,7 +1,6 @@
 """Step two: when, and beside whom, a job could start on one node."""
 
 import math
-from dataclasses import replace
 
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.resources import Resources
@@ -11,12 +10,13 @@ from slurm_hetero.place.host import Host, Occupant, Opening, held_by
 from slurm_hetero.place.request import Request
 
 
-def opening(host: Host, wanted: Resources, exclusive: bool) -> Opening | None:
-    """None if the host is full of something that no known job holds."""
+def opening(host: Host, wanted: Resources, exclusive: bool, later: bool = False) -> Opening | None:
+    """With `later`, not before a job has left. None if the host is full of something that no known job holds."""
+    key = wanted, exclusive, later
     try:
-        return host.openings[wanted, exclusive]
+        return host.openings[key]
     except KeyError:
-        return host.openings.setdefault((wanted, exclusive), _first_opening(host, wanted, exclusive))
+        return host.openings.setdefault(key, _first_opening(host, *key))
 
 
 def reserve_if_room(request: Request, cluster: Cluster, nodes: frozenset[str]) -> bool:
@@ -45,16 +45,17 @@ def as_allocated(node: Node, wanted: Resources, exclusive: bool) -> Resources:
     """Slurm hands out whole cores, or the whole node."""
     threads = node.threads_per_core
     cores = min(node.total.cores, node.total.cores if exclusive else math.ceil(wanted.cores / threads) * threads)
-    return wanted if cores <= wanted.cores else replace(wanted, cores=cores)
+    return wanted if cores <= wanted.cores else wanted._replace(cores=cores)
 
 
-def _first_opening(host: Host, wanted: Resources, exclusive: bool) -> Opening | None:
+def _first_opening(host: Host, wanted: Resources, exclusive: bool, later: bool) -> Opening | None:
     node, holds = host.node, as_allocated(host.node, wanted, exclusive)
     staying = sorted(host.stays, key=lambda stay: -stay.end)
     free, start, start_at_most = host.free, None, None
     while True:
         held = held_by(stay.occupant for stay in staying) if node.cards else []
-        if room_on_cards(node, free, held).holds(holds) and not any(stay.occupant.exclusive for stay in staying):
+        closed = (later and start is None) or any(stay.occupant.exclusive for stay in staying)
+        if not closed and room_on_cards(node, free, held).holds(holds):
             cards = pick(node, held, holds.accelerator)
             if cards is not None:
                 return Opening(holds, cards, tuple(staying), start, start_at_most)

@@ -16,7 +16,6 @@ MOST_ROWS = 250_000  # beyond this, the model is fitted to a sample that favours
 _PRIOR_ROWS = 2
 _T90 = 2.35  # the noise's 95th percentile, in units of its scale
 _ROW_SWEEPS = 3_000_000  # the budget of one fit
-_QUICK_ROW_SWEEPS, _QUICK_CHAIN_ROWS = 60_000, 500
 _MOST_REMEMBERED = 200_000
 _MOST_NUMBERS_KEPT = 8_000_000
 _MOST_FEATURES = 8
@@ -75,8 +74,10 @@ class PairModel:
     def _fit(self, rows: Sequence[PairRow], quick: bool) -> None:
         problem = self._problem(rows)
         # Little data needs few sweeps, and much data, which pins the model down, needs few too.
-        sweeps = max(20, min(250, 4 * len(rows), (_QUICK_ROW_SWEEPS if quick else _ROW_SWEEPS) // len(rows)))
-        chains = 2 if 60 <= len(rows) <= (_QUICK_CHAIN_ROWS if quick else 10_000) else 1
+        sweeps = max(20, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
+        chains = 2 if 60 <= len(rows) <= 10_000 else 1
+        if quick:
+            sweeps, chains = max(20, min(sweeps // 2, len(rows) // 4)), 1
         kept = max(8, min(96, sweeps // 2, _MOST_NUMBERS_KEPT // (chains * WIDTH * len(self._members))))
         draws = [
             draw for seed in range(chains) for draw in Chain(problem, seed, _view(problem, seed)).draws(sweeps, kept)

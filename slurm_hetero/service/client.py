@@ -20,6 +20,7 @@ T = TypeVar("T")
 DECISIONS, DEVICES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/profiles"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
 _TIMEOUT_SECONDS = 5
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a credential is for the service alone
 
 
 def purpose(path: str, body: bytes | None = None) -> str:
@@ -32,6 +33,10 @@ class ServiceClient:
         if not url.startswith(("http://", "https://")):
             raise HeteroError(f"{url!r} is not an HTTP address. Set HETERO_URL to one such as http://head:9787")
         self._url, self._munge = url.rstrip("/"), Munge(environment)
+
+    def metrics(self) -> str:
+        with _DIRECT.open(f"{self._url}/metrics", timeout=10 * _TIMEOUT_SECONDS) as reply:
+            return str(reply.read().decode())
 
     def decision(self, job: str) -> Decision | None:
         return self._call(TypeAdapter(Decision), DECISIONS + job)
@@ -47,10 +52,8 @@ class ServiceClient:
 
     def _call(self, answer: TypeAdapter[T], path: str, body: bytes | None = None) -> T | None:
         headers = {"Authorization": f"Munge {self._munge.sign(purpose(path, body))}"}
-        # No proxy: the credential is for the service alone.
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(
+            with _DIRECT.open(
                 urllib.request.Request(self._url + path, body, headers), timeout=_TIMEOUT_SECONDS
             ) as reply:
                 return answer.validate_json(reply.read())

@@ -34,7 +34,11 @@ _REST_SECONDS = 0.1  # after a look, however many nudges come
 _USERS_A_LOOK, _MOST_USERS_WAITING = 4, 1000
 _FRESH_POLLS = 5
 _NEIGHBOUR_SCRIPTS_A_PASS = 200  # a service that starts on a full cluster learns the names over several passes
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # the default, 700, has every poll scan a large cluster many times over
+
+
+def collect_rarely() -> None:
+    """By default Python looks for cycles after every 700 new objects, and a poll of a large cluster makes a million."""
+    gc.set_threshold(200_000)
 
 
 class Service:
@@ -55,7 +59,7 @@ class Service:
         self._polled = False
 
     def run(self) -> None:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collect_rarely()
         nudges = self._listen()
         self._learner.start()
         poller = Poller(self._slurm, self._config.poll_seconds, nudges.wake)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
@@ -65,6 +64,6 @@ class Vetting:
 def _with_model(slot: Score) -> Resources:
     wanted, model = slot.pool.wanted, slot.device.partition(":")[2] or None
     accelerator = wanted.accelerator
-    return replace(
-        wanted, gres=tuple(replace(each, model=model) if each is accelerator else each for each in wanted.gres)
+    return wanted._replace(
+        gres=tuple(each._replace(model=model) if each is accelerator else each for each in wanted.gres)
     )

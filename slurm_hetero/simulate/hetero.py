@@ -25,7 +25,7 @@ from slurm_hetero.simulate.scenario import Arrival, SimNode
 from slurm_hetero.simulate.world import Place, Scheduler
 
 NOISE = 0.05  # of a rate, as a node agent would report it
-_REFIT_GROWTH, _FEWEST_NEW_RUNS = 0.7, 6
+_REFIT_GROWTH, _FEWEST_NEW_RUNS = 0.25, 6
 _WINDOWS_PLANNED = 2
 
 
@@ -113,7 +113,7 @@ class Hetero(Scheduler):
     def _catch_up(self, now: float) -> None:
         cluster = self._cluster
         cluster.now = now
-        if self._seen - self._fitted >= max(_FEWEST_NEW_RUNS, _REFIT_GROWTH * (self._fitted + self._known / 2)):
+        if self._seen - self._fitted >= max(_FEWEST_NEW_RUNS, _REFIT_GROWTH * (self._fitted + self._known * 1.5)):
             self._fitted = self._seen
             self._cluster = self._new_cluster(cluster.hosts)
             return

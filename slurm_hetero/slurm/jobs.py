@@ -5,7 +5,6 @@ import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import ArrayTasks, Job, Mark, State
@@ -130,8 +129,8 @@ def _request(nodes: int, *values: str) -> Resources:
     for field, share in shares.items():
         for entry in words.gres_list(row[field]):
             count = math.ceil(entry.count * share)
-            if count > gres.get((entry.name, entry.model), replace(entry, count=0)).count:
-                gres[entry.name, entry.model] = replace(entry, count=count)
+            if count > gres.get((entry.name, entry.model), entry._replace(count=0)).count:
+                gres[entry.name, entry.model] = entry._replace(count=count)
     return Resources(
         cores=math.ceil(int(row["NumCPUs"]) / nodes),
         memory_mb=words.megabytes(totals.get("mem", "0")) // nodes,

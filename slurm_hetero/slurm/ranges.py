@@ -76,5 +76,10 @@ def _text(family: _Family, spans: list[range]) -> str:
     prefix, digits = family
     if not spans or not digits:
         return prefix if spans else ""
-    parts = [f"{span[0]:0{digits}}" + (f"-{span[-1]:0{digits}}" if len(span) > 1 else "") for span in spans]
+    parts = [_span_text(span.start, span.stop - 1, digits) for span in spans]
     return f"{prefix}{parts[0]}" if len(spans) == len(spans[0]) == 1 else f"{prefix}[{','.join(parts)}]"
+
+
+@functools.lru_cache(maxsize=4096)
+def _span_text(first: int, last: int, digits: int) -> str:
+    return f"{first:0{digits}}-{last:0{digits}}" if last > first else f"{first:0{digits}}"

@@ -1,0 +1,157 @@
+"""One core's decisions and intake of samples, on a made-up cluster and a real Redis: `python benchmarks/decisions.py`."""
+
+import gc
+import os
+import random
+import statistics
+import subprocess
+import time
+import timeit
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import psutil
+from scale import report, wait_for
+from synthetic import APPS, MODELS, sample_of, synthetic_runs
+
+from slurm_hetero.demo import machine
+from slurm_hetero.model.job import Job, Mark, State
+from slurm_hetero.model.node import Node, Partition
+from slurm_hetero.model.policy import CatalogueApp, NodePolicy
+from slurm_hetero.model.resources import Gres, Resources
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.forecast import Forecast
+from slurm_hetero.place.plan import Plan
+from slurm_hetero.place.request import request_for
+from slurm_hetero.predict.knowledge import Knowledge, learn
+from slurm_hetero.service.apps import Apps
+from slurm_hetero.service.cards import Cards
+from slurm_hetero.service.config import ServiceConfig
+from slurm_hetero.service.daemon import collect_rarely
+from slurm_hetero.service.queues import sort_out
+from slurm_hetero.service.view import Snapshot, build_cluster
+from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.store.connection import Connection
+from slurm_hetero.store.live import LiveStore
+
+RUNNING, PENDING, DECIDED, INTERVAL_SECONDS, RACK = 20_000, 50_000, 2000, 5, 84
+
+
+def made_up_job(number: int, chance: random.Random, on_gpu: bool, **fields: object) -> Job:
+    request = Resources(2, chance.choice((1000, 2000, 4000)), (Gres("gpu", None, 1),) * on_gpu)
+    partitions, limit = ("gpu" if on_gpu else "cpu",), 3600.0 * chance.choice((12, 24, 48))
+    job = Job(
+        number,
+        str(number),
+        1000,
+        State.WAITING,
+        partitions,
+        request,
+        time_limit=limit,
+        mark=Mark(app=chance.choice(APPS)),
+    )
+    return replace(job, **fields)  # type: ignore[arg-type]
+
+
+def made_up_snapshot(count: int, spare: int) -> Snapshot:
+    """A third of the racks each have no GPU, old ones and new ones, and each has room for `spare` more jobs."""
+    chance, now, nodes, jobs = random.Random(1), time.time(), {}, list[Job]()
+    for index in range(count):
+        name, model, slots = f"n{index:04}", MODELS[index // RACK % 3].partition(":")[2], RUNNING // count + spare
+        free = total = Resources(2 * slots, 4000 * slots, (Gres("gpu", model, slots),) * bool(model))
+        for _ in range(RUNNING // count):
+            started = int(now - 2000 * chance.random())
+            jobs.append(made_up_job(len(jobs), chance, bool(model), state=State.RUNNING, nodes=(name,), start=started))
+            free = free.without(jobs[-1].request)
+        nodes[name] = Node(name, total, free)
+    jobs += [made_up_job(RUNNING + number, chance, number % 3 > 0) for number in range(PENDING)]
+    members = {
+        kind: frozenset(name for name, node in nodes.items() if bool(node.total.gres) == (kind == "gpu"))
+        for kind in ("cpu", "gpu")
+    }
+    return Snapshot(now, jobs, nodes, {kind: Partition(kind, names) for kind, names in members.items()})
+
+
+@contextmanager
+def redis_server() -> Iterator[tuple[LiveStore, psutil.Process]]:
+    (port,) = machine.free_ports(1)
+    command = [machine.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: any(each.laddr for each in psutil.Process(server.pid).net_connections()), 10, 0.05)
+            yield LiveStore(Connection(f"redis://127.0.0.1:{port}")), psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
+def take_in(snapshot: Snapshot, live: LiveStore, server: psutil.Process, knowledge: Knowledge) -> tuple[Cluster, Apps]:
+    """Five rounds of new samples from every agent, each read and made into the cluster that decisions work on."""
+    chance, forecast, seconds = random.Random(2), Forecast(knowledge), []
+    apps, cards, config = Apps(Slurm(), list[CatalogueApp]()), Cards(Slurm()), ServiceConfig()
+    jobs: dict[str, list[int]] = {name: [] for name in snapshot.nodes}
+    for job, node in snapshot.running:
+        jobs[node.name].append(job.id)
+    redis_before = sum(server.cpu_times()[:2])
+    for _ in range(5):
+        for name, ids in jobs.items():
+            live.publish(name, sample_of(ids, chance), NodePolicy(), 600)
+        started = time.process_time()
+        fresh = replace(snapshot, samples=live.samples(list(jobs)), policies=live.policies(list(jobs)))
+        read = time.process_time()
+        cluster = build_cluster(fresh, config, apps, cards, forecast)
+        seconds.append((read - started, time.process_time() - read))
+    redis = (sum(server.cpu_times()[:2]) - redis_before) / 5 / INTERVAL_SECONDS
+    reading, building = (statistics.median(each) / INTERVAL_SECONDS for each in zip(*seconds, strict=True))
+    report(
+        "samples every 5 s: Redis + reading + rebuilding, cores", f"{redis:.2f} + {reading:.2f} + {building:.2f}", "0.5"
+    )
+    return cluster, apps
+
+
+def decide(what: str, snapshot: Snapshot, cluster: Cluster, apps: Apps, batch: int, rounds: int) -> None:
+    """Each is timed from the request to the record that explain prints. A matching's time is shared among its jobs."""
+    waiting, seconds = [job for job in snapshot.jobs if job.pending], list[float]()
+    queues = [[job for job in waiting if job.partitions == (name,)] for name in snapshot.partitions]
+    gc.collect()
+    for turn in range(rounds):
+        jobs = queues[turn % 2][turn // 2 * batch :][:batch]
+        own, started = [], time.perf_counter()
+        for placement in Plan((request_for(job, apps.of(job), cluster) for job in jobs), cluster, 4):
+            placement.decision(cluster)
+            own.append(time.perf_counter() - started)
+            started = time.perf_counter()
+        seconds += own if batch > cluster.policy.lookahead else [statistics.fmean(own)] * len(own)
+    report(
+        f"{what}: one decision, 99th percentile", f"{statistics.quantiles(seconds, n=100)[98] * 1000:.1f} ms", "5 ms"
+    )
+    report(f"{what}: decisions a second", f"{len(seconds) / sum(seconds):.0f}", "500")
+
+
+def machine_speed() -> None:
+    """These figures scale with the interpreter's speed, which on a shared machine changes from minute to minute."""
+    seconds = min(timeit.repeat("sum(i * i for i in range(1_000_000))", number=1, repeat=3))
+    report("for scale: summing a million squares in Python", f"{seconds * 1000:.0f} ms")
+
+
+def main() -> None:
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    collect_rarely()
+    knowledge = learn(list(synthetic_runs(100_000, "1000/")), [])
+    for count in (500, 5000):
+        print(f"{count:,} nodes, {RUNNING:,} jobs running and {PENDING:,} pending")
+        with redis_server() as (live, server):
+            snapshot = made_up_snapshot(count, spare=max(2, 3 * DECIDED // count))
+            cluster, apps = take_in(snapshot, live, server, knowledge)
+        started = time.perf_counter()
+        sort_out(snapshot.jobs, snapshot.time, 12)
+        report("sorting out the queue, once a poll", f"{time.perf_counter() - started:.2f} s")
+        decide("with room", snapshot, cluster, apps, DECIDED // 2, 2)
+        full = made_up_snapshot(count, spare=0)
+        cluster = build_cluster(full, ServiceConfig(), apps, Cards(Slurm()), cluster.forecast)
+        decide("full", full, cluster, apps, cluster.policy.lookahead, 200)
+        machine_speed()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,221 @@
+"""The service's speed beside a real slurmctld and Redis: `python benchmarks/scale.py --nodes 5000`.
+
+The nodes are cloud nodes that never finish booting, so Slurm allocates jobs to them and launches nothing. Their samples
+and the stored runs are synthetic. Run it as root, so that the queue can belong to another user than the burst does.
+"""
+
+import argparse
+import os
+import pwd
+import random
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from synthetic import APPS, MODELS, sample_of, synthetic_runs
+
+from slurm_hetero.demo.cluster import PrivateCluster
+from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.model.job import State
+from slurm_hetero.model.policy import NodePolicy
+from slurm_hetero.service.client import ServiceClient
+from slurm_hetero.store.connection import Connection
+from slurm_hetero.store.history import History
+from slurm_hetero.store.live import LiveStore
+
+BURST = 1000
+
+
+def report(what: str, figure: str, target: str = "") -> None:
+    print(f"{what:<58} {figure:>24}   {target}", flush=True)
+
+
+def wait_for(condition: Callable[[], object], seconds: float, pause: float = 1.0) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"still waiting after {seconds} s")
+        time.sleep(pause)
+
+
+class Bench:
+    def __init__(self, cluster: PrivateCluster) -> None:
+        self.cluster, connection = cluster, Connection(cluster.redis_url)
+        self.history, self.live = History(connection, 86400), LiveStore(connection)
+        self.other_user = ["--uid=nobody", "--export=NIL", "--chdir=/"] if os.geteuid() == 0 else []
+
+    def run(self, *command: str) -> str:
+        options = {"env": self.cluster.environment, "cwd": self.cluster.folder, "timeout": 600}
+        return str(subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout)  # type: ignore[call-overload]
+
+    def submit(self, *options: str, script: str = "true") -> str:
+        return self.run("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={script}").strip()
+
+    def calls(self) -> dict[str, int]:
+        return {name: int(count) for name, count in re.findall(r"(REQUEST_\w+) .*count:(\d+)", self.run("sdiag"))}
+
+    def metric(self, name: str) -> dict[str, float]:
+        lines = re.findall(rf"^{name}(\S*) (\S+)$", ServiceClient(self.cluster.url).metrics(), flags=re.MULTILINE)
+        return {labels: float(value) for labels, value in lines}
+
+    def service(self) -> list[psutil.Process]:
+        process = psutil.Process(self.cluster.pid("service"))
+        return [process, *(child for child in process.children() if "python" in child.name())]
+
+
+def idle_cluster(bench: Bench) -> None:
+    """Marked and plain take turns, so that both see the same machine."""
+    submits: dict[bool, list[float]] = {False: [], True: []}
+    starts: dict[bool, list[float]] = {False: [], True: []}
+    for turn in range(40):
+        marked, stamp = bool(turn % 2), bench.cluster.folder / f"started-{turn}"
+        time.sleep(random.random())
+        before = time.time()
+        bench.submit(*["--hetero-auto"] * marked, script=f"touch {stamp}")
+        wait_for(stamp.exists, 30, 0.05)
+        starts[marked].append(stamp.stat().st_mtime - before)
+    for turn in range(400):
+        before = time.perf_counter()
+        bench.submit("--hold", *["--hetero-auto"] * (turn % 2))
+        submits[bool(turn % 2)].append(time.perf_counter() - before)
+    bench.run("scancel", "--me")
+    plain, marked_seconds = map(statistics.median, submits.values())
+    report(
+        "sbatch --hetero-auto beside plain sbatch", f"{marked_seconds / plain:.2f}× of {plain * 1000:.1f} ms", "1.1×"
+    )
+    plain, marked_seconds = map(statistics.fmean, starts.values())
+    report("submit to start, beside plain Slurm", f"{marked_seconds - plain:+.2f} s on {plain:.2f} s", "+1 s")
+
+
+def fill(bench: Bench, running: int, pending: int) -> None:
+    """As arrays, which is quick. Slurm gives each task a record of its own when it starts or is updated."""
+    chance, wide = random.Random(1), ("--partition=big", "--time=600", *bench.other_user)
+    for app in chance.choices(APPS, k=100):
+        bench.submit(*wide, "--hetero-auto", f"--hetero-app={app}", "--begin=now", f"--array=1-{running // 100}", "-c2")
+    cores = f"{2 * running}/"
+    wait_for(lambda: bench.run("sinfo", "-h", "-p", "big", "-o", "%C").startswith(cores), 1200, 3)
+    array = bench.submit(*wide, "--partition=full", "--hetero-auto", "--begin=now", "-c2", f"--array=0-{pending + 40}")
+    bench.run("scontrol", "update", f"JobId={array}_[100-{pending + 40}]", "Comment=split")
+
+
+def publish_samples(bench: Bench) -> None:
+    chance = random.Random(2)
+    jobs: dict[str, list[int]] = {}
+    for job in bench.cluster.slurm.ask_for_jobs()():
+        if job.state is State.RUNNING:
+            jobs.setdefault(job.nodes[0], []).append(job.id)
+    for node, ids in jobs.items():
+        bench.live.publish(node, sample_of(ids, chance), NodePolicy(), 3600)
+
+
+@contextmanager
+def counting(bench: Bench) -> Iterator[dict[str, int]]:
+    before, counts = bench.calls(), dict[str, int]()
+    yield counts
+    counts |= {name: count - before.get(name, 0) for name, count in bench.calls().items()}
+
+
+def at_rest(bench: Bench, seconds: int = 60) -> None:
+    process = bench.service()[0]
+    before = sum(process.cpu_times()[:4])
+    with counting(bench) as calls:
+        time.sleep(seconds)
+    report(
+        "the service's CPU at rest, with squeue and sinfo",
+        f"{(sum(process.cpu_times()[:4]) - before) / seconds:.2f} cores",
+    )
+    report("reads of the whole queue at rest, in a minute", str(calls.get("REQUEST_JOB_INFO", 0) * 60 // seconds))
+
+
+def burst(bench: Bench) -> None:
+    chance, script = random.Random(3), Path(tempfile.mkdtemp(dir=bench.cluster.folder), "submit.sh")
+    lines = (
+        f"sbatch --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app}"
+        for app in chance.choices(APPS, k=BURST)
+    )
+    script.write_text("\n".join(lines))
+    before = bench.metric("hetero_decision_seconds_bucket")
+    with counting(bench) as calls:
+        started = time.monotonic()
+        ids = bench.run("bash", str(script)).split()
+        seconds = time.monotonic() - started
+        time.sleep(15)
+    jobs = {job.name: job for job in bench.cluster.slurm.ask_for_jobs()()}
+    marks = [
+        (job.mark, job.eligible) for job in map(jobs.__getitem__, ids) if job.mark and job.mark.gate and job.mark.to
+    ]
+    waits = [eligible - mark.gate + 10 for mark, eligible in marks if mark.gate and eligible and eligible < mark.gate]
+    figure = f"{len(waits)}, within {max(waits, default=0)} s"
+    report(f"of {BURST:,} jobs submitted in {seconds:.0f} s, steered inside the gate", figure, "all")
+    report("job updates for each marked job", f"{calls.get('REQUEST_UPDATE_JOB', 0) / BURST:.2f}", "3")
+    report(
+        "reads of the whole queue meanwhile, in a minute",
+        f"{calls.get('REQUEST_JOB_INFO', 0) * 60 / (seconds + 15):.0f}",
+    )
+    counts = {key: count - before[key] for key, count in bench.metric("hetero_decision_seconds_bucket").items()}
+    quick = counts['{le="0.005"}'] / counts['{le="+Inf"}']
+    report("decisions within 5 ms, while sbatch and slurmctld compete", f"{quick:.1%}")
+    peaks = [re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()) for each in bench.service()]
+    report(
+        "the service's peak memory, with its fitting process",
+        f"{sum(int(peak[1]) for peak in peaks if peak) >> 10} MiB",
+        "1024 MiB",
+    )
+
+
+def layout(nodes: int, running: int) -> Layout:
+    names = f"n[0001-{nodes:04}]"
+    settings = {
+        # Slurm's defaults, but for starting batch jobs at once, and for filling the cluster in minutes.
+        "SchedulerParameters": "batch_sched_delay=0,default_queue_depth=1000,sched_interval=2",
+        "SelectTypeParameters": "CR_CPU_Memory,CR_LLN",
+        **dict.fromkeys(("SuspendProgram", "ResumeProgram"), "/bin/true"),
+        **dict.fromkeys(("SuspendTime", "ResumeTimeout"), 60_000),
+        "ResumeRate": 0,
+        "PrivateData": "cloud",
+        "MaxJobCount": 200_000,
+        "MaxArraySize": 100_001,
+    }
+    cores = 2 * -(-running // nodes) + max(4, 2 * BURST // nodes)
+    lines: tuple[str, ...] = (
+        f"NodeName={names} CPUs={cores} RealMemory=256000 State=CLOUD",
+        f"PartitionName=big Nodes={names}",
+    )
+    lines += "NodeName=f[01-10] CPUs=8 RealMemory=256000 State=CLOUD", "PartitionName=full Nodes=f[01-10]"
+    real = tuple(NodeLayout(f"cpu{number}", "cpu", number) for number in (1, 2))
+    return Layout(real, 1800, undo_timer=False, slurm_conf=settings, slurm_lines=lines, service={"poll_seconds": 4})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("nodes", 5000), ("running", 20_000), ("pending", 50_000), ("runs", 200_000)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    asked = parser.parse_args()
+    with PrivateCluster(layout(asked.nodes, asked.running)) as cluster:
+        cluster.folder.chmod(0o711)
+        bench = Bench(cluster)
+        bench.run("scontrol", "update", f"NodeName=n[0001-{asked.nodes:04}],f[01-10]", "State=power_up")
+        idle_cluster(bench)
+        bench.service()[0].terminate()
+        fill(bench, asked.running, asked.pending)
+        owners = {os.geteuid(), pwd.getpwnam("nobody").pw_uid}
+        bench.history.add_runs(
+            [run for owner in owners for run in synthetic_runs(asked.runs // len(owners), f"{owner}/", MODELS[:1])]
+        )
+        publish_samples(bench)
+        cluster.start("service")
+        cluster.wait_until_up("service", cluster.service_listens)
+        wait_for(lambda: any(bench.metric("hetero_model_runs").values()), 600)
+        time.sleep(45)
+        at_rest(bench)
+        burst(bench)
+
+
+if __name__ == "__main__":
+    main()
