@@ -1,4 +1,4 @@
-"""One core's decisions and intake of samples, on a made-up cluster and a real Redis: `python benchmarks/decisions.py`."""
+"""Decisions and samples on one core, with a made-up cluster and a real Redis: `python benchmarks/decisions.py`."""
 
 import gc
 import os

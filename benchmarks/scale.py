@@ -93,11 +93,14 @@ def idle_cluster(bench: Bench) -> None:
     report("submit to start, beside plain Slurm", f"{marked_seconds - plain:+.2f} s on {plain:.2f} s", "+1 s")
 
 
-def fill(bench: Bench, running: int, pending: int) -> None:
+def fill(bench: Bench, nodes: int, running: int, pending: int) -> None:
     """As arrays, which is quick. Slurm gives each task a record of its own when it starts or is updated."""
     chance, wide = random.Random(1), ("--partition=big", "--time=600", *bench.other_user)
+    memory = f"--mem={240_000 // -(-running // nodes)}"  # so that Slurm spreads them over all nodes
     for app in chance.choices(APPS, k=100):
-        bench.submit(*wide, "--hetero-auto", f"--hetero-app={app}", "--begin=now", f"--array=1-{running // 100}", "-c2")
+        bench.submit(
+            *wide, memory, "--hetero-auto", f"--hetero-app={app}", "--begin=now", f"--array=1-{running // 100}", "-c2"
+        )
     cores = f"{2 * running}/"
     wait_for(lambda: bench.run("sinfo", "-h", "-p", "big", "-o", "%C").startswith(cores), 1200, 3)
     array = bench.submit(*wide, "--partition=full", "--hetero-auto", "--begin=now", "-c2", f"--array=0-{pending + 40}")
@@ -174,7 +177,6 @@ def layout(nodes: int, running: int) -> Layout:
     settings = {
         # Slurm's defaults, but for starting batch jobs at once, and for filling the cluster in minutes.
         "SchedulerParameters": "batch_sched_delay=0,default_queue_depth=1000,sched_interval=2",
-        "SelectTypeParameters": "CR_CPU_Memory,CR_LLN",
         **dict.fromkeys(("SuspendProgram", "ResumeProgram"), "/bin/true"),
         **dict.fromkeys(("SuspendTime", "ResumeTimeout"), 60_000),
         "ResumeRate": 0,
@@ -182,7 +184,7 @@ def layout(nodes: int, running: int) -> Layout:
         "MaxJobCount": 200_000,
         "MaxArraySize": 100_001,
     }
-    cores = 2 * -(-running // nodes) + max(4, 2 * BURST // nodes)
+    cores = 2 * -(-running // nodes) + max(4, 4 * BURST // nodes)
     lines: tuple[str, ...] = (
         f"NodeName={names} CPUs={cores} RealMemory=256000 State=CLOUD",
         f"PartitionName=big Nodes={names}",
@@ -203,7 +205,7 @@ def main() -> None:
         bench.run("scontrol", "update", f"NodeName=n[0001-{asked.nodes:04}],f[01-10]", "State=power_up")
         idle_cluster(bench)
         bench.service()[0].terminate()
-        fill(bench, asked.running, asked.pending)
+        fill(bench, asked.nodes, asked.running, asked.pending)
         owners = {os.geteuid(), pwd.getpwnam("nobody").pw_uid}
         bench.history.add_runs(
             [run for owner in owners for run in synthetic_runs(asked.runs // len(owners), f"{owner}/", MODELS[:1])]

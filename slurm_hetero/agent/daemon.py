@@ -11,9 +11,11 @@ from slurm_hetero.agent.discovery import Discovery
 from slurm_hetero.agent.events import EventSocket, StepEvent
 from slurm_hetero.agent.sources import LocalJob, Measured, Source
 from slurm_hetero.agent.sources.host import Host
+from slurm_hetero.agent.sources.nvml import Nvml
 from slurm_hetero.agent.sources.pressure import Pressure
 from slurm_hetero.agent.sources.processes import Processes
 from slurm_hetero.agent.sources.progress import Progress
+from slurm_hetero.agent.sources.rapl import Rapl
 from slurm_hetero.agent.tracker import Tracker
 from slurm_hetero.config import ConfigError, load_config
 from slurm_hetero.model.sample import JobReport, JobSample, NodeSample
@@ -38,7 +40,14 @@ class Agent:
         self._policy = self._config.policy
         self._store = LiveStore(Connection(self._config.redis_url))
         self._discovery = Discovery(self._config.slurmd_spool_dir)
-        self._sources: Sequence[Source] = (Host(), Processes(), Pressure(), Progress(self._config.socket))
+        self._sources: Sequence[Source] = (
+            Host(),
+            Processes(),
+            Pressure(),
+            Progress(self._config.socket),
+            Rapl(),
+            Nvml(),
+        )
         self._trackers: dict[int, Tracker] = {}
         self._unsent: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._latest = Measured()
@@ -97,6 +106,7 @@ class Agent:
             with self._outage.of(type(source).__name__, Exception):
                 measured = source.read(jobs, now)
                 merged.node |= measured.node
+                merged.gpus += measured.gpus
                 for job, readings in measured.jobs.items():
                     merged.jobs[job] |= readings
         return merged
@@ -120,7 +130,7 @@ class Agent:
             while self._unsent:
                 self._store.put_report(config.node, *self._unsent[0])
                 self._unsent.popleft()
-            sample = NodeSample(readings=self._latest.node, jobs=jobs)
+            sample = NodeSample(readings=self._latest.node, jobs=jobs, gpus=tuple(self._latest.gpus))
             self._store.publish(config.node, sample, self._policy, _FRESH_INTERVALS * config.interval_seconds)
 
     def _reload_policy(self) -> None:

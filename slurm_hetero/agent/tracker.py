@@ -3,7 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from slurm_hetero.model.sample import JobReport, Readings, Stretch, core_wait_slowdown, load_features
+from slurm_hetero.model.sample import (
+    GPU_MEMORY,
+    GPU_MEMORY_PEAK,
+    JobReport,
+    Readings,
+    Stretch,
+    core_wait_slowdown,
+    load_features,
+    power_readings,
+)
 
 MOST_STRETCHES = 200  # the shortest are dropped beyond this
 _LAUNCH_SECONDS = 3.0
@@ -18,14 +27,30 @@ class _Totals:
     progress_seconds: float = 0.0
 
 
+class _Means:
+    """Of each reading, over the time in which it was taken."""
+
+    def __init__(self) -> None:
+        self._sums: Readings = defaultdict(float)
+        self._seconds: Readings = defaultdict(float)
+
+    def add(self, readings: Readings, seconds: float) -> None:
+        for name, value in readings.items():
+            self._sums[name] += value * seconds
+            self._seconds[name] += seconds
+
+    def result(self) -> Readings:
+        return {name: total / self._seconds[name] for name, total in self._sums.items()}
+
+
 class Tracker:
     def __init__(self, now: float) -> None:
         self.app: str | None = None
         self._started: float | None = None
         self._first_seen = self._counted_until = now
         self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
-        self._feature_sums: Readings = defaultdict(float)
-        self._feature_seconds = 0.0
+        self._features, self._power = _Means(), _Means()
+        self._peaks: Readings = {}
         self._neighbours: tuple[int, ...] = ()
         self._neighbours_since = now
         self._last_progress: tuple[float, float] | None = None  # when it was written, and the count
@@ -49,10 +74,10 @@ class Tracker:
         if slowdown := core_wait_slowdown(job):
             totals.measured_seconds += seconds
             totals.work_seconds += seconds / slowdown
-        if features := load_features(job, node):
-            self._feature_seconds += seconds
-            for name, value in features.items():
-                self._feature_sums[name] += value * seconds
+        self._features.add(load_features(job, node), seconds)
+        self._power.add(power_readings(job, node), seconds)
+        if GPU_MEMORY in job:
+            self._peaks[GPU_MEMORY_PEAK] = max(job[GPU_MEMORY], self._peaks.get(GPU_MEMORY_PEAK, 0))
         if len(self._stretches) > MOST_STRETCHES:
             others = (key for key in self._stretches if key != neighbours)
             del self._stretches[min(others, key=lambda key: self._stretches[key].seconds)]
@@ -81,5 +106,6 @@ class Tracker:
                 )
                 for neighbours, totals in self._stretches.items()
             ),
-            features={name: total / self._feature_seconds for name, total in self._feature_sums.items()},
+            features=self._features.result(),
+            usage=self._power.result() | self._peaks,
         )

@@ -58,4 +58,4 @@ class JobSummary(Message):
     check: Check | None = None
     features: dict[str, float] = Field(default_factory=dict)
     seconds: float | None = None  # its wall time, if it ran once and ended well before its limit
-    usage: dict[str, float] = Field(default_factory=dict)  # the mean of each reading, and some peaks
+    usage: dict[str, float] = Field(default_factory=dict)  # mean power, and the peak of GPU memory

@@ -7,7 +7,7 @@ from pydantic import Field
 from slurm_hetero.model.base import Message
 
 Readings = dict[str, float]
-POWER = "power_watts"
+POWER, CPU_POWER, GPU_POWER = "power_watts", "cpu_power_watts", "gpu_power_watts"
 GPU_MEMORY = "gpu_memory_bytes"  # in use
 GPU_MEMORY_PEAK = "gpu_memory_peak_bytes"
 GPU_MEMORY_TOTAL = "gpu_memory_total_bytes"
@@ -68,3 +68,12 @@ def load_features(job: Mapping[str, float], node: Mapping[str, float]) -> Readin
     if wanted is None or node.get("cores", 0) < 1:
         return {}
     return {"pressure": min(1.0, wanted / node["cores"]), "sensitivity": min(1.0, wanted)}
+
+
+def power_readings(job: Mapping[str, float], node: Mapping[str, float]) -> Readings:
+    """A job's share of its GPUs' power, and that with its share of the processors', by the CPU time that it uses."""
+    parts = {GPU_POWER: job[GPU_POWER]} if GPU_POWER in job else {}
+    watts = list(parts.values())
+    if CPU_POWER in node and "cpu_cores" in job and "cpu_cores" in node:
+        watts.append(node[CPU_POWER] * job["cpu_cores"] / max(1.0, job["cpu_cores"], node["cpu_cores"]))
+    return {POWER: sum(watts), **parts} if watts else {}

@@ -4,8 +4,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from slurm_hetero.model.device import CPU
 from slurm_hetero.model.run import JobSummary
-from slurm_hetero.model.sample import GPU_MEMORY_PEAK, POWER
+from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
 
 _NEWEST_WEIGHT = 0.3
 _PEAKS_KEPT = 20  # so that one large input is forgotten in time
@@ -37,7 +38,8 @@ class Experience:
             self._proven[summary.user, app].add(summary.device)
         for name, value in summary.features.items():
             _blend_in(self.features[app], name, value)
-        if (watts := summary.usage.get(POWER, 0)) > 0:
+        # The power of the host alone would make an accelerator look frugal.
+        if (watts := summary.usage.get(POWER, 0)) > 0 and (summary.device == CPU or GPU_POWER in summary.usage):
             _blend_in(self._watts[summary.device], app, watts)
 
     def watts(self, app: str | None, device: str) -> float | None:

@@ -56,7 +56,7 @@ class Service:
         self._outage = Outage(log, self._metrics.count_error)
         self._forecast = Forecast(self._learner.knowledge)
         self._cluster: Cluster | None = None
-        self._polled = False
+        self._polled, self._fresh_until = False, 0.0
 
     def run(self) -> None:
         collect_rarely()
@@ -90,12 +90,14 @@ class Service:
         return nudges
 
     def _look(self, users: list[int]) -> None:
+        if time.monotonic() > self._fresh_until:
+            self._cluster = None
         self._placer.after_nudge([job for user in users for job in self._slurm.pending_jobs(user)], self._cluster)
         self._save_decisions()
 
     def _pass(self, snapshot: Snapshot, period: float) -> None:
         self._metrics.last_pass.set_to_current_time()
-        self._polled, self._cluster = True, None
+        self._polled, self._fresh_until, self._cluster = True, time.monotonic() + _FRESH_POLLS * period, None
         if self._forecast.knowledge is not self._learner.knowledge:
             self._forecast = Forecast(self._learner.knowledge)
         alive = {job.submission for job in snapshot.jobs}

@@ -28,7 +28,10 @@ def explain_job(name: str, url: str, environment: Mapping[str, str] | None = Non
         return _explanation(name, job, None)
     # An array's own id is also the id of its last task.
     asked = job.name if job and "_" in job.name and name != str(job.submission) else name
-    decision = ServiceClient(url, environment).decision(asked)
+    service = ServiceClient(url, environment)
+    decision = service.decision(asked)
+    if decision is None and "_" in asked:  # most tasks are placed together with their array
+        decision = service.decision(asked.partition("_")[0])
     if job is None and decision is None:
         raise HeteroError(f"neither Slurm nor the service knows a job {name} of yours. Check the id")
     return _explanation(name, job, decision)
@@ -57,6 +60,12 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
         return (
             "is not placed yet" if job and job.pending else "has no decision that you may see: it started without one"
         )
-    if decision.outcome in ("steered", "moved") and decision.chosen:
+    if (
+        decision.outcome in ("steered", "moved")
+        and decision.chosen
+        and not (job and job.tasks and "_" not in decision.job)
+    ):
         return f"was {decision.outcome} to {decision.chosen.device} on {decision.chosen.node}: {decision.why}"
+    if decision.outcome == "steered":
+        return f"was steered: {decision.why}"
     return f"was not steered: {decision.why}"

@@ -46,7 +46,7 @@ def test_a_sweep_is_placed_on_the_faster_model_with_a_few_updates(site):
     assert sorted(int(task[0]) for task in tasks) == list(range(200))
     assert Counter(tuple(task[1:]) for task in tasks) == {("gpu:new", "1"): 200}, "one whole GPU, and no shards"
     assert site.calls("REQUEST_UPDATE_JOB") - before <= 10
-    assert "kept to the" in site.history.decision(array).why
+    assert "the array is kept to the" in site.explain(f"{array}_150")["summary"]
 
 
 def test_a_shard_is_taken_where_slurm_will_not_put_it_beside_the_hog(site):
@@ -62,9 +62,7 @@ def test_a_shard_is_taken_where_slurm_will_not_put_it_beside_the_hog(site):
     eventually(lambda: site.show(first)["JobState"] == "CANCELLED")
     job = site.start(*ON_GPU, "--hetero-app=shy", "--gres=shard:2", "--exclude=g[1-2],h[3-5]")
     assert (site.show(job)["NodeList"], site.show(job)["TresPerNode"].endswith("shard:2")) == ("h2", True)
-    assert "h2" in site.cluster.slurm.cards(site.cluster.slurm.job(job)) and not {1} & set(
-        site.cluster.slurm.cards(site.cluster.slurm.job(job))["h2"]
-    )
+    assert site.cluster.slurm.cards(site.cluster.slurm.job(job)) == {"h2": (0,)}
     (runner_up,) = site.explain(job)["decision"]["runners_up"]
     assert (runner_up["node"], runner_up["slowdown"] > 3) == ("h1", True)
 

@@ -4,6 +4,8 @@ import pytest
 from site_kit import BUSY
 from waiting import eventually
 
+from slurm_hetero.place import steering
+
 pytestmark = pytest.mark.cluster
 
 AUTO = "--hetero-auto"
@@ -176,3 +178,15 @@ def test_a_bad_value_is_refused_with_the_valid_ones(site, option, message):
 def test_explain_names_an_unknown_job(site):
     done = site.hetero("explain", "99999", check=False)
     assert (done.returncode, "knows a job 99999" in done.stderr) == (1, True)
+
+
+def test_each_update_of_a_batch_gets_its_own_answer_and_a_pin_never_resizes_a_running_job(site):
+    slurm, nodes = site.cluster.slurm, frozenset({"cpu1", "cpu2"})
+    waiting, started = (slurm.job(site.submit(AUTO, "--hold")) for _ in range(2))
+    site.run("scontrol", "release", started.name)
+    node = site.node_of(started.name)
+    other = nodes - {node}
+    changes = [(job, steering.narrow(job, other, nodes, 2**31, pin=True)) for job in (started, waiting)]
+    refusal, accepted = slurm.update(changes)
+    assert (bool(refusal), accepted) == (True, None)
+    assert (site.show(started.name)["JobState"], site.show(started.name)["NodeList"]) == ("RUNNING", node)

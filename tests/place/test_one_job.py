@@ -6,7 +6,7 @@ from builders import NOW, cluster, decide, finished, host, job, occupant, place,
 from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.model.run import Run
-from slurm_hetero.model.sample import GPU_MEMORY_PEAK, POWER
+from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
 from slurm_hetero.place.placement import Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request
@@ -191,7 +191,14 @@ def test_a_trial_takes_the_untried_device():
 )
 def test_the_objective(objective, watts, device):
     policy = Policy(objective=objective)
-    power = [finished("a", "gpu:a100", **{POWER: watts}), finished("a", "gpu:k80", **{POWER: 100})] if watts else []
+    power = (
+        [
+            finished("a", "gpu:a100", **{POWER: watts, GPU_POWER: 1}),
+            finished("a", "gpu:k80", **{POWER: 100, GPU_POWER: 1}),
+        ]
+        if watts
+        else []
+    )
     hosts = host("gpu1", gres=[OLD_GPU], policy=policy), host("gpu2", gres=[GPU], policy=policy)
     nodes = cluster(*hosts, predictor=FASTER_ON_GPU, summaries=power)
     assert decide(Request(job(**ANY_GPU), "a"), nodes).chosen.device == device

@@ -17,6 +17,7 @@ class LocalJob:
 class Measured:
     node: Readings = field(default_factory=dict)
     jobs: dict[int, Readings] = field(default_factory=dict)
+    gpus: list[Readings] = field(default_factory=list)
 
 
 class Source(Protocol):
