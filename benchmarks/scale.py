@@ -25,11 +25,15 @@ from slurm_hetero.demo.layout import Layout, NodeLayout
 from slurm_hetero.model.job import State
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.service.client import ServiceClient
+from slurm_hetero.slurm.ranges import host_list_without
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
 BURST = 1000
+EAGER = "batch_sched_delay=0"  # the strictest comparison on an idle cluster
+# With a long queue, that would keep slurmctld scheduling all the time.
+SPARING = "defer,sched_interval=3,sched_min_interval=2000000,bf_interval=120,bf_yield_interval=200000"
 
 
 def report(what: str, figure: str, target: str = "") -> None:
@@ -96,10 +100,20 @@ def idle_cluster(bench: Bench) -> None:
 def fill(bench: Bench, nodes: int, running: int, pending: int) -> None:
     """As arrays, which is quick. Slurm gives each task a record of its own when it starts or is updated."""
     chance, wide = random.Random(1), ("--partition=big", "--time=600", *bench.other_user)
+    every = frozenset(f"n{number + 1:04}" for number in range(nodes))
     memory = f"--mem={240_000 // -(-running // nodes)}"  # so that Slurm spreads them over all nodes
-    for app in chance.choices(APPS, k=100):
+    for rack, app in enumerate(chance.choices(APPS, k=100)):
+        # Slurm chooses faster among few nodes.
+        others = host_list_without(every, (f"n{rack * nodes // 100 + index + 1:04}" for index in range(nodes // 100)))
         bench.submit(
-            *wide, memory, "--hetero-auto", f"--hetero-app={app}", "--begin=now", f"--array=1-{running // 100}", "-c2"
+            *wide,
+            memory,
+            f"--exclude={others}",
+            "--hetero-auto",
+            f"--hetero-app={app}",
+            "--begin=now",
+            f"--array=1-{running // 100}",
+            "-c2",
         )
     cores = f"{2 * running}/"
     wait_for(lambda: bench.run("sinfo", "-h", "-p", "big", "-o", "%C").startswith(cores), 1200, 3)
@@ -124,7 +138,7 @@ def counting(bench: Bench) -> Iterator[dict[str, int]]:
     counts |= {name: count - before.get(name, 0) for name, count in bench.calls().items()}
 
 
-def at_rest(bench: Bench, seconds: int = 60) -> None:
+def at_rest(bench: Bench, seconds: int = 40) -> None:
     process = bench.service()[0]
     before = sum(process.cpu_times()[:4])
     with counting(bench) as calls:
@@ -145,9 +159,9 @@ def burst(bench: Bench) -> None:
     script.write_text("\n".join(lines))
     before = bench.metric("hetero_decision_seconds_bucket")
     with counting(bench) as calls:
-        started = time.monotonic()
+        began = time.monotonic()
         ids = bench.run("bash", str(script)).split()
-        seconds = time.monotonic() - started
+        seconds = time.monotonic() - began
         time.sleep(15)
     jobs = {job.name: job for job in bench.cluster.slurm.ask_for_jobs()()}
     marks = [
@@ -172,11 +186,10 @@ def burst(bench: Bench) -> None:
     )
 
 
-def layout(nodes: int, running: int) -> Layout:
+def layout(nodes: int, running: int, scheduling: str) -> Layout:
     names = f"n[0001-{nodes:04}]"
     settings = {
-        # Slurm's defaults, but for starting batch jobs at once, and for filling the cluster in minutes.
-        "SchedulerParameters": "batch_sched_delay=0,default_queue_depth=1000,sched_interval=2",
+        "SchedulerParameters": scheduling,
         **dict.fromkeys(("SuspendProgram", "ResumeProgram"), "/bin/true"),
         **dict.fromkeys(("SuspendTime", "ResumeTimeout"), 60_000),
         "ResumeRate": 0,
@@ -194,16 +207,24 @@ def layout(nodes: int, running: int) -> Layout:
     return Layout(real, 1800, undo_timer=False, slurm_conf=settings, slurm_lines=lines, service={"poll_seconds": 4})
 
 
+@contextmanager
+def started(nodes: int, running: int, scheduling: str) -> Iterator[Bench]:
+    with PrivateCluster(layout(nodes, running, scheduling)) as cluster:
+        cluster.folder.chmod(0o711)
+        bench = Bench(cluster)
+        bench.run("scontrol", "update", f"NodeName=n[0001-{nodes:04}],f[01-10]", "State=power_up")
+        yield bench
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("nodes", 5000), ("running", 20_000), ("pending", 50_000), ("runs", 200_000)):
         parser.add_argument(f"--{name}", type=int, default=default)
     asked = parser.parse_args()
-    with PrivateCluster(layout(asked.nodes, asked.running)) as cluster:
-        cluster.folder.chmod(0o711)
-        bench = Bench(cluster)
-        bench.run("scontrol", "update", f"NodeName=n[0001-{asked.nodes:04}],f[01-10]", "State=power_up")
+    with started(asked.nodes, asked.running, EAGER) as bench:
         idle_cluster(bench)
+    with started(asked.nodes, asked.running, SPARING) as bench:
+        cluster = bench.cluster
         bench.service()[0].terminate()
         fill(bench, asked.nodes, asked.running, asked.pending)
         owners = {os.geteuid(), pwd.getpwnam("nobody").pw_uid}
@@ -214,7 +235,7 @@ def main() -> None:
         cluster.start("service")
         cluster.wait_until_up("service", cluster.service_listens)
         wait_for(lambda: any(bench.metric("hetero_model_runs").values()), 600)
-        time.sleep(45)
+        time.sleep(15)
         at_rest(bench)
         burst(bench)
 

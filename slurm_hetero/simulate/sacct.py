@@ -17,6 +17,7 @@ from slurm_hetero.tables.runs import read_times
 
 COLUMNS = ("JobID", "JobName", "User", "Partition", "Eligible", "Start", "End", "Timelimit", "NodeList", "AllocTRES")
 _REQUIRED = ("jobid", "start", "end", "nodelist", "alloctres")
+_EARLIEST = 1e9  # September 2001, before Slurm
 _NEVER = {"unknown", "none", "none assigned", ""}
 
 
@@ -56,6 +57,9 @@ def read_sacct(path: Path) -> tuple[list[Recorded], int]:
         if start is None or end is None or end <= start or cells["nodelist"].lower() in _NEVER:
             skipped += 1
             continue
+        if end < _EARLIEST:
+            fix = "A spreadsheet may have turned it into days. Use the file as sacct wrote it"
+            raise table.error(row, f"End is {table.columns['end'][row]}, which is no date. {fix}")
         found += _parts(table, row, cells, min(start, start if submit is None else submit), start, end)
         if len(found) > MOST_JOBS:
             raise HeteroError(f"{path}: more than {MOST_JOBS:,} jobs, counting one for each node. Export fewer days")

@@ -12,6 +12,7 @@ HEADER = "JobID|JobName|User|Partition|Eligible|Start|End|Timelimit|NodeList|All
 
 
 def line(job, name, start, end, node, tres="cpu=1,mem=1G,node=1"):
+    start, end = (each if isinstance(each, str) else 1_800_000_000 + each for each in (start, end))
     return f"{job}|{name}|ada|main|{start}|{start}|{end}|1-00:00:00|{node}|{tres}"
 
 
@@ -40,6 +41,11 @@ def test_what_sacct_really_prints(tmp_path):
 def test_an_export_without_allocations_is_refused_with_its_line(tmp_path):
     with pytest.raises(HeteroError, match="line 3: AllocTRES is 'billing=1"):
         export(tmp_path, line(1, "a", 0, 9, "n1"), line(2, "a", 0, 9, "n1", "billing=1+"))
+
+
+def test_dates_that_a_spreadsheet_made_into_days_are_refused(tmp_path):
+    with pytest.raises(HeteroError, match=r"line 2: End is 46035\.5, which is no date"):
+        export(tmp_path, line(1, "a", "46035.25", "46035.5", "n1"))
 
 
 def test_a_replay_shows_the_time_that_packing_lost(tmp_path):
