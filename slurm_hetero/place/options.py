@@ -42,6 +42,11 @@ class Options:
     barred: list[tuple[str, Host]] = field(default_factory=list)
     parking: Host | None = None  # a node without room, on which it can be made to wait
 
+    @property
+    def could_start(self) -> bool:
+        """Whether it would start now if it were left alone."""
+        return any(not (each.pool.added and self.filtered.has_own_nodes) for each in self.rooms)
+
 
 def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:
     node = each.host.node

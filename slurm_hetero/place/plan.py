@@ -28,7 +28,7 @@ class Plan:
         self._queue, self._cluster, self._reaction_seconds, self._vet = iter(queue), cluster, reaction_seconds, vet
         self._window: list[Request] = []
         self._options: dict[Request, Options] = {}  # until the next reservation
-        self._had_room: set[str] = set()
+        self._passed: set[str] = set()  # the jobs that have let a later one have their room
 
     def __iter__(self) -> Iterator[Placement]:
         matched: list[Score | None] = []
@@ -47,17 +47,15 @@ class Plan:
             starts = self._starts(matched)
             if not starts:
                 break
+            last = self._window.index(starts[-1][0].request)
+            self._passed |= {each.job.name for each in self._window[:last] if self._options[each].could_start}
             yield from filter(None, (self._start(options, best) for options, best in starts))
         yield from self._waits(matched if self._window else [])
         yield from map(self.place_unmatched, self._queue)
 
     def _weighed(self, request: Request) -> Options:
         if request not in self._options:
-            options = self._options[request] = weigh(request, self._cluster, rivals=len(self._window) > 1)
-            if any(not each.pool.added for each in options.rooms) or (
-                options.rooms and not options.filtered.has_own_nodes
-            ):
-                self._had_room.add(request.job.name)
+            self._options[request] = weigh(request, self._cluster, rivals=len(self._window) > 1)
         return self._options[request]
 
     def _patience(self, request: Request) -> float:
@@ -124,7 +122,7 @@ class Plan:
             if best := best or min(left, key=lambda each: each.running_cost, default=None):
                 taken.add(best.host)
             job, may_wait = options.request.job, options.parking and self._patience(options.request) > 0
-            if may_wait and (job.name in self._had_room or job.pinned):
+            if may_wait and (options.could_start or job.name in self._passed or job.pinned):
                 yield self._wait(options, best, Step.PASS)
             elif may_wait and hold:
                 hold = False
@@ -133,6 +131,12 @@ class Plan:
                 yield leave(options, self._cluster, "no node has room, and the first slot to free up will do", best)
             else:
                 yield leave(options, self._cluster, "no node suits it now, so Slurm chooses")
+        for request in itertools.islice(self._queue, 1 if hold else 0):  # all are pinned, so the next one must hold
+            options = weigh(request, self._cluster, may_wait=not _goes_apart(request))
+            if options.parking and not options.rooms and self._patience(request) > 0:
+                yield self._wait(options, None, Step.HOLD)
+            else:
+                yield self.place_unmatched(request)
 
     def _matching_pays(self, window: list[Options], matched: list[Score | None]) -> bool:
         """Whether a job could gain more from a choice of slots than a slot loses by standing free meanwhile."""

@@ -79,3 +79,19 @@ def test_a_job_does_not_go_on_waiting_for_a_device_that_suits_it_badly():
     steered = request("keen", mark=Mark(to=frozenset({"gpu2"})))
     placed = plan([steered, request("easy")], gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200))
     assert placed["keen"] == (Step.HOLD, "gpu1")
+
+
+def test_a_job_is_not_pinned_for_losing_a_slot_to_an_earlier_one():
+    hosts = gpu_host("gpu1", FAST), gpu_host("gpu2", SLOW, left=200)
+    assert plan([request("keen"), request("easy")], *hosts) == {"keen": (Step.START, "gpu1"), "easy": (Step.LEAVE,)}
+
+
+def test_when_every_job_in_the_matching_is_pinned_the_next_one_holds():
+    def pinned(app, node):
+        return request(app, pinned=True, mark=Mark(to=frozenset({node}), pinned=True))
+
+    hosts = gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200), gpu_host("gpu3", SLOW, left=400)
+    placed = plan(
+        [pinned("keen", "gpu1"), pinned("easy", "gpu2"), request("third")], *hosts, policy=Policy(lookahead=2)
+    )
+    assert placed["third"] == (Step.HOLD, "gpu3")
