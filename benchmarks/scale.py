@@ -52,6 +52,7 @@ class Bench:
     def __init__(self, cluster: PrivateCluster) -> None:
         self.cluster, connection = cluster, Connection(cluster.redis_url)
         self.history, self.live = History(connection, 86400), LiveStore(connection)
+        # Not root for the burst: `squeue --user=0` makes slurmctld send every job.
         self.other_user = ["--uid=nobody", "--export=NIL", "--chdir=/"] if os.geteuid() == 0 else []
 
     def run(self, *command: str) -> str:
@@ -99,7 +100,7 @@ def idle_cluster(bench: Bench) -> None:
 
 def fill(bench: Bench, nodes: int, running: int, pending: int) -> None:
     """As arrays, which is quick. Slurm gives each task a record of its own when it starts or is updated."""
-    chance, wide = random.Random(1), ("--partition=big", "--time=600", *bench.other_user)
+    chance, wide = random.Random(1), ("--partition=big", "--time=600")
     every = frozenset(f"n{number + 1:04}" for number in range(nodes))
     memory = f"--mem={240_000 // -(-running // nodes)}"  # so that Slurm spreads them over all nodes
     for rack, app in enumerate(chance.choices(APPS, k=100)):
@@ -153,7 +154,7 @@ def at_rest(bench: Bench, seconds: int = 40) -> None:
 def burst(bench: Bench) -> None:
     chance, script = random.Random(3), Path(tempfile.mkdtemp(dir=bench.cluster.folder), "submit.sh")
     lines = (
-        f"sbatch --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app}"
+        f"sbatch {' '.join(bench.other_user)} --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app}"
         for app in chance.choices(APPS, k=BURST)
     )
     script.write_text("\n".join(lines))
