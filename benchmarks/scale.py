@@ -11,7 +11,6 @@ import random
 import re
 import statistics
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,12 +51,20 @@ class Bench:
     def __init__(self, cluster: PrivateCluster) -> None:
         self.cluster, connection = cluster, Connection(cluster.redis_url)
         self.history, self.live = History(connection, 86400), LiveStore(connection)
-        # Not root for the burst: `squeue --user=0` makes slurmctld send every job.
-        self.other_user = ["--uid=nobody", "--export=NIL", "--chdir=/"] if os.geteuid() == 0 else []
 
-    def run(self, *command: str) -> str:
-        options = {"env": self.cluster.environment, "cwd": self.cluster.folder, "timeout": 600}
-        return str(subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout)  # type: ignore[call-overload]
+    def run(self, *command: str, stdin: str = "", user: str | None = None) -> str:
+        environment, folder = self.cluster.environment, self.cluster.folder
+        return subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            check=True,
+            env=environment,
+            cwd=folder,
+            timeout=600,
+            user=user,
+        ).stdout
 
     def submit(self, *options: str, script: str = "true") -> str:
         return self.run("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={script}").strip()
@@ -152,16 +159,15 @@ def at_rest(bench: Bench, seconds: int = 40) -> None:
 
 
 def burst(bench: Bench) -> None:
-    chance, script = random.Random(3), Path(tempfile.mkdtemp(dir=bench.cluster.folder), "submit.sh")
-    lines = (
-        f"sbatch {' '.join(bench.other_user)} --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app}"
-        for app in chance.choices(APPS, k=BURST)
+    apps = random.Random(3).choices(APPS, k=BURST)
+    script = "".join(
+        f"sbatch --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app} </dev/null\n" for app in apps
     )
-    script.write_text("\n".join(lines))
+    user = "nobody" if os.geteuid() == 0 else None  # `squeue --user=0` makes slurmctld send every job
     before = bench.metric("hetero_decision_seconds_bucket")
     with counting(bench) as calls:
         began = time.monotonic()
-        ids = bench.run("bash", str(script)).split()
+        ids = bench.run("bash", stdin=script, user=user).split()
         seconds = time.monotonic() - began
         time.sleep(15)
     jobs = {job.name: job for job in bench.cluster.slurm.ask_for_jobs()()}

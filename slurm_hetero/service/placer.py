@@ -26,6 +26,7 @@ from slurm_hetero.service.vetting import Vetting
 from slurm_hetero.service.view import Snapshot
 
 _WINDOWS_DECIDED = 2
+_JOBS_AT_ONCE = 60
 _FEW_TASKS = 4  # an array of no more is placed task by task, which lets its tasks be spread out
 _MOVES_A_PASS = 64  # of one array
 _STALL_SECONDS, _STALLED_REST_SECONDS = 90, 600  # backfill runs every 30 s by default
@@ -69,9 +70,14 @@ class Placer:
         """New jobs, between polls. They take room if there is some: the rest needs the whole queue."""
         now = time.time()
         gated = [job for job in self._up_to_date(jobs) if steering.is_gated(job, now) and not steering.is_steered(job)]
-        if cluster:
-            cluster.now = now
-        self._do(sort_out(gated, now, 0), cluster, None)
+        # The newest come first: when slurmctld is slow, starting with the oldest would be too late for every one.
+        gated.sort(key=lambda job: -job.id)
+        for first in range(0, len(gated), _JOBS_AT_ONCE):
+            now = time.time()
+            if cluster:
+                cluster.now = now
+            in_time = [job for job in gated[first : first + _JOBS_AT_ONCE] if steering.is_gated(job, now)]
+            self._do(sort_out(in_time, now, 0), cluster, None)
 
     def _up_to_date(self, jobs: Iterable[Job]) -> Iterable[Job]:
         changed = {sent.submission for sent in self._sent.values()}

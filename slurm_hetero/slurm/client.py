@@ -88,7 +88,7 @@ class Slurm:
                     ("write", "batch_script", str(job.id), f"/proc/self/fd/{file}")
                     for job, file in zip(batch, files, strict=True)
                 ]
-                self._commands.scontrol_each(commands, files)
+                self._commands.scontrol_at_once(commands, files)
                 scripts += [os.fsdecode(os.pread(file, _SCRIPT_BYTES, 0)) or None for file in files]
         return scripts
 
@@ -99,9 +99,11 @@ class Slurm:
         self._commands.run("scancel", name)
 
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
-        """In order. Returns why each was refused: most often, its job has just started."""
+        """Returns why each was refused: most often, its job has just started."""
         commands = [update_command(job, update) for job, update in changes]
-        refusals = self._commands.scontrol_each(commands)
+        # A task must be split off before the rest of its array is updated.
+        in_order = any(job.is_whole_array for job, _ in changes)
+        refusals = (self._commands.scontrol_each if in_order else self._commands.scontrol_at_once)(commands)
         for index, command in enumerate(commands):
             for _ in range(_UPDATE_TRIES):
                 if "temporarily unavailable" not in (refusals[index] or ""):

@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from slurm_hetero.model.base import HeteroError
@@ -17,6 +18,7 @@ READ_ALL_SECONDS = 120  # for every job or node of a large cluster
 _KEPT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER"}
 _SLURM_PREFIXES = ("SLURM", "_SLURM", "SALLOC_", "SBATCH_", "SCONTROL_", "SINFO_", "SQUEUE_", "SRUN_")
 _PLAIN_WORD = re.compile(r"[\w\[\],:;=%./+-]+", flags=re.ASCII)
+_LANES, _FEWEST_IN_A_LANE = 6, 4
 _LONGEST_LINE = 4000  # scontrol reads no more at once, if it was built without readline
 
 
@@ -80,6 +82,13 @@ class Commands:
         formats = [*(f"{field}:0{self._separator}|" for field in fields[:-1]), f"{fields[-1]}:0{self._separator}$"]
         text = self.run(*command, "--noheader", "--Format=" + ",".join(formats), seconds=READ_ALL_SECONDS)
         return Table(text, fields, self._separator)
+
+    def scontrol_at_once(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
+        """In any order. A busy slurmctld answers several callers in the time that it takes to answer one."""
+        size = max(_FEWEST_IN_A_LANE, -(-len(commands) // _LANES))
+        lanes = [commands[first : first + size] for first in range(0, len(commands), size)]
+        with ThreadPoolExecutor(_LANES) as threads:
+            return [each for lane in threads.map(lambda lane: self.scontrol_each(lane, files), lanes) for each in lane]
 
     def scontrol_each(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
         """Runs them in order, and returns each one's complaint. Starting scontrol takes longer than most calls do."""
