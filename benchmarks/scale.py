@@ -158,16 +158,15 @@ def at_rest(bench: Bench, seconds: int = 40) -> None:
     report("reads of the whole queue at rest, in a minute", str(calls.get("REQUEST_JOB_INFO", 0) * 60 // seconds))
 
 
-def burst(bench: Bench) -> None:
+def burst(bench: Bench, loops: int) -> None:
+    """From so many sbatch loops side by side."""
     apps = random.Random(3).choices(APPS, k=BURST)
-    script = "".join(
-        f"sbatch --parsable --hetero-auto -p big -t 600 -o /dev/null --wrap {app} </dev/null\n" for app in apps
-    )
+    sbatch = ("sbatch", "--parsable", "--hetero-auto", "--partition=big", "--time=600", "--output=/dev/null", "--wrap")
     user = "nobody" if os.geteuid() == 0 else None  # `squeue --user=0` makes slurmctld send every job
     before = bench.metric("hetero_decision_seconds_bucket")
     with counting(bench) as calls:
         began = time.monotonic()
-        ids = bench.run("bash", stdin=script, user=user).split()
+        ids = bench.run("xargs", "-n1", f"-P{loops}", *sbatch, stdin=" ".join(apps), user=user).split()
         seconds = time.monotonic() - began
         time.sleep(15)
     jobs = {job.name: job for job in bench.cluster.slurm.ask_for_jobs()()}
@@ -230,6 +229,11 @@ def main() -> None:
     asked = parser.parse_args()
     with started(asked.nodes, asked.running, EAGER) as bench:
         idle_cluster(bench)
+    print("A burst on the empty cluster")
+    with started(asked.nodes, asked.running, SPARING) as bench:
+        time.sleep(10)
+        burst(bench, loops=8)
+    print(f"With {asked.running:,} jobs running and {asked.pending:,} pending")
     with started(asked.nodes, asked.running, SPARING) as bench:
         cluster = bench.cluster
         bench.service()[0].terminate()
@@ -244,7 +248,7 @@ def main() -> None:
         wait_for(lambda: any(bench.metric("hetero_model_runs").values()), 600)
         time.sleep(15)
         at_rest(bench)
-        burst(bench)
+        burst(bench, loops=1)
 
 
 if __name__ == "__main__":

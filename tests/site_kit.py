@@ -110,6 +110,12 @@ class Site:
         values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
         return sum(values) if values else None
 
+    def wait_for_pass(self):
+        """Until the service has read Slurm and Redis anew."""
+        for _ in range(2):
+            before = self.metric("hetero_last_pass_timestamp_seconds")
+            eventually(lambda before=before: self.metric("hetero_last_pass_timestamp_seconds") > before)
+
     def status(self, path, headers):
         try:
             return urllib.request.urlopen(

@@ -66,7 +66,7 @@ class Cluster:
         host.free = host.free.without(occupant.holds)
         self._count(host, occupant, +1)
         if host.join_crowd(occupant):
-            self.columns.update(self.positions[host.node.name], self.forecast, newcomers=1)
+            self.columns.update(self.positions[host.node.name], self.forecast, only_newcomer=True)
         else:
             self.settle(host)
 

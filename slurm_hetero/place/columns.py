@@ -34,8 +34,12 @@ class Columns:
         kinds: dict[Hashable, int] = {}
         self._kind = np.array([kinds.setdefault(_kind_of(host), len(kinds)) for host in hosts], np.intp)
         self._examples = [hosts[first] for first in np.unique(self._kind, return_index=True)[1].tolist()]
+        totals: dict[_Key, Array] = defaultdict(lambda: np.zeros(len(kinds)))
         for kind, host in enumerate(self._examples):
-            _write(self._total, np.flatnonzero(self._kind == kind), host.node.total)
+            _write(totals, kind, host.node.total)
+        self._total |= {key: amounts[self._kind] for key, amounts in totals.items()}
+        self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
+        self.managed: Mask = self.of("managed", lambda host: host.policy.mode == "on").astype(bool)
         self._threads = self.of("threads", lambda host: host.node.threads_per_core)
         self._has_threads = bool((self._threads > 1).any())
         self.has_reservations = any(host.reserved_from < math.inf for host in self._examples)
@@ -67,21 +71,21 @@ class Columns:
         kind = name, model
         return self.of(kind, lambda host: any((each.name, each.model) == kind for each in host.node.total.gres))
 
-    def update(self, position: int, forecast: Forecast, newcomers: int | None = None) -> None:
-        """With `newcomers`, only so many of the host's last stays are news."""
+    def update(self, position: int, forecast: Forecast, only_newcomer: bool = False) -> None:
+        """With `only_newcomer`, the host's last stay is all that is new."""
         host = self._hosts[position]
         _write(self._free, position, host.room)
         self._fits.clear()
         speeds = pressure = sensitivity = 0.0
         first_end = math.inf
-        if newcomers:
+        if only_newcomer:
             sums = self.speeds, self.pressure, self.sensitivity, self.first_end
             speeds, pressure, sensitivity, first_end = (float(column[position]) for column in sums)
         cores = host.node.total.cores
         if host.stays:
             device = host.occupants[0].device
             cards = () if device == CPU else pick(host.node, held_by(host.occupants), _ANY_SHARE) or ()
-        for occupant, as_neighbour, _, end, _ in host.stays[-(newcomers or 0) :]:
+        for occupant, as_neighbour, _, end, _ in host.stays[-1:] if only_newcomer else host.stays:
             same, first_end = shares_device(device, cards, occupant.cards), min(first_end, end)
             speeds += forecast.speed(occupant.app, occupant.user, occupant.device)
             pressure += forecast.excess(None, None, device, as_neighbour[same]).likely
@@ -125,7 +129,7 @@ def _kind_of(host: Host) -> Hashable:
     return *hardware, node.available, policy.mode, policy.devices, host.reserved_from
 
 
-def _write(amounts: dict[_Key, Array], position: int | Positions, resources: Resources) -> None:
+def _write(amounts: dict[_Key, Array], position: int, resources: Resources) -> None:
     amounts[_CORES][position], amounts[_MEMORY][position] = resources.cores, resources.memory_mb
     for gres in resources.gres:
         amounts[gres.name, gres.model][position] = gres.count

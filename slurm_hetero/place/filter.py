@@ -25,9 +25,9 @@ class Pool:
     partition: Partition
     device: str
     wanted: Resources
-    positions: Positions
-    capacity: float  # how many such jobs they hold when empty
     added: Gres | None = None  # if the job must be moved here
+    positions: Positions = field(default_factory=lambda: np.zeros(0, np.intp))
+    capacity: float = 0.0  # how many such jobs they hold when empty
 
 
 @dataclass(slots=True)
@@ -92,10 +92,8 @@ def _add_own(
     if closed:
         found.sift(left, False, closed)
         return
-    usable = left & cluster.columns.of("available", lambda host: host.node.available)
-    managed = cluster.columns.of("managed", lambda host: host.policy.mode == "on")
-    found.has_unmanaged |= bool((usable & ~managed).any())
-    found.sift(left, managed, _OFF)
+    found.has_unmanaged |= bool((left & cluster.columns.available & ~cluster.columns.managed).any())
+    found.sift(left, cluster.columns.managed, _OFF)
     for device, members in _by_device(cluster, wanted).items():
         members = members & left
         if refusal := request.refused.get((partition.name, device)):
@@ -105,7 +103,7 @@ def _add_own(
         models = [entry for entry in request.listed if kind_of(entry) == kind_of(device)]
         listed = not models or is_listed(device, models)
         found.has_forbidden |= found.sift(members, listed, "its device is not in the job's list")
-        _add_pool(found, request, cluster, Pool(partition, device, wanted, np.flatnonzero(members), 0))
+        _add_pool(found, request, cluster, members, Pool(partition, device, wanted))
 
 
 def _add_moves(
@@ -126,8 +124,8 @@ def _add_moves(
                 members = members & offering
                 if refusal := closed or request.refused.get((partition.name, device)):
                     found.sift(members, False, refusal)
-                found.sift(members, cluster.columns.of("managed", lambda host: host.policy.mode == "on"), _OFF)
-                _add_pool(found, request, cluster, Pool(partition, device, wanted, np.flatnonzero(members), 0, added))
+                found.sift(members, cluster.columns.managed, _OFF)
+                _add_pool(found, request, cluster, members, Pool(partition, device, wanted, added))
 
 
 def _by_device(cluster: Cluster, wanted: Resources) -> dict[str, Mask]:
@@ -136,18 +134,15 @@ def _by_device(cluster: Cluster, wanted: Resources) -> dict[str, Mask]:
     return cluster.columns.split(key, lambda host: host.node.device_for(wanted))
 
 
-def _add_pool(found: Filtered, request: Request, cluster: Cluster, pool: Pool) -> None:
-    if not len(pool.positions):
+def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, pool: Pool) -> None:
+    if not left.any():
         return
     job, columns, device = request.job, cluster.columns, pool.device
-    left = np.zeros(len(cluster.hosts), bool)
-    left[pool.positions] = True
     if job.excluded:
         allowed = np.ones_like(left)
         allowed[[cluster.positions[name] for name in job.excluded if name in cluster.positions]] = False
         found.sift(left, allowed, "the job excludes it")
-    available = columns.of("available", lambda host: host.node.available)
-    found.sift(left, available, "it is down, drained, reserved or powered off")
+    found.sift(left, columns.available, "it is down, drained, reserved or powered off")
     if not job.features or all(job.features):
         suited = columns.of(job.features, lambda host: any(each <= host.node.features for each in job.features))
         found.sift(left, suited, "it lacks a feature of the job's constraint")

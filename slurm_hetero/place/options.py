@@ -64,15 +64,9 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         positions = pool.positions[~np.isin(pool.positions, taken)] if taken else pool.positions
         here = fits[positions]
         options.with_room[pool], options.full[pool] = positions[here >= 1], positions[here < 1]
-        terms.append(
-            (
-                pool,
-                cluster.forecast.solo(job, request.app, pool.device),
-                _price(cluster, pool, float(here.sum())),
-                _quiet(cluster, pool),
-                watts,
-            )
-        )
+        solo, stranger = cluster.forecast.solo(job, request.app, pool.device), _stranger(cluster, pool)
+        price, quiet = _price(cluster, pool, float(here.sum())), _quiet(cluster, pool, stranger)
+        terms.append((pool, solo, price, quiet, stranger, watts))
     fastest = min((each[1].likely for each in terms), default=1.0)
     options.terms = {each[0]: Terms(*each, fastest) for each in terms}
 
@@ -102,14 +96,13 @@ def _price(cluster: Cluster, pool: Pool, fitting: float) -> float:
     return float(1 + _SCARCITY * (1 - fitting / pool.capacity) ** 2 * worth)
 
 
-def _quiet(cluster: Cluster, pool: Pool) -> float:
+def _quiet(cluster: Cluster, pool: Pool, stranger: Neighbour) -> float:
     """The fewer nodes are empty, the more it is worth to leave one to a job that minds company."""
     in_use = int(np.count_nonzero(cluster.columns.jobs[pool.positions])) / len(pool.positions)
-    return _QUIET_WEIGHT * in_use**2 * cluster.forecast.excess(None, None, pool.device, _stranger(cluster, pool)).likely
+    return _QUIET_WEIGHT * in_use**2 * cluster.forecast.excess(None, None, pool.device, stranger).likely
 
 
 def _stranger(cluster: Cluster, pool: Pool) -> Neighbour:
-    """An unknown job of this one's size and kind."""
     accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
     same = pool.device == CPU or node.one_device or (accelerator is not None and accelerator.name in SHARE_NAMES)
     return Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
@@ -177,8 +170,7 @@ def _most_promising(
 def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Positions) -> Array:
     """From how sensitive and how pressing the job is beside anyone, and the same for each node's jobs."""
     columns, (pool, solo, price, *_) = cluster.columns, terms
-    same = _stranger(cluster, pool).same_device
-    suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, same)
+    suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, terms.stranger.same_device)
     sharing = suffers * columns.pressure[positions] + presses * columns.sensitivity[positions]
     return solo.cautious * price * (1 + sharing)
 

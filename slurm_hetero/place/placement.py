@@ -67,11 +67,12 @@ def _rejections(options: Options, cluster: Cluster) -> tuple[Rejection, ...]:
     named: dict[str, list[str]] = defaultdict(list)
     rejected = list(options.filtered.rejected)
     for pool, full in options.full.items():
-        waited_for = [cluster.positions[each.host.node.name] for each in options.waits if each.pool is pool]
         if pool.added:
             rejected.append((f"no {kind_of(pool.device)} is free there now", full))
-        else:
-            rejected.append(("it is full", full[~np.isin(full, waited_for)] if waited_for else full))
+            continue
+        for each in (each for each in options.waits if each.pool is pool):
+            full = full[full != cluster.positions[each.host.node.name]]
+        rejected.append(("it is full", full))
     for reason, positions in (each for each in rejected if len(each[1])):
         counts[reason] += len(positions)
         named[reason] += [cluster.hosts[position].node.name for position in positions[:_NODES_NAMED].tolist()]

@@ -12,6 +12,7 @@ from slurm_hetero.place.placement import Placement, Step, leave
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
 from slurm_hetero.place.slots import occupant_for
+from slurm_hetero.place.waiting import matching_pays, wait
 from slurm_hetero.place.wide import best_nodes
 
 Vet = Callable[[Request, Score], str | None]  # why Slurm would not let the job have this slot
@@ -114,7 +115,10 @@ class Plan:
     def _waits(self, matched: list[Score | None]) -> Iterator[Placement]:
         """A job that has let a slot go is pinned. The first that has not holds the next free slot for a matching."""
         window = [self._weighed(request) for request in self._window]
-        hold = self._matching_pays(window, matched)
+        if not window:
+            return
+        latest = self._cluster.now + self._patience(self._window[0])
+        hold = matching_pays(window, matched, latest, self._reaction_seconds)
         taken = {each.host for each in matched if each}
         for options, best in zip(window, matched, strict=True):
             # It starts wherever it waits if that node frees, so one without a match waits for the best that is left.
@@ -123,10 +127,10 @@ class Plan:
                 taken.add(best.host)
             job, may_wait = options.request.job, options.parking and self._patience(options.request) > 0
             if may_wait and (options.could_start or job.name in self._passed or job.pinned):
-                yield self._wait(options, best, Step.PASS)
+                yield wait(options, self._cluster, best, Step.PASS)
             elif may_wait and hold:
                 hold = False
-                yield self._wait(options, best, Step.HOLD)
+                yield wait(options, self._cluster, best, Step.HOLD)
             elif options.filtered.pools:
                 yield leave(options, self._cluster, "no node has room, and the first slot to free up will do", best)
             else:
@@ -134,44 +138,25 @@ class Plan:
         for request in itertools.islice(self._queue, 1 if hold else 0):  # all are pinned, so the next one must hold
             options = weigh(request, self._cluster, may_wait=not _goes_apart(request))
             if options.parking and not options.rooms and self._patience(request) > 0:
-                yield self._wait(options, None, Step.HOLD)
+                yield wait(options, self._cluster, None, Step.HOLD)
             else:
                 yield self.place_unmatched(request)
 
-    def _matching_pays(self, window: list[Options], matched: list[Score | None]) -> bool:
-        """Whether a job could gain more from a choice of slots than a slot loses by standing free meanwhile."""
-        for options, best in zip(window, matched, strict=True):
-            own = [each for each in options.waits if not each.pool.added]
-            if not own:
-                continue
-            first = min(own, key=lambda each: (each.wait, each.cost))
-            costs = [each.running_cost for each in own]
-            gain = max(costs) - min(costs)
-            if len(window) == 1:  # with no other job to take the first slot, passing it up must be safe
-                latest = self._cluster.now + self._patience(options.request)
-                gain = first.cost - best.cost if best and (best.opening.start_at_most or 0) <= latest else 0
-            if gain > 2 * self._reaction_seconds or (first.fault and len(own) > 1):
-                return True
-        return False
-
-    def _wait(self, options: Options, best: Score | None, step: Step) -> Placement:
-        assert options.parking
-        job, cluster = options.request.job, self._cluster
-        # It would start at once on a node with room, and cannot wait in a partition that it has not been moved to.
-        on_its_node = best and not best.pool.added and cluster.positions[best.host.node.name] in options.full[best.pool]
-        host = best.host if best and on_its_node else options.parking
-        # Where it already waits for the same device, a new plan is not worth an update.
-        before = cluster.positions.get(min(job.mark.to), -1) if job.mark and len(job.mark.to) == 1 else -1
-        for pool in (pool for pool, full in options.full.items() if not pool.added and before in full):
-            if best is None or not on_its_node or best.device == pool.device:
-                host = cluster.hosts[before]
-        if step is Step.HOLD:
-            why = "no node has room, and the waiting jobs are matched to each slot as it frees"
-        elif options.rooms and options.rooms[0].fault:
-            why = f"it waits, since where there is room, {options.rooms[0].fault}"
-        else:
-            why = "it waits, since a slot that suits it better is due, or another job gains more from the free one"
-        return Placement(options, step, why, best, frozenset([host.node.name]))
+    def place_newcomer(self, request: Request) -> Placement:
+        """For a job that has come since the queue was read. It may wait for a better slot, if few others do."""
+        job, cluster, patience = request.job, self._cluster, self._patience(request)
+        members = [cluster.members[name] for name in job.partitions if name in cluster.members]
+        pinned = sum(any(each[position] for each in members) for position in cluster.claims)
+        if _goes_apart(request) or pinned >= cluster.policy.lookahead or patience <= 0:
+            return self.place_unmatched(request)
+        options = weigh(request, cluster)
+        if options.rooms:
+            best = min(usable(options, patience), key=rank)
+            if not best.has_room and options.could_start:
+                return wait(options, cluster, best, Step.PASS)
+            if best.has_room and not best.fault and self._vet(request, best) is None:
+                return self._reserve(options, [best])
+        return self.place_unmatched(request)
 
     def place_unmatched(self, request: Request) -> Placement:
         """A job outside the matching takes the best room, unless that would break a rule."""
@@ -195,7 +180,7 @@ class Plan:
             if chosen[0].fault and job.node_count == 1 and self._patience(request) > 0:
                 options = weigh(request, cluster)
                 if options.parking:
-                    return self._wait(options, None, Step.PASS)
+                    return wait(options, self._cluster, None, Step.PASS)
             if (why_not := self._vet(request, chosen[0])) is None:
                 return self._reserve(options, chosen)
             request = _refused(request, chosen[0], why_not)

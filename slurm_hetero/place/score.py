@@ -8,6 +8,7 @@ from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
 from slurm_hetero.place.host import CROWD, Host, Opening, as_neighbour_on, combined, shares_device
 from slurm_hetero.place.request import Request
+from slurm_hetero.predict.load import Neighbour
 
 WAIT_WEIGHT = 2.0  # while a job waits, a slot that it passed over may stand idle
 _WAIT_CAUTION = 0.03  # how far toward its longest a wait is priced
@@ -33,6 +34,7 @@ class Terms(NamedTuple):
     solo: Solo
     price: float  # of a second there, in seconds: 1, and more where the device is scarce
     quiet: float  # what the next job gains, for each second, if this one leaves an empty node to it
+    stranger: Neighbour  # an unknown job of this one's size and kind
     watts: float  # over the mean of the job's pools
     fastest: float  # the job's seconds alone on its best device
 

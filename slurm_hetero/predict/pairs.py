@@ -9,7 +9,7 @@ import numpy as np
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.predict.estimate import Z90, LogEstimate
 from slurm_hetero.predict.features import Array
-from slurm_hetero.predict.sampler import WIDTH, Chain, Problem, interaction
+from slurm_hetero.predict.sampler import WIDTH, Chain, Indexes, Problem, interaction
 
 PRIOR = LogEstimate(math.log(1.3), 0.6)  # log slowdown beside a busy neighbour, before any runs
 MOST_ROWS = 250_000  # beyond this, the model is fitted to a sample that favours the most trusted
@@ -21,6 +21,7 @@ _MOST_NUMBERS_KEPT = 8_000_000
 _MOST_FEATURES = 8
 _LANDMARKS = 32
 _ROWS_FOR_RANGE = 50
+_MOST_TABLED = 256  # apps on one device whose pairs are worked out with the fit, so that no decision waits for them
 
 
 class PairRow(NamedTuple):
@@ -32,12 +33,19 @@ class PairRow(NamedTuple):
     group: int = -1  # rows with the same number from 0 up are off by the same unknown amount
 
 
+class _Table(NamedTuple):
+    places: dict[str | None, int]  # by app
+    centres: Array
+    reaches: Array
+
+
 class PairModel:
     def __init__(self, rows: Sequence[PairRow], features: Mapping[str, Array], quick: bool) -> None:
         self._members: dict[tuple[str, str], int] = {}
         self._apps: dict[str, int] = {}
         self._devices: dict[str, int] = {}
         self._cache: dict[tuple[str | None, str | None, str], LogEstimate] = {}
+        self._tables: dict[str, _Table] = {}
         self._features = _compact(features)
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
         self._few_rows = _PRIOR_ROWS / (_PRIOR_ROWS + sum(row.weight for row in rows))
@@ -50,6 +58,9 @@ class PairModel:
     def predict(self, app: str | None, neighbour: str | None, device: str) -> LogEstimate:
         if not self._members:
             return PRIOR
+        if (table := self._tables.get(device)) and app in table.places and neighbour in table.places:
+            cell = table.places[app], table.places[neighbour]
+            return LogEstimate(table.centres.item(cell), table.reaches.item(cell))
         key = app, neighbour, device
         if key not in self._cache:
             if len(self._cache) >= _MOST_REMEMBERED:
@@ -92,6 +103,30 @@ class PairModel:
         self._victim_noise = np.mean([draw.victim_noise for draw in draws], axis=0)
         self._neighbour_noise = np.mean([draw.neighbour_noise for draw in draws], axis=0)
         self._usual_noise = float(np.mean([draw.usual_noise for draw in draws]))
+        rows_of = np.bincount(np.concatenate([problem.victims, problem.neighbours]))
+        names = [app for app, _ in self._members]
+        for device, index in self._devices.items():
+            members = np.flatnonzero(problem.device_of == index)
+            members = members[np.argsort(-rows_of[members], kind="stable")[:_MOST_TABLED]]
+            places: dict[str | None, int] = {names[member]: place for place, member in enumerate(members.tolist())}
+            self._tables[device] = _Table(places, *self._every_pair(members))
+
+    def _every_pair(self, members: Indexes) -> tuple[Array, Array]:
+        vectors = self._member_draws[members]
+        centres, spreads = np.empty((2, len(members), len(members)))
+        for place, victim in enumerate(vectors):
+            values = interaction(victim, vectors)
+            centres[place], spreads[place] = self._centres(values), values.std(axis=1)
+        noise = np.outer(self._victim_noise[members], self._neighbour_noise[members])
+        return centres, self._reaches(spreads, noise)
+
+    def _centres(self, values: Array) -> Array:
+        """From draws in the last axis."""
+        low, high = ((bound - self._centre) / self._scale for bound in self._range)
+        return self._centre + self._scale * (np.minimum(np.maximum(values, low), high) @ self._even)
+
+    def _reaches(self, spread: Array | float, noise: Array | float) -> Array:
+        return np.asarray(np.maximum(self._scale * np.hypot(Z90 * spread, _T90 * noise), PRIOR.reach * self._few_rows))
 
     def _problem(self, rows: Sequence[PairRow]) -> Problem:
         members = self._members
@@ -131,15 +166,13 @@ class PairModel:
         first, second = self._members.get((app or "", device)), self._members.get((neighbour or "", device))
         # A decision asks for dozens of these, and NumPy's clip, mean and std take several times as long.
         values = interaction(victim, partner)
-        low, high = ((bound - self._centre) / self._scale for bound in self._range)
-        centre = self._centre + self._scale * float(np.minimum(np.maximum(values, low), high) @ self._even)
+        centre = float(self._centres(values))
         if first is None or second is None:
             values = interaction(victim + victim_surprise, partner + partner_surprise)
         spread = math.sqrt(max(0.0, float(values @ values) / len(values) - float(values @ self._even) ** 2))
         noise = self._usual_noise if first is None else self._victim_noise[first]
         noise *= 1 if second is None else self._neighbour_noise[second]
-        reach = self._scale * math.hypot(Z90 * spread, _T90 * noise)
-        return LogEstimate(centre, max(reach, PRIOR.reach * self._few_rows))
+        return LogEstimate(centre, float(self._reaches(spread, noise)))
 
     def _vector(self, app: str | None, device: str, role: int) -> tuple[Array, Array | float]:
         """Draws of a member's vector, and of how far off they may be for one with no runs."""

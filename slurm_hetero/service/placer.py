@@ -1,9 +1,7 @@
 """Asks `place` what to do with each marked job, and has Slurm do it."""
 
 import itertools
-import math
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,6 +16,7 @@ from slurm_hetero.place.placement import Placement, Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request, request_for
 from slurm_hetero.place.slots import reserve_if_room
+from slurm_hetero.service.activity import Activity
 from slurm_hetero.service.apps import Apps
 from slurm_hetero.service.decisions import Decisions
 from slurm_hetero.service.hands import Hands
@@ -47,15 +46,14 @@ class Placer:
         self._sent: dict[str, _Sent] = {}
         self._has_room_since: dict[str, float] = {}
         self._rests_until: dict[str, float] = {}
-        self._active: Counter[int] = Counter()  # each array's tasks that count against its throttle
-        self._last_start: dict[object, int] = {}  # by partition, and by array
+        self._activity = Activity(())
 
     def after_poll(self, snapshot: Snapshot, cluster: Cluster | None, reaction_seconds: float) -> None:
         """Without a cluster there is nothing to decide from: steering is undone, and gates open at once."""
         now = time.time()
         self._sent = {name: sent for name, sent in self._sent.items() if sent.time >= snapshot.time}
         self._rests_until = {name: until for name, until in self._rests_until.items() if until > now}
-        self._count_running(snapshot)
+        self._activity = Activity(snapshot.jobs)
         depth = _WINDOWS_DECIDED * cluster.policy.lookahead if cluster else 0
         work = sort_out(self._up_to_date(snapshot.jobs), now, depth)
         if cluster:
@@ -67,7 +65,7 @@ class Placer:
         self._do(work, cluster, reaction_seconds)
 
     def after_nudge(self, jobs: Iterable[Job], cluster: Cluster | None) -> None:
-        """New jobs, between polls. They take room if there is some: the rest needs the whole queue."""
+        """New jobs, between polls. Each is placed by itself: a matching needs the whole queue."""
         now = time.time()
         gated = [job for job in self._up_to_date(jobs) if steering.is_gated(job, now) and not steering.is_steered(job)]
         # The newest come first: when slurmctld is slow, starting with the oldest would be too late for every one.
@@ -83,15 +81,6 @@ class Placer:
         changed = {sent.submission for sent in self._sent.values()}
         names = self._sent.keys()
         return (job for job in jobs if job.name not in names and not (job.is_whole_array and job.submission in changed))
-
-    def _count_running(self, snapshot: Snapshot) -> None:
-        self._active, self._last_start = Counter(), {}
-        for job in snapshot.jobs:
-            if job.tasks and not job.finished and not job.is_whole_array:
-                self._active[job.submission] += 1
-            if job.state is State.RUNNING or job.finished:
-                for key in (job.partitions[0], job.tasks and job.tasks.array) if job.nodes else ():
-                    self._last_start[key] = max(self._last_start.get(key, 0), job.start or 0)
 
     def _do(self, work: Work, cluster: Cluster | None, reaction_seconds: float | None) -> None:
         now = time.time()
@@ -126,10 +115,10 @@ class Placer:
                 self._requests((job for job in jobs if job.name not in settled), cluster)
                 for jobs in (queue.front, queue.behind)
             )
-            if reaction_seconds is None:
-                front, behind = iter(()), itertools.chain(front, behind)
-            plan = Plan(front, cluster, reaction_seconds or 0.0, self._vetting.why_refused)
-            for placement, decision in self._timed(itertools.chain(plan, map(plan.place_unmatched, behind)), cluster):
+            between_polls = reaction_seconds is None
+            plan = Plan(() if between_polls else front, cluster, reaction_seconds or 0.0, self._vetting.why_refused)
+            first: Iterable[Placement] = map(plan.place_newcomer, front) if between_polls else plan
+            for placement, decision in self._timed(itertools.chain(first, map(plan.place_unmatched, behind)), cluster):
                 self._carry_out(placement, decision, cluster)
 
     def _timed(self, placements: Iterator[Placement], cluster: Cluster) -> Iterator[tuple[Placement, Decision]]:
@@ -154,7 +143,7 @@ class Placer:
                 few = (
                     whole.tasks.count <= _FEW_TASKS and not whole.tasks.most_running and not steering.is_steered(whole)
                 )
-                allowed = (whole.tasks.most_running or math.inf) - self._active[whole.submission]
+                allowed = self._activity.may_start(whole)
                 for _ in range(int(max(0, min(_MOVES_A_PASS, allowed)))):
                     if job is None:
                         break
@@ -189,12 +178,7 @@ class Placer:
         if job.mark is None or job.mark.until is None or job.pinned:
             return job.pinned
         since = job.mark.until - cluster.policy.patience_seconds
-        if job.tasks and job.is_whole_array:
-            at_throttle = self._active[job.submission] >= (job.tasks.most_running or math.inf)
-            return not at_throttle and self._last_start.get(job.submission, 0) <= since
-        return job.name in self._has_room_since or any(
-            self._last_start.get(each, 0) >= since for each in job.partitions
-        )
+        return job.name in self._has_room_since or self._activity.passed_over(job, since)
 
     def _carry_out(self, placement: Placement, decision: Decision, cluster: Cluster) -> None:
         request, now, patience = placement.options.request, time.time(), cluster.policy.patience_seconds

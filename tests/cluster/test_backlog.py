@@ -38,6 +38,7 @@ def occupy(site, node):
     """With a job that is always expected to end soon."""
     job = site.start("--hetero-app=brief", f"--nodelist={node}", *ONE_GPU)
     eventually(lambda: site.readings(node, job))
+    site.wait_for_pass()  # only the agent's sample names the app
     return job
 
 

@@ -95,3 +95,12 @@ def test_when_every_job_in_the_matching_is_pinned_the_next_one_holds():
         [pinned("keen", "gpu1"), pinned("easy", "gpu2"), request("third")], *hosts, policy=Policy(lookahead=2)
     )
     assert placed["third"] == (Step.HOLD, "gpu3")
+
+
+def test_between_polls_one_newcomer_waits_for_the_better_device_and_the_next_does_not():
+    nodes = cluster(gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW), predictor=PREDICTOR)
+    first = Plan((), nodes).place_newcomer(request("keen"))
+    assert (first.step, *first.nodes) == (Step.PASS, "gpu1")
+    nodes.claims[nodes.positions["gpu1"]] = "another"
+    second = Plan((), nodes).place_newcomer(request("keen"))
+    assert (second.step, *second.nodes) == (Step.START, "gpu2")
