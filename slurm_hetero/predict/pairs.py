@@ -123,7 +123,7 @@ class PairModel:
     def _centres(self, values: Array) -> Array:
         """From draws in the last axis."""
         low, high = ((bound - self._centre) / self._scale for bound in self._range)
-        return self._centre + self._scale * (np.minimum(np.maximum(values, low), high) @ self._even)
+        return np.asarray(self._centre + self._scale * (np.minimum(np.maximum(values, low), high) @ self._even))
 
     def _reaches(self, spread: Array | float, noise: Array | float) -> Array:
         return np.asarray(np.maximum(self._scale * np.hypot(Z90 * spread, _T90 * noise), PRIOR.reach * self._few_rows))
