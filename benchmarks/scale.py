@@ -170,12 +170,18 @@ def burst(bench: Bench, loops: int) -> None:
         seconds = time.monotonic() - began
         time.sleep(15)
     jobs = {job.name: job for job in bench.cluster.slurm.ask_for_jobs()()}
-    marks = [
-        (job.mark, job.eligible) for job in map(jobs.__getitem__, ids) if job.mark and job.mark.gate and job.mark.to
-    ]
-    waits = [eligible - mark.gate + 10 for mark, eligible in marks if mark.gate and eligible and eligible < mark.gate]
+    waits, missed = [], []
+    for job in map(jobs.__getitem__, ids):
+        # Only steering writes `until`, and it stays if the steering is later undone.
+        if job.mark and job.mark.until and job.mark.gate and job.eligible and job.eligible < job.mark.gate:
+            waits.append(job.eligible - job.mark.gate + 10)
+        else:
+            missed.append(job)
     figure = f"{len(waits)}, within {max(waits, default=0)} s"
     report(f"of {BURST:,} jobs submitted in {seconds:.0f} s, steered inside the gate", figure, "all")
+    for job in missed[:5]:
+        decision = bench.history.decision(job.name)
+        print(f"  job {job.name}, {job.state.name.lower()}: {decision.why if decision else 'no decision'}")
     report("job updates for each marked job", f"{calls.get('REQUEST_UPDATE_JOB', 0) / BURST:.2f}", "3")
     report(
         "reads of the whole queue meanwhile, in a minute",

@@ -2,13 +2,15 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
+from slurm_hetero.agent.config import SourceName
 from slurm_hetero.model.run import Run
 from slurm_hetero.model.sample import JobSample, NodeSample
 
 APPS = [f"app{index}" for index in range(200)]
 MODELS = ("cpu", "gpu:old", "gpu:new")
-_JOB_READINGS, _NODE_READINGS = 24, 20  # about as many as an agent with every source sends
+_JOB_READINGS, _NODE_READINGS = 36, 30  # about as many as an agent with every source sends
 
 
 def synthetic_runs(count: int, prefix: str = "", devices: Sequence[str] = MODELS) -> Iterator[Run]:
@@ -34,8 +36,9 @@ def synthetic_runs(count: int, prefix: str = "", devices: Sequence[str] = MODELS
 
 def sample_of(jobs: Sequence[int], chance: random.Random) -> NodeSample:
     def filler(count: int) -> dict[str, float]:
-        return {f"some_other_reading_{index}": chance.random() for index in range(count)}
+        return {f"some_other_reading_{index}": round(chance.random(), 6) for index in range(count)}
 
     readings = {job: {"cpu_cores": 2 * chance.random(), **filler(_JOB_READINGS)} for job in jobs}
     node = {"cores": 2.0 * len(jobs) + 4, **filler(_NODE_READINGS)}
-    return NodeSample(readings=node, jobs={job: JobSample(readings=own) for job, own in readings.items()})
+    samples = {job: JobSample(command="python some/script.py", readings=own) for job, own in readings.items()}
+    return NodeSample(readings=node, jobs=samples, sources=dict.fromkeys(get_args(SourceName), "ok"))

@@ -2,6 +2,7 @@
 
 import socket as sockets
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,11 +10,20 @@ from slurm_hetero.model.base import Config
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.store.connection import DEFAULT_URL, RedisUrl
 
+SourceName = Literal[
+    "host", "processes", "cgroup", "pressure", "topology", "identity", "progress",
+    "perf", "resctrl", "nvml", "amd", "phi", "rapl", "opencl", "probe",
+]  # fmt: skip
+
 
 class AgentConfig(Config):
     node: str = Field(default_factory=lambda: sockets.gethostname().partition(".")[0], pattern=r"^[\w.-]+$")
     redis_url: RedisUrl = DEFAULT_URL
     socket: Path = Path("/run/slurm-hetero/agent.sock")
+    state_dir: Path = Path("/var/lib/slurm-hetero")
     interval_seconds: float = Field(5, ge=0.5, le=300)
     slurmd_spool_dir: Path | None = None
+    disabled_sources: tuple[SourceName, ...] = ()
+    probe_seconds: float | None = Field(None, ge=1, le=86400)
+    idle_seconds: float = Field(60, ge=0)
     policy: NodePolicy = NodePolicy()

@@ -1,7 +1,6 @@
 """The socket on which the SPANK plugin reports that a job's step has started or ended."""
 
 import logging
-import os
 import socket
 import struct
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from slurm_hetero.model.base import HeteroError, Message
+from slurm_hetero.trust import is_trusted
 
 log = logging.getLogger(__name__)
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
@@ -21,11 +21,6 @@ class StepEvent(Message):
     job: int = Field(gt=0)
     time: float  # seconds since boot
     app: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,64}$")
-
-
-def is_trusted(uid: int) -> bool:
-    """slurmstepd runs as root, or on a private cluster as the agent's own user."""
-    return uid in (0, os.geteuid())
 
 
 class EventSocket:

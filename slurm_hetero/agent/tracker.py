@@ -1,21 +1,28 @@
 """Adds up one job's readings, over its time on this node, into its report."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from slurm_hetero.model.run import GPU_WORK
 from slurm_hetero.model.sample import (
+    COUNTED_SLOWDOWN,
     GPU_MEMORY,
     GPU_MEMORY_PEAK,
+    DeviceSample,
     JobReport,
     Readings,
     Stretch,
-    core_wait_slowdown,
-    load_features,
-    power_readings,
+    rounded,
 )
+from slurm_hetero.model.signals import app_features, core_wait_slowdown, power_readings, work_rate
 
 MOST_STRETCHES = 200  # the shortest are dropped beyond this
+_MOST_NEIGHBOURS_KEPT, _FEWEST_STRETCHES = 1000, 8  # on a crowded node, there are fewer
 _LAUNCH_SECONDS = 3.0
+_SHORTEST_COUNT_SECONDS = 5.0  # less says more of a program's phase than of its neighbours
+_PEAKS = {GPU_MEMORY: GPU_MEMORY_PEAK, "memory_bytes": "memory_peak_bytes"}
+_NO_USAGE = ("progress", "progress_time")
 
 
 @dataclass(slots=True)
@@ -25,6 +32,13 @@ class _Totals:
     work_seconds: float = 0.0  # how long the measured time would have taken with nothing in the way
     progress: float = 0.0
     progress_seconds: float = 0.0
+    counted: float = 0.0  # instructions, or seconds of GPU activity
+    counted_seconds: float = 0.0
+
+    @property
+    def seconds_per_counted(self) -> float | None:
+        enough = self.counted > 0 and self.counted_seconds >= _SHORTEST_COUNT_SECONDS
+        return self.counted_seconds / self.counted if enough else None
 
 
 class _Means:
@@ -46,14 +60,17 @@ class _Means:
 class Tracker:
     def __init__(self, now: float) -> None:
         self.app: str | None = None
+        self.command: str | None = None
+        self.live: Readings = {}  # what only its past shows about the present
         self._started: float | None = None
         self._first_seen = self._counted_until = now
         self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
-        self._features, self._power = _Means(), _Means()
+        self._features, self._usage = _Means(), _Means()
         self._peaks: Readings = {}
         self._neighbours: tuple[int, ...] = ()
-        self._neighbours_since = now
+        self._neighbours_since = self._read = now
         self._last_progress: tuple[float, float] | None = None  # when it was written, and the count
+        self._counter: str | None = None
 
     def note_start(self, started: float) -> None:
         """A sample can find a job just before its start is reported. A later step's start is not the job's."""
@@ -69,18 +86,44 @@ class Tracker:
         totals.seconds += seconds
         if neighbours != self._neighbours:
             self._neighbours, self._neighbours_since = neighbours, now - seconds
+        if job:
+            self._add_readings(totals, now, job, node)
+        most = max(_FEWEST_STRETCHES, min(MOST_STRETCHES, _MOST_NEIGHBOURS_KEPT // max(1, len(neighbours))))
+        while len(self._stretches) > most:
+            others = ((each.seconds, key) for key, each in self._stretches.items() if key and each is not totals)
+            del self._stretches[min(others)[1]]
+
+    def _add_readings(self, totals: _Totals, now: float, job: Readings, node: Readings) -> None:
+        """Their rates cover the time since the last readings, of which only the end may be in this stretch."""
+        window, self._read = now - self._read, now
+        seconds = min(window, now - self._neighbours_since)
         if "progress" in job:
             self._add_progress(totals, job["progress_time"], job["progress"])
         if slowdown := core_wait_slowdown(job):
             totals.measured_seconds += seconds
             totals.work_seconds += seconds / slowdown
-        self._features.add(load_features(job, node), seconds)
-        self._power.add(power_readings(job, node), seconds)
-        if GPU_MEMORY in job:
-            self._peaks[GPU_MEMORY_PEAK] = max(job[GPU_MEMORY], self._peaks.get(GPU_MEMORY_PEAK, 0))
-        if len(self._stretches) > MOST_STRETCHES:
-            others = (key for key in self._stretches if key != neighbours)
-            del self._stretches[min(others, key=lambda key: self._stretches[key].seconds)]
+        self._add_count(totals, seconds if seconds > 0.8 * window else 0, work_rate(job))
+        self._features.add(app_features(job, node), window)
+        self._usage.add(
+            {name: value for name, value in job.items() if name not in _NO_USAGE} | power_readings(job, node), window
+        )
+        for name, peak in _PEAKS.items():
+            if name in job:
+                self._peaks[peak] = max(job[name], self._peaks.get(peak, 0))
+
+    def _add_count(self, totals: _Totals, seconds: float, work: tuple[str, float] | None) -> None:
+        self.live = {}
+        counter, rate = work or (None, 0.0)
+        if counter != self._counter and (counter == GPU_WORK or self._counter is None):
+            self._counter = counter
+            for each in self._stretches.values():
+                each.counted = each.counted_seconds = 0.0
+        if counter and counter == self._counter and seconds:
+            totals.counted += rate * seconds
+            totals.counted_seconds += seconds
+            alone = self._stretches[()].seconds_per_counted if () in self._stretches else None
+            if alone and self._neighbours and (beside := totals.seconds_per_counted):
+                self.live = {COUNTED_SLOWDOWN: beside / alone}
 
     def _add_progress(self, totals: _Totals, written: float, count: float) -> None:
         """Only a rise that lies wholly within one stretch counts. A count that falls has started again."""
@@ -93,9 +136,15 @@ class Tracker:
                 totals.progress_seconds += written - then
         self._last_progress = written, count
 
-    def report(self, ended: float | None) -> JobReport:
+    def report(
+        self, ended: float | None, node: Readings | None = None, devices: Iterable[DeviceSample] = ()
+    ) -> JobReport:
+        usage = self._usage.result() | self._peaks
+        # That it uses MPI may show only after some of its instructions were counted.
+        counter = self._counter if self._counter == GPU_WORK or "mpi" not in usage else None
         return JobReport(
             app=self.app,
+            command=self.command,
             seconds=ended - self._started if ended and self._started and ended > self._started else None,
             stretches=tuple(
                 Stretch(
@@ -103,9 +152,13 @@ class Tracker:
                     seconds=totals.seconds,
                     slowdown=totals.measured_seconds / totals.work_seconds if totals.work_seconds else None,
                     seconds_per_count=totals.progress_seconds / totals.progress if totals.progress else None,
+                    seconds_per_counted=totals.seconds_per_counted if counter else None,
                 )
                 for neighbours, totals in self._stretches.items()
             ),
-            features=self._features.result(),
-            usage=self._power.result() | self._peaks,
+            counter=counter,
+            features=rounded(self._features.result()),
+            usage=rounded(usage),
+            node=rounded(node or {}),
+            devices=tuple(devices),
         )

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from slurm_hetero.cli import agent, demo, explain, predict, profile, release, runs, serve, simulate
+from slurm_hetero.cli import agent, config, demo, explain, predict, profile, release, runs, serve, simulate, top
 from slurm_hetero.model.base import HeteroError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ for command in (
     agent.agent,
     serve.serve,
     explain.explain,
+    top.top,
     release.release,
     predict.predict,
     profile.profile,
@@ -26,6 +27,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(runs.runs, name="runs")
+app.add_typer(config.config, name="config")
 
 
 def main() -> None:

@@ -1,17 +1,13 @@
 """An explanation, laid out for a terminal."""
 
-from rich.console import Console
-from rich.table import Table
-
+from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.model.decision import Option
 from slurm_hetero.service.explain import Explanation
 from slurm_hetero.slurm.words import host_list
 
 
 def print_explanation(explanation: Explanation) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
+    console = plain_console()
     console.print(explanation.summary, soft_wrap=True)
     decision = explanation.decision
     if decision is None:
@@ -19,9 +15,7 @@ def print_explanation(explanation: Explanation) -> None:
     if decision.app:
         console.print(f"App: {decision.app.removeprefix(f'{decision.user}/')}")
     if decision.chosen:
-        table = Table(
-            "node", "device", "wait", "time (90%)", "slowdown", "billing", "verdict", box=None, pad_edge=False
-        )
+        table = plain_table("node", "device", "wait", "time (90%)", "slowdown", "billing", "verdict")
         for option in (decision.chosen, *decision.runners_up):
             table.add_row(*_row(option))
         console.print("", table, sep="")

@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
+from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.profile import PROBES, Profile, Trial
 from slurm_hetero.predict.identity import real_command
@@ -56,12 +55,12 @@ def _run_all(script: Script, plan: dict[str, list[str]], cap: float, done: list[
 
 def _print_profile(profile: Profile) -> None:
     seconds = {(trial.device, trial.probe): each for trial, each in profile.timed()}
-    table = Table("device", "probe", "sensitivity", "pressure", box=None, pad_edge=False)
+    table = plain_table("device", "probe", "sensitivity", "pressure")
     for trial in (trial for trial in profile.trials if trial.probe):
         alone, beside = seconds.get((trial.device, None)), seconds.get((trial.device, trial.probe))
         ratios = (beside / alone if alone and beside else None, trial.probe_slowdown)
         table.add_row(trial.device, trial.probe, *(f"{each:.2f}×" if each else "not measured" for each in ratios))
-    Console(markup=False, highlight=False, emoji=False).print("", table, sep="")
+    plain_console().print("", table, sep="")
     print("Sensitivity is the script's slowdown beside the probe, and pressure is the probe's beside the script.")
     if len(seconds) < len(profile.trials):
         print("A run that the cap ends has no time. Raise --max-seconds, or write a rising count to $HETERO_PROGRESS.")

@@ -14,6 +14,11 @@ from slurm_hetero.demo.machine import Loopback
 from slurm_hetero.slurm.commands import Commands
 
 _NODE_MEMORY_MB = 4096
+_WITH_CGROUPS = {
+    "ProctrackType": "proctrack/cgroup",
+    "TaskPlugin": "task/cgroup",
+    "JobAcctGatherType": "jobacct_gather/cgroup",
+}
 
 
 def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: Mapping[str, int]) -> None:
@@ -35,8 +40,7 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
         "PlugStackConfig": folder / "plugstack.conf",
         "JobSubmitPlugins": "lua",
         "SlurmdParameters": "config_overrides",
-        "ProctrackType": "proctrack/linuxproc",
-        "TaskPlugin": "task/none",
+        **(_WITH_CGROUPS if layout.cgroups else {"ProctrackType": "proctrack/linuxproc", "TaskPlugin": "task/none"}),
         "MpiDefault": "none",
         "MailProg": "/bin/true",
         "SelectType": "select/cons_tres",
@@ -73,7 +77,7 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
     (folder / "slurm.conf").write_text("\n".join([*lines, *layout.slurm_lines]) + "\n")
     (folder / "gres.conf").write_text("".join(_gres_line(node) for node in layout.nodes if node.gres))
     version = Commands({**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}).version
-    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if version >= (24, 5) else "")
+    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if version >= (24, 5) and not layout.cgroups else "")
     (folder / "plugstack.conf").write_text(f"required {folder}/hetero.so service=127.0.0.1:{ports['service']}\n")
     (folder / "job_submit.lua").write_text(
         f'local hetero = dofile("{folder}/hetero.lua")\n'
@@ -107,6 +111,9 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
             "socket": str(folder / f"agent-{node.name}.sock"),
             "interval_seconds": 1,
             "slurmd_spool_dir": str(folder / "spool" / node.name),
+            "state_dir": str(folder / "state" / node.name),
+            "disabled_sources": ["opencl"],  # an idle node would measure its peaks on a core that others share
+            **layout.agent,
             "policy": {"mode": "on"},
         }
         _write_private(folder / f"agent-{node.name}.toml", tomli_w.dumps(agent))

@@ -29,9 +29,11 @@ class Layout:
     patience_seconds: int = 30
     undo_timer: bool = True
     accounting: bool = False  # slurmdbd, with limits enforced and no users yet but root
+    cgroups: bool = False  # it takes root, and leaves empty `slurm_NODE` cgroups behind
     slurm_conf: Mapping[str, object] = field(default_factory=dict)  # replaces or adds settings
     slurm_lines: tuple[str, ...] = ()  # more nodes and partitions, with no daemons behind them
     partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
     site_rules: str = ""  # Lua, at the start of slurm_job_submit
     site_update_rules: str = ""  # Lua, at the start of slurm_job_modify
     service: Mapping[str, Any] = field(default_factory=dict)  # replaces or adds top-level keys
+    agent: Mapping[str, Any] = field(default_factory=dict)  # likewise

@@ -6,10 +6,13 @@ from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from slurm_hetero.model.base import Message
+from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER, DeviceSample
 
 # Sources, most trusted first. Each has its own unit of work, so slowdown is a ratio within one source.
 PROFILE = "profile"
 PROGRESS = "progress"  # one count of $HETERO_PROGRESS
+INSTRUCTIONS_RETIRED = "instructions"  # one instruction
+GPU_WORK = "gpu-activity"  # one second in which the GPU ran the job's kernels
 CORE_WAIT = "core-wait"  # one second of the job with nothing in its way, so that alone it takes 1
 WALL = "wall"  # the whole job
 UNKNOWN_APP = "unknown"
@@ -58,4 +61,11 @@ class JobSummary(Message):
     check: Check | None = None
     features: dict[str, float] = Field(default_factory=dict)
     seconds: float | None = None  # its wall time, if it ran once and ended well before its limit
-    usage: dict[str, float] = Field(default_factory=dict)  # mean power, and the peak of GPU memory
+    usage: dict[str, float] = Field(default_factory=dict)  # the mean of each reading, and the peaks of memory
+    node_readings: dict[str, float] = Field(default_factory=dict)  # as it ended
+    devices: tuple[DeviceSample, ...] = ()
+
+    def for_learning(self) -> "JobSummary":
+        """Without what only its owner looks at. The service holds tens of thousands of these."""
+        usage = {name: self.usage[name] for name in (POWER, GPU_POWER, GPU_MEMORY_PEAK) if name in self.usage}
+        return self.model_copy(update={"usage": usage, "node_readings": {}, "devices": ()})

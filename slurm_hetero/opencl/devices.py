@@ -1,27 +1,48 @@
-"""Finds the OpenCL device behind a name such as `gpu:a100`."""
+"""The OpenCL devices of this machine, and the one behind a name such as `gpu:a100`."""
 
+import contextlib
 import os
+import re
+from pathlib import Path
 
 import pyopencl as cl
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.device import CPU, kind_of
 
-_TYPES = {"cpu": cl.device_type.CPU, "gpu": cl.device_type.GPU, "phi": cl.device_type.ACCELERATOR}
+
+def all_devices() -> list[cl.Device]:
+    devices = []
+    with contextlib.suppress(cl.Error):  # no driver at all
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):  # a driver without its hardware
+                devices += platform.get_devices()
+    return devices
+
+
+def kind_of_device(device: cl.Device) -> str:
+    if device.type & cl.device_type.GPU:
+        return "gpu"
+    return CPU if device.type & cl.device_type.CPU else "phi"
 
 
 def find_device(name: str) -> tuple[cl.Device, bool]:
     """A device of this kind, or else a CPU device, and whether it is such a stand-in."""
     os.environ.setdefault("POCL_DEVICES", "pthread basic")
-    try:
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    except cl.Error:
-        devices = []
-    kind = kind_of(name)
-    real, cpus = ([device for device in devices if device.type & _TYPES[each]] for each in (kind, "cpu"))
-    if real and kind != "cpu":
+    devices, kind = all_devices(), kind_of(name)
+    real, cpus = ([device for device in devices if kind_of_device(device) == each] for each in (kind, CPU))
+    if real and kind != CPU:
         return real[0], False
     if cpus:
         # PoCL lists its single-threaded device first. That one stands in for a Phi.
-        return cpus[0 if kind == "phi" else -1], kind != "cpu"
+        return cpus[0 if kind == "phi" else -1], kind != CPU
     raise HeteroError(f"this node has no OpenCL device for {name}. Install its driver, or PoCL for a CPU")
+
+
+def cache_bytes(device: cl.Device) -> int:
+    """PoCL may report the size of an inner cache, so for a CPU the kernel is asked too."""
+    sizes = [device.global_mem_cache_size, 1 << 20]
+    if kind_of_device(device) == CPU:
+        for file in Path(f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache").glob("index*/size"):
+            sizes += [int(kilobytes) << 10 for kilobytes in re.findall(r"(\d+)K", file.read_text())]
+    return max(sizes)

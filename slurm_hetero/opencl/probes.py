@@ -4,18 +4,16 @@ It prints whether its device is a stand-in, and then the monotonic time at which
 """
 
 import os
-import re
 import select
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.opencl.devices import find_device
+from slurm_hetero.opencl.devices import cache_bytes, find_device
 
 _PIECE_SECONDS = 0.02
 _LINE_BYTES = 64
@@ -47,17 +45,8 @@ kernel void bandwidth(global float16 *data, uint lines, uint rounds) {
 """
 
 
-def _cache_bytes(device: cl.Device) -> int:
-    """PoCL may report the size of an inner cache, so for a CPU the kernel is asked too."""
-    sizes = [device.global_mem_cache_size, 1 << 20]
-    if device.type & cl.device_type.CPU:
-        for file in Path(f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache").glob("index*/size"):
-            sizes += [int(kilobytes) << 10 for kilobytes in re.findall(r"(\d+)K", file.read_text())]
-    return max(sizes)
-
-
 def _prepare(name: str, device: cl.Device) -> Callable[[], object]:
-    wanted = {"compute": 1 << 20, "cache": _cache_bytes(device), "bandwidth": max(4 * _cache_bytes(device), 64 << 20)}
+    wanted = {"compute": 1 << 20, "cache": cache_bytes(device), "bandwidth": max(4 * cache_bytes(device), 64 << 20)}
     lines = min(wanted[name], device.max_mem_alloc_size, device.global_mem_size // 8) // _LINE_BYTES // 1024 * 1024
     items = lines if name == "bandwidth" else min(lines, 1024 * device.max_compute_units)
     context = cl.Context([device])

@@ -1,6 +1,7 @@
 """The predictor's answers in the form that placement needs, remembered until the next refit."""
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from slurm_hetero.model.job import Job
@@ -35,6 +36,7 @@ class Forecast:
         self.knowledge, self.predictor = knowledge, knowledge.for_placing
         self._excesses: dict[tuple[str | None, str, str | None], dict[tuple[int | None, Neighbour], Excess]] = {}
         self._remembered = 0
+        self.editions: Counter[str | None] = Counter()  # rises when one of an app's pairs changes
         self._solos: dict[tuple[object, ...], Solo] = {}
         self._traits: dict[tuple[str | None, int | None, str, bool], tuple[float, float]] = {}
         self._speeds: dict[tuple[str | None, int | None, str], float] = {}
@@ -65,6 +67,7 @@ class Forecast:
 
     def take_in(self, run: Run) -> None:
         self.predictor.take_in(run)
+        self.editions.update((run.app, *run.neighbours) if run.neighbours else ())
         for neighbour in run.neighbours:
             self._excesses.pop((run.app, run.device, neighbour), None)
 

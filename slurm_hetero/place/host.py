@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.node import Node
@@ -31,6 +31,8 @@ class Occupant(NamedTuple):
     user: int | None = None
     cards: tuple[int, ...] = ()
     array: int | None = None
+    gpu_pressure: float | None = None
+    job: int | None = None  # once it runs
 
 
 class Stay(NamedTuple):
@@ -65,6 +67,7 @@ class Host:
     settled: float = 0.0  # when the stays were worked out
     joined: int = 0  # how many have come since
     openings: dict[tuple[Resources, bool, bool], Opening | None] = field(default_factory=dict)
+    sharings: dict[Hashable, Any] = field(default_factory=dict)  # for `sharing`; it lasts as long as the openings
 
     @property
     def room(self) -> Resources:
@@ -73,8 +76,11 @@ class Host:
     def settle(self, forecast: Forecast, now: float) -> None:
         """Call it after any change of occupants."""
         cores = self.node.total.cores
-        everyone = [as_neighbour_on(cores, each.app, each.holds.cores, each.pressure) for each in self.occupants]
-        self.stays, self.settled, self.joined, self.openings = [], now, 0, {}
+        everyone = [
+            as_neighbour_on(cores, each.app, each.holds.cores, each.pressure, each.gpu_pressure)
+            for each in self.occupants
+        ]
+        self.stays, self.settled, self.joined, self.openings, self.sharings = [], now, 0, {}, {}
         slowdowns = _in_a_crowd if len(everyone) > CROWD else _pair_by_pair
         for index, slowdown in enumerate(slowdowns(forecast, self.occupants, everyone)):
             occupant = self.occupants[index]
@@ -89,17 +95,17 @@ class Host:
         as_neighbour = as_neighbour_on(self.node.total.cores, newcomer.app, newcomer.holds.cores, None)
         ends = (newcomer.start + left for left in time_left(newcomer, slowdown, 0.0))
         self.stays.append(Stay(newcomer, as_neighbour, slowdown, *ends))
-        self.joined, self.openings = self.joined + 1, {}
+        self.joined, self.openings, self.sharings = self.joined + 1, {}, {}
         return True
 
 
 @functools.lru_cache(maxsize=1 << 15)
 def as_neighbour_on(
-    node_cores: int, app: str | None, cores: int, pressure: float | None
+    node_cores: int, app: str | None, cores: int, pressure: float | None, gpu_pressure: float | None = None
 ) -> tuple[Neighbour, Neighbour]:
     """To a job on another device, and to one on its own."""
     share = cores / max(1, node_cores)
-    return Neighbour(app, share, pressure, False), Neighbour(app, share, pressure, True)
+    return Neighbour(app, share, pressure, False), Neighbour(app, share, pressure, True, gpu_pressure)
 
 
 def _pair_by_pair(

@@ -63,7 +63,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         fits = columns.fits_now(pool.wanted, job.exclusive)
         positions = pool.positions[~np.isin(pool.positions, taken)] if taken else pool.positions
         here = fits[positions]
-        options.with_room[pool], options.full[pool] = positions[here >= 1], positions[here < 1]
+        options.with_room[pool], options.full[pool] = positions[(has_room := here >= 1)], positions[~has_room]
         solo, stranger = cluster.forecast.solo(job, request.app, pool.device), _stranger(cluster, pool)
         price, quiet = _price(cluster, pool, float(here.sum())), _quiet(cluster, pool, stranger)
         terms.append((pool, solo, price, quiet, stranger, watts))
@@ -195,6 +195,8 @@ def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator
         latest = cluster.now + (to_beat - at_best * min(1.0, terms.watts)) / WAIT_WEIGHT
         quieter = rooms if len(rooms) >= _CHOICE_OF_ROOMS else rooms[:0]
         for positions, most in ((options.full[pool], _WAITS_SCORED), (quieter, _QUIETER_SCORED)):
+            if not len(positions):
+                continue
             if len(positions) > (count := max(1, math.ceil(most / pools))):
                 positions = positions[np.argpartition(ends[positions], count)[:count]]
             neighbours = 0

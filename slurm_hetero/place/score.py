@@ -6,23 +6,18 @@ from typing import NamedTuple
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
-from slurm_hetero.place.host import CROWD, Host, Opening, as_neighbour_on, combined, shares_device
+from slurm_hetero.place.host import Host, Opening
 from slurm_hetero.place.request import Request
+from slurm_hetero.place.sharing import sharing
 from slurm_hetero.predict.load import Neighbour
 
 WAIT_WEIGHT = 2.0  # while a job waits, a slot that it passed over may stand idle
 _WAIT_CAUTION = 0.03  # how far toward its longest a wait is priced
 _MOST_DOUBT_SECONDS = 9000
 _MOVE_MARGIN = 1.1  # a move is final, so it must win clearly
-_REPLACED = 0.5  # the chance that a neighbour who leaves is followed by one like it
 _NEXT_JOB_WEIGHT = 0.15  # of what an unknown job would have lost in the slot
-_LARGE_SLOWDOWN_WEIGHT = 0.2
-_SPEED_UP_WEIGHT = 0.7  # an uneven gain is less unfair than an uneven loss
-_NOTICED = 1.02  # a smaller slowdown than this ends no job
 _TRIAL_MARGIN = 2.0  # on the time limit, for a device where the app has no runs
 
-TOO_SLOW_FOR_NEIGHBOUR = "it would slow a neighbour past the node's max_slowdown"
-PAST_NEIGHBOURS_LIMIT = "it would push a neighbour past its time limit"
 PAST_OWN_LIMIT = "the job's time limit may not be enough there"
 NO_GPU_MEMORY = "its GPU has less memory free than the app has needed"
 
@@ -77,7 +72,7 @@ class Score(NamedTuple):
 
 def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening: Opening) -> Score:
     job, pool, now = request.job, terms.pool, cluster.now
-    holds, cards, neighbours, start, start_at_most = opening
+    holds, cards, _, start, start_at_most = opening
     device, solo = pool.device, terms.solo
     if host.node.cards and (device := host.node.device_for(holds, cards)) != pool.device:
         solo = cluster.forecast.solo(job, request.app, device)
@@ -86,8 +81,8 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         wait = max(1.0, start - now)
         waiting_cost = WAIT_WEIGHT * (wait + _WAIT_CAUTION * min(start_at_most - start, _MOST_DOUBT_SECONDS))
 
-    sharing = _sharing(request, cluster, host, opening, device, solo.likely, now + wait) if neighbours else _ALONE
-    slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault = sharing
+    shared = sharing(request, cluster, host, opening, device, solo.likely)
+    slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault = shared
     trial = start is None and request.tried is not None and device not in request.tried
     trial = trial and (solo.estimate is None or solo.estimate.low < terms.fastest)  # it could turn out the best
     if job.time_limit and solo.likely * slowdown * (_TRIAL_MARGIN if trial else 1) > job.time_limit:
@@ -105,73 +100,6 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
         price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial,
     )  # fmt: skip
-
-
-class _Sharing(NamedTuple):
-    slowdown: float
-    reach: float
-    neighbour_slowdown: float | None
-    own: float  # in units of the job's time alone
-    harm: float  # likewise
-    presence: float  # the share of the job's time in which it will have company like the present
-    for_strangers: float  # an unknown job's slowdown there
-    fault: str | None
-
-
-_ALONE = _Sharing(1.0, 0.0, None, 1.0, 0.0, 0.0, 1.0, None)
-
-
-def _sharing(
-    request: Request, cluster: Cluster, host: Host, opening: Opening, device: str, alone: float, start: float
-) -> _Sharing:
-    app, user, excess = request.app, request.job.user, cluster.forecast.excess
-    holds, cards, neighbours, _, _ = opening
-    traits = len(neighbours) > CROWD and [cluster.forecast.traits(app, user, device, same) for same in (False, True)]
-    likely: tuple[list[float], list[float]] = [], []
-    caution = reach = for_strangers = 0.0
-    for other, as_neighbour, _, _, _ in neighbours:
-        same = shares_device(device, cards, other.cards)
-        suffered, with_caution, doubt = excess(None, None, device, as_neighbour[same])
-        for_strangers += with_caution
-        if traits:
-            suffered, with_caution = suffered * traits[same][0], with_caution * traits[same][0]
-        else:
-            suffered, with_caution, doubt = excess(app, user, device, as_neighbour[same])
-        likely[same].append(suffered)
-        caution += with_caution - suffered
-        reach += doubt * doubt
-    slowdown = combined(cluster.forecast, device, likely)
-    least = most = cautious = slowdown + caution
-    seconds, newcomer = (
-        alone * slowdown,
-        as_neighbour_on(host.node.total.cores, None if traits else app, holds.cores, None),
-    )
-
-    fault, lost, presence, worst = None, 0.0, 0.0, 0.0
-    # Those who leave first take their part of the others' slowdown along.
-    staying = (len(neighbours) - 1) / (len(host.stays) - 1) if len(neighbours) < len(host.stays) else 1.0
-    for other, _, before, end, _ in neighbours:
-        before = 1 + (before - 1) * staying
-        same = shares_device(other.device, other.cards, cards)
-        caused, with_caution, _ = excess(other.app, other.user, other.device, newcomer[same])
-        presses = traits[same][1] if traits else 1.0
-        after, cautious_after = before + presses * caused, max(0.01, before + presses * with_caution)
-        together = 1.0 if end - start >= seconds else _REPLACED + (1 - _REPLACED) * max(0.0, end - start) / seconds
-        lost += together * (1 - before / cautious_after)
-        presence += together / len(neighbours)
-        worst, least, most = max(worst, after), min(least, cautious_after), max(most, cautious_after)
-        if after > _NOTICED * before and other.time_limit:
-            delay = min((end - start) * (after / before - 1), seconds * (1 - before / after))
-            fault = PAST_NEIGHBOURS_LIMIT if end + delay > other.start + other.time_limit else fault
-    if worst > (host.policy.max_slowdown or math.inf):
-        fault = TOO_SLOW_FOR_NEIGHBOUR
-
-    least, most = (each if each > 1 else each**_SPEED_UP_WEIGHT for each in (least, most))
-    # Both are squared: a little of either is hardly noticed, and is within the predictor's error.
-    unfairness = (1 - least / most) ** 2 + (_LARGE_SLOWDOWN_WEIGHT * math.log(most) ** 2 if most > 1 else 0.0)
-    harm = cautious * (lost + presence * host.policy.fairness_weight * unfairness)
-    own = 1 + presence * (cautious - 1)
-    return _Sharing(slowdown, math.sqrt(reach), worst, own, harm, presence, max(0.5, 1 + for_strangers), fault)
 
 
 def _lacks_gpu_memory(request: Request, cluster: Cluster, host: Host, cards: tuple[int, ...]) -> bool:

@@ -18,15 +18,16 @@ class Neighbour(NamedTuple):
     share: float = 1.0  # of the node's cores
     pressure: float | None = None  # measured now
     same_device: bool = True  # or else it shares only the host of a job on an accelerator
+    gpu_pressure: float | None = None  # measured now
 
 
 class Load:
     def __init__(self, features: Features, on_host: bool) -> None:
-        """The readings are of cores, so they say nothing of two jobs on one accelerator: those count in full."""
+        """Two jobs on one accelerator count in full, unless one is seen to leave it idle."""
         self._on_host = on_host
-        self._sensitivity, self._pressure = (
+        self._sensitivity, self._pressure, self._gpu_pressure = (
             {app: own[name] for app, own in features.items() if 0 <= own.get(name, -1) <= 1}
-            for name in ("sensitivity", "pressure")
+            for name in ("sensitivity", "pressure", "gpu_pressure")
         )
         self._usual_pressure = max(_FLOOR**2, statistics.fmean(self._pressure.values() or [1.0]))
 
@@ -39,6 +40,10 @@ class Load:
         if (self._on_host or device == CPU) and (neighbour.app in self._pressure or not has_runs):
             expected = self._pressure.get(neighbour.app or "", neighbour.share)
             return self._of(app, expected if neighbour.pressure is None else neighbour.pressure)
+        if not (self._on_host or device == CPU or neighbour.gpu_pressure is None):
+            usual = self._gpu_pressure.get(neighbour.app or "") if has_runs else 1.0
+            if usual is not None:
+                return min(1.0, max(_FLOOR, neighbour.gpu_pressure) / max(_FLOOR, usual))
         # Its runs came without readings, so there is nothing to compare today's with.
         return self.usual(app, neighbour.app, device)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from slurm_hetero.agent.sources.progress import last_count
+from slurm_hetero.agent.sources.progress import TAIL_BYTES, last_count
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.profile import Trial
 
@@ -66,7 +66,7 @@ def _run_script(script: Path, cap: float, cores: set[int]) -> tuple[int | None, 
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_LOOK_SECONDS)
             path = Path(progress.name)
-            written, count = path.stat().st_mtime, last_count(path.read_bytes()[-128:])
+            written, count = path.stat().st_mtime, last_count(path.read_bytes()[-TAIL_BYTES:])
             if count is not None and (not counts or count > counts[-1][1]):
                 counts[1:] = [(written, count)]
         status, seconds = process.returncode, time.monotonic() - started

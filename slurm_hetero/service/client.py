@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import json
 import urllib.error
+import urllib.parse
 import urllib.request
 from collections.abc import Mapping
 from typing import TypeVar
@@ -14,10 +15,11 @@ from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
+from slurm_hetero.model.status import ClusterStatus
 from slurm_hetero.slurm.munge import Munge
 
 T = TypeVar("T")
-DECISIONS, DEVICES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/profiles"
+DECISIONS, DEVICES, NODES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/nodes", "/v1/profiles"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
 _TIMEOUT_SECONDS = 5
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a credential is for the service alone
@@ -43,6 +45,10 @@ class ServiceClient:
 
     def devices(self) -> dict[str, DeviceOffer]:
         return self._call(OFFERS, DEVICES) or {}
+
+    def status(self, names: str, limit: int) -> ClusterStatus:
+        query = urllib.parse.urlencode({"names": names, "limit": limit})
+        return self._call(TypeAdapter(ClusterStatus), f"{NODES}?{query}") or ClusterStatus()
 
     def store_profile(self, profile: Profile) -> int:
         """Returns how many runs it made."""

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.outage import Outage
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast
@@ -20,12 +21,13 @@ from slurm_hetero.service.http import Api
 from slurm_hetero.service.learner import Learner
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.nudges import Nudges
+from slurm_hetero.service.overview import Overview
 from slurm_hetero.service.placer import Placer
 from slurm_hetero.service.poller import Poller
 from slurm_hetero.service.vetting import Vetting
-from slurm_hetero.service.view import Snapshot, build_cluster
+from slurm_hetero.service.view import Snapshot, build_cluster, with_policies
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.store.connection import Connection
+from slurm_hetero.store.connection import Connection, StoreError
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 _REST_SECONDS = 0.1  # after a look, however many nudges come
 _USERS_A_LOOK, _MOST_USERS_WAITING = 4, 1000
 _FRESH_POLLS = 5
+_POLICY_SECONDS = 3  # on a large cluster, polls are too rare to carry a node's new policy
 _NEIGHBOUR_SCRIPTS_A_PASS = 200  # a service that starts on a full cluster learns the names over several passes
 
 
@@ -57,6 +60,8 @@ class Service:
         self._forecast = Forecast(self._learner.knowledge)
         self._cluster: Cluster | None = None
         self._polled, self._fresh_until = False, 0.0
+        self._policies: dict[str, NodePolicy] = {}
+        self._policies_read = 0.0
 
     def run(self) -> None:
         collect_rarely()
@@ -92,8 +97,18 @@ class Service:
     def _look(self, users: list[int]) -> None:
         if time.monotonic() > self._fresh_until:
             self._cluster = None
+        if self._cluster and time.monotonic() > self._policies_read + _POLICY_SECONDS:
+            with self._outage.of("policies", StoreError):
+                before = self._policies
+                if self._read_policies(list(self._cluster.positions)) != before:
+                    self._cluster = with_policies(self._cluster, self._policies)
         self._placer.after_nudge([job for user in users for job in self._slurm.pending_jobs(user)], self._cluster)
         self._save_decisions()
+
+    def _read_policies(self, nodes: list[str]) -> dict[str, NodePolicy]:
+        self._policies_read = time.monotonic()
+        self._policies = self._live.policies(nodes)
+        return self._policies
 
     def _pass(self, snapshot: Snapshot, period: float) -> None:
         self._metrics.last_pass.set_to_current_time()
@@ -107,9 +122,9 @@ class Service:
         self._cards.fetch(snapshot.running)
         with self._outage.of("samples", Exception):
             names = list(snapshot.nodes)
-            snapshot = replace(snapshot, samples=self._live.samples(names), policies=self._live.policies(names))
+            snapshot = replace(snapshot, samples=self._live.samples(names), policies=self._read_policies(names))
             self._cluster = build_cluster(snapshot, self._config, self._apps, self._cards, self._forecast)
-            self._metrics.observe(snapshot, self._cluster, _FRESH_POLLS * period)
+            self._metrics.overview = Overview(snapshot, self._cluster, _FRESH_POLLS * period)
         self._placer.after_poll(snapshot, self._cluster, period)
         self._save_decisions()
         self._decisions.forget_all_but(alive)

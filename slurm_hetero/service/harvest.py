@@ -6,8 +6,9 @@ from collections.abc import Container, Mapping
 
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.job import Job, State
-from slurm_hetero.model.run import CORE_WAIT, PROFILING_APP, PROGRESS, UNKNOWN_APP, WALL, JobSummary, Run
+from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, PROFILING_APP, PROGRESS, UNKNOWN_APP, WALL, JobSummary, Run
 from slurm_hetero.model.sample import JobReport
+from slurm_hetero.model.signals import whole_slowdown
 from slurm_hetero.place.host import shares_device
 from slurm_hetero.predict.accuracy import check
 from slurm_hetero.predict.predictor import Predictor
@@ -49,8 +50,6 @@ class Harvester:
         if report is None and node.name in snapshot.samples and snapshot.time < (job.end or 0) + _REPORT_WAIT_SECONDS:
             return False
         report, cards = report or JobReport(), self._cards.known(job.id, node.name)
-        measured = [stretch for stretch in report.stretches if stretch.slowdown or not stretch.neighbours]
-        work = sum(stretch.seconds / (stretch.slowdown or 1) for stretch in measured)
         summary = JobSummary(
             job=job.id,
             user=job.user,
@@ -60,10 +59,12 @@ class Harvester:
             device=node.device_for(job.request, cards),
             succeeded=job.state is State.SUCCEEDED,
             listed=bool(job.mark and job.mark.devices),
-            slowdown=sum(stretch.seconds for stretch in measured) / work if work else None,
+            slowdown=whole_slowdown(report),
             features=report.features | job.request_features,
             seconds=wall_seconds(job, report),
             usage=report.usage,
+            node_readings=report.node,
+            devices=report.devices,
         )
         neighbours = {key for stretch in report.stretches for key in stretch.neighbours}
         self._apps.fetch(by_id[key] for key in neighbours if key in by_id)
@@ -107,6 +108,10 @@ def runs_of(
     if app.endswith(f"/{PROFILING_APP}"):  # its probes run inside it, and it reports its own runs
         return []
     accelerator = job.request.accelerator
+    # A count compares only within its job. Ranks that wait for another node, or for a device, spin and count.
+    spins = job.node_count > 1 or (report.counter == GPU_WORK) == (summary.device == CPU)
+    counted = sum(stretch.seconds_per_counted is not None for stretch in report.stretches)
+    counter = report.counter if counted > 1 and not spins else None
 
     def company(jobs: tuple[int, ...], source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Those on its device, and those only on its host. Waiting for a core is the host's doing alone."""
@@ -124,7 +129,7 @@ def runs_of(
             time=summary.end,
             cores=job.request.cores * len(job.nodes),
             gpus=accelerator.count * len(job.nodes) if accelerator and accelerator.name == "gpu" else None,
-            job=job.id if source == PROGRESS else None,
+            job=job.id if source in (PROGRESS, counter) else None,
             # Progress is the owner's own count, and a claimed name can lump together jobs of any length.
             owner=job.user if source == PROGRESS or (source == WALL and claimed) else None,
         )
@@ -135,6 +140,8 @@ def runs_of(
         time_beside[company(stretch.neighbours, WALL)] += stretch.seconds
         if stretch.seconds_per_count:
             runs.append(run(PROGRESS, company(stretch.neighbours, PROGRESS), stretch.seconds_per_count))
+        if counter and stretch.seconds_per_counted:
+            runs.append(run(counter, company(stretch.neighbours, counter), stretch.seconds_per_counted))
         if stretch.neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
             runs.append(run(CORE_WAIT, company(stretch.neighbours, CORE_WAIT), stretch.slowdown))
     if seconds := wall_seconds(job, report):

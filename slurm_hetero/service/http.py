@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import socket
 import threading
 import time
@@ -10,20 +9,24 @@ from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 from prometheus_client.exposition import choose_encoder
 from pydantic import ValidationError
 
 from slurm_hetero.model.profile import Profile
-from slurm_hetero.service.client import DECISIONS, DEVICES, OFFERS, PROFILES, purpose
+from slurm_hetero.model.status import MOST_NODES_SHOWN
+from slurm_hetero.service.client import DECISIONS, DEVICES, NODES, OFFERS, PROFILES, purpose
 from slurm_hetero.service.config import ServiceConfig
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.profiles import profile_runs
+from slurm_hetero.slurm import words
 from slurm_hetero.slurm.client import JOB_NAME
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.munge import Munge
 from slurm_hetero.store.connection import StoreError
 from slurm_hetero.store.history import History
+from slurm_hetero.trust import is_trusted
 
 log = logging.getLogger(__name__)
 _MOST_CHECKS_AT_ONCE = 8  # each starts a process
@@ -71,13 +74,26 @@ class Api(ThreadingHTTPServer):
     def decision(self, job: str, caller: int) -> bytes:
         decision = self._history.decision(job)
         # The same answer for another user's job as for none, so that it tells nothing.
-        if decision is None or not (caller == decision.user or _is_admin(caller)):
+        if decision is None or not (caller == decision.user or is_trusted(caller)):
             raise _Refusal(HTTPStatus.NOT_FOUND, "no decision on a job of yours with this id")
         return decision.model_dump_json().encode()
 
+    def nodes(self, query: str, caller: int) -> bytes:
+        asked, overview = {name: values[-1] for name, values in parse_qs(query).items()}, self.metrics.overview
+        if overview is None or not overview.is_fresh:
+            raise _Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the service cannot read Slurm or Redis now. See its log")
+        try:
+            limit, names = int(asked.get("limit", MOST_NODES_SHOWN)), words.hosts(asked.get("names", ""))
+        except ValueError as error:
+            raise _Refusal(
+                HTTPStatus.BAD_REQUEST, "`limit` is a number, and `names` a host list such as n[1-4]"
+            ) from error
+        status = overview.status(names, max(1, min(limit, MOST_NODES_SHOWN)), None if is_trusted(caller) else caller)
+        return status.model_dump_json().encode()
+
     def store_profile(self, body: bytes, caller: int) -> bytes:
         try:
-            runs = profile_runs(Profile.model_validate_json(body), caller, _is_admin(caller), self.config.apps)
+            runs = profile_runs(Profile.model_validate_json(body), caller, is_trusted(caller), self.config.apps)
         except ValidationError as error:
             fault = error.errors()[0]
             raise _Refusal(HTTPStatus.BAD_REQUEST, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
@@ -88,10 +104,6 @@ class Api(ThreadingHTTPServer):
         self._history.add_runs(runs)
         self._on_runs()
         return json.dumps({"runs": len(runs)}).encode()
-
-
-def _is_admin(uid: int) -> bool:
-    return uid in (0, os.geteuid())
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -122,6 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
         api, authorization = self.server, self.headers.get("Authorization", "")
         if self.command == "GET" and path.startswith(DECISIONS) and JOB_NAME.fullmatch(path.removeprefix(DECISIONS)):
             return api.decision(path.removeprefix(DECISIONS), api.caller(authorization, purpose(path)))
+        if (self.command, path) == ("GET", NODES):
+            return api.nodes(urlsplit(self.path).query, api.caller(authorization, purpose(self.path)))
         if (self.command, path) == ("GET", DEVICES):
             api.caller(authorization, purpose(path))
             return OFFERS.dump_json(api.config.devices)

@@ -9,7 +9,8 @@ from functools import cached_property
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.node import Node, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy, Policy
-from slurm_hetero.model.sample import GPU_MEMORY, GPU_MEMORY_TOTAL, NodeSample, load_features
+from slurm_hetero.model.sample import GPU_MEMORY, GPU_MEMORY_TOTAL, NodeSample
+from slurm_hetero.model.signals import gpu_pressure, pressure
 from slurm_hetero.place.cards import deal
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast
@@ -45,9 +46,7 @@ def build_cluster(snapshot: Snapshot, config: ServiceConfig, apps: Apps, cards: 
     reserved_from: dict[str, float] = {}
     for reservation in sorted(snapshot.reservations, key=lambda each: -each.start):
         reserved_from |= dict.fromkeys(reservation.nodes if reservation.end > snapshot.time else (), reservation.start)
-    policies: dict[NodePolicy | None, Policy] = {
-        own: config.policy.on_node(own) for own in {None, *snapshot.policies.values()}
-    }
+    policies = _merged(config.policy, snapshot.policies)
 
     hosts = []
     for name, node in snapshot.nodes.items():
@@ -57,6 +56,26 @@ def build_cluster(snapshot: Snapshot, config: ServiceConfig, apps: Apps, cards: 
         policy = policies[snapshot.policies.get(name)]
         hosts.append(Host(node, policy, node.free, occupants, memory, reserved_from.get(name, math.inf)))
     return Cluster(hosts, snapshot.partitions, forecast, snapshot.time, config.policy, config.devices)
+
+
+def with_policies(cluster: Cluster, own: Mapping[str, NodePolicy]) -> Cluster:
+    """The same jobs and reservations, under the nodes' new policies."""
+    policies = _merged(cluster.policy, own)
+    for host in cluster.hosts:
+        host.policy = policies[own.get(host.node.name)]
+    changed = Cluster(cluster.hosts, cluster.partitions, cluster.forecast, cluster.now, cluster.policy, cluster.offers)
+    changed.claims = cluster.claims
+    return changed
+
+
+def _merged(policy: Policy, own: Mapping[str, NodePolicy]) -> dict[NodePolicy | None, Policy]:
+    return {each: policy.on_node(each) for each in {None, *own.values()}}
+
+
+def _stepped(share: float | None) -> float | None:
+    if not share:
+        return share
+    return float(_PRESSURE_STEP ** round(math.log(min(1.0, max(share, 1e-3)), _PRESSURE_STEP)))
 
 
 def _occupants(
@@ -73,8 +92,8 @@ def _occupants(
             cards.note(job.id, node.name, own_cards)
         seen, device = sample.jobs.get(job.id), node.device_for(job.request, own_cards)
         app = apps.of(job, seen.app if seen else None)
-        pressure = load_features(seen.readings, sample.readings).get("pressure") if seen else None
-        if pressure:
-            pressure = _PRESSURE_STEP ** round(math.log(max(pressure, 1e-3), _PRESSURE_STEP))
-        own = job.time_limit, pressure, job.exclusive, job.user, own_cards, job.tasks.array if job.tasks else None
+        on_host = _stepped(pressure(seen.readings, sample.readings)) if seen else None
+        on_gpu = _stepped(gpu_pressure(seen.readings)) if seen else None
+        array = job.tasks.array if job.tasks else None
+        own = job.time_limit, on_host, job.exclusive, job.user, own_cards, array, on_gpu, job.id
         yield Occupant(app, device, job.request, job.start or now, forecast.solo(job, app, device), *own)

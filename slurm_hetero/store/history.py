@@ -17,8 +17,8 @@ _FOREVER = 1e10
 _ADD_FINISHED = """
 if string.find(redis.call('GET', KEYS[1]) or '', ARGV[3], 1, true) then return 0 end
 redis.call('SET', KEYS[1], ARGV[4], 'EX', ARGV[1])
-redis.call('XADD', KEYS[2], 'MINID', '~', ARGV[2], '*', 'json', ARGV[4])
-for i = 5, #ARGV do redis.call('XADD', KEYS[3], 'MINID', '~', ARGV[2], '*', 'json', ARGV[i]) end
+redis.call('XADD', KEYS[2], 'MINID', '~', ARGV[2], '*', 'json', ARGV[5])
+for i = 6, #ARGV do redis.call('XADD', KEYS[3], 'MINID', '~', ARGV[2], '*', 'json', ARGV[i]) end
 return 1
 """
 
@@ -72,7 +72,7 @@ class History:
     def add_finished(self, summary: JobSummary, runs: Sequence[Run]) -> bool:
         """Returns False if this job was stored already."""
         keys = [f"{PREFIX}:{key}" for key in (f"summary:{summary.job}", "summaries", "runs")]
-        records = [encoded(record) for record in (summary, *runs)]
+        records = [encoded(record) for record in (summary, summary.for_learning(), *runs)]
         same_end = f'"end":{summary.end},'  # an id runs again after a requeue, or once ids wrap
         arguments = [self._keep_seconds, _milliseconds_ago(self._keep_seconds), same_end, *records]
         with self._connection.use() as client:

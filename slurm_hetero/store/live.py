@@ -11,6 +11,7 @@ from slurm_hetero.store.connection import PREFIX, Connection, decoded
 
 M = TypeVar("M", bound=BaseModel)
 REPORT_SECONDS = 24 * 3600
+_NODES_A_CALL = 500  # so that each call ends well inside its deadline
 
 
 def _key(node: str, what: str) -> str:
@@ -39,9 +40,18 @@ class LiveStore:
         return self._read(NodeSample, nodes, "sample")
 
     def policies(self, nodes: Sequence[str]) -> dict[str, NodePolicy]:
-        return self._read(NodePolicy, nodes, "policy")
+        """Thousands of nodes have a few policies between them, so each is decoded once."""
+        values = self._get(nodes, "policy")
+        policies = {raw: decoded(NodePolicy, raw) for raw in set(values)}
+        return {node: policy for node, raw in zip(nodes, values, strict=True) if (policy := policies[raw])}
 
     def _read(self, model: type[M], nodes: Sequence[str], what: str) -> dict[str, M]:
-        with self._connection.use() as client:
-            values = client.mget([_key(node, what) for node in nodes]) if nodes else []
+        values = self._get(nodes, what)
         return {node: value for node, raw in zip(nodes, values, strict=True) if (value := decoded(model, raw))}
+
+    def _get(self, nodes: Sequence[str], what: str) -> list[bytes | None]:
+        values = []
+        for first in range(0, len(nodes), _NODES_A_CALL):
+            with self._connection.use() as client:
+                values += client.mget([_key(node, what) for node in nodes[first : first + _NODES_A_CALL]])
+        return values

@@ -42,3 +42,22 @@ def test_progress_counts_only_between_writes_beside_the_same_neighbours():
     for now, neighbours, written, count in looks:
         tracker.add(now, neighbours, {"progress": count, "progress_time": written}, {})
     assert [each.seconds_per_count for each in tracker.report(7).stretches] == [0.1, 0.2]
+
+
+def test_a_report_has_each_readings_mean_the_jobs_power_and_its_peak_of_gpu_memory():
+    tracker, node = Tracker(0), {"cpu_power_watts": 200, "cpu_cores": 4}
+    tracker.add(1, (), {"cpu_cores": 1, "gpu_power_watts": 100, "gpu_memory_bytes": 9}, node)
+    tracker.add(4, (), {"cpu_cores": 1, "gpu_power_watts": 300, "gpu_memory_bytes": 5}, node)
+    means = {"cpu_cores": 1, "gpu_power_watts": 250, "gpu_memory_bytes": 6}
+    assert tracker.report(None).usage == means | {"power_watts": 300, "gpu_memory_peak_bytes": 9}
+
+
+@pytest.mark.parametrize(
+    ("also", "counter", "slowdown"),
+    [({}, "instructions", 1.25), ({"mpi": 1}, None, None), ({"gpus": 1, "gpu_activity": 0.5}, "gpu-activity", 1)],
+)
+def test_on_cores_of_its_own_a_jobs_counters_show_its_slowdown_unless_it_spins(also, counter, slowdown):
+    tracker = Tracker(0)
+    tracker.add(10, (), {"instructions_per_second": 100, **also}, {})
+    tracker.add(20, (8,), {"instructions_per_second": 80, **also}, {})
+    assert (tracker.report(20).counter, tracker.live.get("counted_slowdown")) == (counter, slowdown)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from site_kit import private_site
 
@@ -15,5 +17,5 @@ def site(shared_site):
     print((shared_site.folder / "service.log").read_text()[-3000:])
     shared_site.clear()
     assert shared_site.drained_nodes() == ""
-    for log in ("service.log", "agent-cpu1.log"):
-        assert "Traceback" not in (shared_site.folder / log).read_text()
+    for log in (shared_site.folder / "service.log", *shared_site.folder.glob("agent-*.log")):
+        assert not re.search(r"Traceback|source \w+: failed", log.read_text()), log.read_text()[-3000:]

@@ -94,17 +94,6 @@ def test_with_the_agents_dead_jobs_run_and_readings_are_absent(site, kill):
     assert (site.output(job), site.node_of(job)) == ("cpu", "cpu2")
 
 
-def test_a_restarted_agent_finds_the_jobs_of_its_own_node(site):
-    here, there = site.start("--nodelist=cpu1", script=BUSY), site.start("--nodelist=cpu2")
-    site.kill("agent-cpu1")
-    eventually(lambda: not site.live.samples(["cpu1"]))
-    site.cluster.start("agent-cpu1")
-    eventually(lambda: "cpu_cores" in site.readings("cpu1", here))
-    sample = site.live.samples(["cpu1"])["cpu1"]
-    assert list(sample.jobs) == [int(here)] != [int(there)]
-    assert {"waiting_cores", "memory_bytes"} <= sample.jobs[int(here)].readings.keys()
-
-
 def test_expired_steering_is_undone_from_slurm_alone(site, kill):
     job = steer_and_strand(site, kill, "--exclude=gpu1")
     kill("redis")

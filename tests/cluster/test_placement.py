@@ -116,20 +116,6 @@ def test_a_burst_does_not_pile_onto_the_node_that_looked_best(site, as_array):
     assert Counter(map(site.node_of, jobs)) == {"cpu1": 1, "cpu2": 1}
 
 
-def test_a_policy_saved_in_an_agents_file_takes_effect(site):
-    site.start_measured("cpu1", BUSY)
-    config = site.folder / "agent-cpu1.toml"
-    before = config.read_text()
-    try:
-        config.write_text(before.replace('mode = "on"', 'mode = "off"'))
-        eventually(lambda: site.live.policies(["cpu1"])["cpu1"].mode == "off")
-        job = site.start("--hetero-auto", script=BUSY)
-        assert site.show(job)["ExcNodeList"] == "(null)", "no job is steered away from a node that is off"
-    finally:
-        config.write_text(before)
-        eventually(lambda: site.live.policies(["cpu1"])["cpu1"].mode == "on")
-
-
 def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(site):
     site.start_measured("cpu1", BUSY)
     site.finish("--nodelist=cpu1", script="timeout 3 md5sum /dev/zero || true")

@@ -193,3 +193,8 @@ RUNS = st.builds(
 def test_any_runs_give_a_finite_answer_inside_its_interval(runs, neighbours, device):
     estimate = Predictor(runs, {"a": {"pressure": 0.0, "x": -1e300}}).seconds("a", device, company(neighbours), user=1)
     assert 0 < estimate.low <= estimate.value <= estimate.high < math.inf
+
+
+def test_an_unknown_neighbour_that_leaves_the_gpu_idle_counts_for_little():
+    idle, busy = (Predictor().slowdown("a", "gpu", [Neighbour(None, gpu_pressure=each)]).value for each in (0, 1))
+    assert idle < 1.02 < 1.25 < busy

@@ -45,3 +45,14 @@ def test_neighbours_on_the_same_gpu_are_told_from_those_on_the_host():
     found = runs_of(job(nodes=("n",)), summary, report, {8: "b", 9: "c"}, False, on_device={8})
     companies = {run.source: (run.neighbours, run.host_neighbours) for run in found}
     assert companies == {"wall": (("b",), ("c",)), "core-wait": ((), ("b", "c"))}
+
+
+@pytest.mark.parametrize(("device", "nodes", "expected"), [("cpu", 1, [1, 3]), ("cpu", 2, []), ("gpu", 1, [])])
+def test_instructions_compare_within_one_job_that_does_not_spin(device, nodes, expected):
+    stretches = [Stretch(neighbours=each, seconds=9, seconds_per_counted=s) for each, s in (((), 1), ((8,), 3))]
+    report, summary = (
+        JobReport(stretches=stretches, counter="instructions"),
+        SUMMARY.model_copy(update={"device": device}),
+    )
+    found = runs_of(job(nodes=("n",), node_count=nodes), summary, report, {8: "b"}, False)
+    assert [run.seconds for run in found if (run.source, run.job, run.owner) == ("instructions", 7, None)] == expected

@@ -1,16 +1,20 @@
-"""One file for each source of readings. To add one, write a `Source` and list it in `agent/daemon.py`."""
+"""One file for each source of readings. To add one, write a `Source` and list it in `agent/lineup.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slurm_hetero.model.sample import Readings
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.sample import DeviceSample, Readings
 
 
 @dataclass(frozen=True, slots=True)
 class LocalJob:
     id: int
-    pids: tuple[int, ...]
+    threads: Mapping[int, tuple[int, ...]]  # by process
+    cores: frozenset[int] = frozenset()  # that it may run on, as the kernel numbers hardware threads
+    cgroups: Mapping[str, str] = field(default_factory=dict)  # folders, by controller
+    steps: Mapping[int, Sequence[int]] = field(default_factory=dict)  # processes, by the pid of their slurmstepd
 
 
 @dataclass(slots=True)
@@ -18,8 +22,20 @@ class Measured:
     node: Readings = field(default_factory=dict)
     jobs: dict[int, Readings] = field(default_factory=dict)
     gpus: list[Readings] = field(default_factory=list)
+    devices: list[DeviceSample] = field(default_factory=list)
+    claims: dict[int, str] = field(default_factory=dict)  # each job's --hetero-app
+    commands: dict[int, str] = field(default_factory=dict)
+    lacking: str | None = None  # why some of its readings are missing, and how to get them
+    starting: bool = False  # its first readings are still being taken
+
+
+class Missing(HeteroError):
+    """This node does not offer the source. The message says why, and how to enable it."""
 
 
 class Source(Protocol):
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
-        """Rates cover the time since the last call. What can't be read is left out: that is no error."""
+        """Rates cover the time since the last call, and `now` is in seconds since boot.
+
+        What cannot be read is left out: that is no error. A call may hang, and is never made while another runs.
+        """

@@ -1,80 +1,128 @@
-"""NVIDIA GPUs' memory and power, for each GPU and each job, from NVML."""
+"""NVIDIA GPUs' activity, memory, power and traffic, for each GPU and each job, from NVML."""
 
 import contextlib
-import threading
-from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import Future
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pynvml
 
-from slurm_hetero.agent.sources import LocalJob, Measured
+from slurm_hetero.agent.gpus import RECEIVED, SENT, Gpu, divide
+from slurm_hetero.agent.rates import Rates
+from slurm_hetero.agent.sources import LocalJob, Measured, Missing
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.sample import GPU_MEMORY, GPU_MEMORY_TOTAL, GPU_POWER, Readings
+from slurm_hetero.model.sample import GPU_ACTIVITY, GPU_MEMORY, GPU_MEMORY_ACTIVITY, GPU_MEMORY_TOTAL, GPU_POWER
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-_Gpu = tuple[Readings, dict[int, int | None]]  # with each process's bytes, where the driver knows them
+_PCIE = {SENT: pynvml.NVML_PCIE_UTIL_TX_BYTES, RECEIVED: pynvml.NVML_PCIE_UTIL_RX_BYTES}
+_NVLINK = {
+    "nvlink_sent_bytes_per_second": pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+    "nvlink_received_bytes_per_second": pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
+}
+_ALL_LINKS = 2**32 - 1
+# Under MIG, on older GPUs and without rights, a question gets "not supported" or "no permission". That is not zero.
+_if_offered = contextlib.suppress(pynvml.NVMLError)
 
 
 class Nvml:
-    """A call into the driver can hang, so they are made in a thread that the agent does not wait long for."""
-
-    def __init__(self, library: Any = pynvml, patience_seconds: float = 1.0) -> None:
-        self._nvml, self._patience_seconds = library, patience_seconds
-        self._started = False
-        self._answer: Future[list[_Gpu]] | None = None
+    def __init__(self, library: Any = pynvml) -> None:
+        self._nvml, self._rates, self._started = library, Rates(), False
+        self._sampled: dict[int, int] = {}  # the newest sample of each GPU's processes, in microseconds
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
-        fresh = self._answer is None or self._answer.done()
-        if fresh or self._answer is None:
-            self._answer = Future()
-            threading.Thread(target=self._ask, args=(self._answer,), name="nvml", daemon=True).start()
-        try:
-            gpus = self._answer.result(self._patience_seconds if fresh else 0)
-        except TimeoutError:
-            raise HeteroError("the NVIDIA driver does not answer. See whether nvidia-smi does") from None
-        measured, job_of = Measured(gpus=[each for each, _ in gpus]), {pid: job.id for job in jobs for pid in job.pids}
-        totals: dict[int, Counter[str]] = {}
-        for readings, processes in gpus:
-            for job in (sharing := {job_of[pid] for pid in processes if pid in job_of}):
-                own = totals.setdefault(job, Counter())
-                sizes = [size for pid, size in processes.items() if job_of.get(pid) == job and size is not None]
-                if sizes:  # the most on any one GPU, which is what a GPU must have for it
-                    own[GPU_MEMORY] = max(own[GPU_MEMORY], sum(sizes))
-                if GPU_POWER in readings:
-                    own[GPU_POWER] += round(readings[GPU_POWER] / len(sharing))
-        measured.jobs = {job: {name: float(value) for name, value in own.items()} for job, own in totals.items()}
-        return measured
-
-    def _ask(self, answer: Future[list[_Gpu]]) -> None:
         nvml = self._nvml
+        self._rates.begin(now)
         try:
             if not self._started:
                 nvml.nvmlInit()
                 self._started = True
-            handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+            handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
             # Slurm numbers GPUs by their device files, and NVML by their place on the bus.
-            answer.set_result([self._gpu(handle) for handle in sorted(handles, key=nvml.nvmlDeviceGetMinorNumber)])
+            by_minor = {nvml.nvmlDeviceGetMinorNumber(handle): handle for handle in handles}
         except pynvml.NVMLError as error:
             if error.value in _NO_DRIVER:
-                answer.set_result([])
-            else:
-                answer.set_exception(HeteroError(f"NVML: {error}"))
-        except Exception as error:
-            answer.set_exception(error)
+                raise Missing(
+                    "no NVIDIA driver is loaded. With such a GPU, install the driver and libnvidia-ml"
+                ) from None
+            raise HeteroError(f"NVML: {error}. See whether nvidia-smi works") from None
+        gpus, divided = list[Gpu](), False
+        for minor, handle in sorted(by_minor.items()):
+            parts = list(self._mig_parts(handle))
+            gpus += parts or [self._whole(minor, handle)]
+            divided |= bool(parts)
+        measured = divide(gpus, jobs)
+        measured.lacking = "NVML gives no activity or traffic for the parts of a GPU in MIG mode" if divided else None
+        return measured
 
-    def _gpu(self, handle: object) -> _Gpu:
-        """With MIG, some questions get "not supported" or "no permission", which is not zero."""
-        readings: Readings = {}
-        processes: dict[int, int | None] = {}
-        with contextlib.suppress(pynvml.NVMLError):
-            memory = self._nvml.nvmlDeviceGetMemoryInfo(handle)
-            readings |= {GPU_MEMORY_TOTAL: float(memory.total), GPU_MEMORY: float(memory.used)}
-        with contextlib.suppress(pynvml.NVMLError):
-            readings[GPU_POWER] = self._nvml.nvmlDeviceGetPowerUsage(handle) / 1000
-        with contextlib.suppress(pynvml.NVMLError):
-            processes = {
-                each.pid: each.usedGpuMemory for each in self._nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            }
-        return readings, processes
+    def _mig_parts(self, handle: object) -> Iterator[Gpu]:
+        """To Slurm, each is a GPU. The whole one's power is divided among them by their memory."""
+        nvml, parts = self._nvml, []
+        with _if_offered:
+            if nvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+                for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+                    with _if_offered:  # the indexes have gaps
+                        parts.append(self._memory(nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)))
+        if parts and all(part.readings.get(GPU_MEMORY_TOTAL) for part in parts):
+            with _if_offered:
+                watts, total = self._watts(handle), sum(part.readings[GPU_MEMORY_TOTAL] for part in parts)
+                for part in parts:
+                    part.readings[GPU_POWER] = watts * part.readings[GPU_MEMORY_TOTAL] / total
+        return iter(parts)
+
+    def _whole(self, minor: int, handle: object) -> Gpu:
+        nvml, gpu = self._nvml, self._memory(handle)
+        with _if_offered:
+            gpu.readings[GPU_POWER] = self._watts(handle)
+        with _if_offered:
+            percents = nvml.nvmlDeviceGetUtilizationRates(handle)
+            gpu.readings |= {GPU_ACTIVITY: percents.gpu / 100, GPU_MEMORY_ACTIVITY: percents.memory / 100}
+        with _if_offered:
+            counters = nvml.nvmlDeviceGetFieldValues(handle, [(field, _ALL_LINKS) for field in _NVLINK.values()])
+            counted = zip(_NVLINK, counters, strict=True)
+            kibibytes = {name: each.value.ullVal for name, each in counted if each.nvmlReturn == pynvml.NVML_SUCCESS}
+            gpu.readings |= self._rates.each(minor, {name: 1024.0 * count for name, count in kibibytes.items()})
+        if gpu.processes:  # each of these takes 20 ms
+            with _if_offered:
+                gpu.readings |= {
+                    name: 1024.0 * nvml.nvmlDeviceGetPcieThroughput(handle, way) for name, way in _PCIE.items()
+                }
+            with _if_offered:
+                self._add_activity(minor, handle, gpu)
+        return gpu
+
+    def _watts(self, handle: object) -> float:
+        return float(self._nvml.nvmlDeviceGetPowerUsage(handle) / 1000)
+
+    def _memory(self, handle: object) -> Gpu:
+        nvml, gpu = self._nvml, Gpu()
+        with _if_offered:
+            memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+            gpu.readings |= {GPU_MEMORY_TOTAL: float(memory.total), GPU_MEMORY: float(memory.used)}
+        for listing in (nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetMPSComputeRunningProcesses):
+            with _if_offered:
+                for each in listing(handle):
+                    gpu.processes[each.pid] = {} if each.usedGpuMemory is None else {GPU_MEMORY: each.usedGpuMemory}
+        return gpu
+
+    def _add_activity(self, minor: int, handle: object, gpu: Gpu) -> None:
+        try:
+            samples = self._nvml.nvmlDeviceGetProcessUtilization(handle, self._sampled.get(minor, 0))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+                raise
+            samples = []
+        by_pid = defaultdict(list)
+        for sample in samples:
+            by_pid[sample.pid].append(sample)
+            self._sampled[minor] = max(sample.timeStamp, self._sampled.get(minor, 0))
+        # Only busy processes have samples. Under MPS they can be the server's, and a client without any is not idle.
+        clients = set()
+        with _if_offered:
+            clients = {each.pid for each in self._nvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)}
+        for pid, readings in gpu.processes.items():
+            if own := by_pid.get(pid):
+                readings[GPU_ACTIVITY] = statistics.fmean(each.smUtil for each in own) / 100
+                readings[GPU_MEMORY_ACTIVITY] = statistics.fmean(each.memUtil for each in own) / 100
+            elif pid not in clients and (samples or not gpu.readings.get(GPU_ACTIVITY)):
+                readings |= {GPU_ACTIVITY: 0.0, GPU_MEMORY_ACTIVITY: 0.0}

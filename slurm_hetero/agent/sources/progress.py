@@ -7,11 +7,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from slurm_hetero.agent import files
 from slurm_hetero.agent.sources import LocalJob, Measured
 from slurm_hetero.model.sample import Readings
 
 MAX_BYTES = 64 * 1024  # a larger file is emptied
-_TAIL_BYTES = 128
+TAIL_BYTES = 128
 _KEEP_SECONDS = 600  # after the last write, once the job has no step here
 
 
@@ -22,29 +23,34 @@ def last_count(tail: bytes) -> float | None:
 
 
 class Progress:
-    def __init__(self, socket: Path) -> None:
-        self._folder = socket.with_name(f"{socket.name}.progress")
+    def __init__(self, socket: Path, passive: bool = False) -> None:
+        self._folder, self._passive = socket.with_name(f"{socket.name}.progress"), passive
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
+        measured, present = Measured(), {str(job.id) for job in jobs}
+        if not self._passive:
+            self._tidy(present)
+        for name in present.intersection(files.names(self._folder)):
+            with contextlib.suppress(OSError):
+                measured.jobs[int(name)] = _readings(self._folder / name, now, self._passive)
+        return measured
+
+    def _tidy(self, present: set[str]) -> None:
         # Only we may make or rename files in here, so a job cannot swap its own for a link.
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o711)
-        measured, present = Measured(), {str(job.id) for job in jobs}
-        for path in self._folder.iterdir():
+        for name in set(files.names(self._folder)) - present:
             with contextlib.suppress(OSError):
-                if path.name in present:
-                    measured.jobs[int(path.name)] = _readings(path, now)
-                elif path.stat().st_ctime < time.time() - _KEEP_SECONDS:
-                    path.unlink()
-        return measured
+                if (self._folder / name).stat().st_ctime < time.time() - _KEEP_SECONDS:
+                    (self._folder / name).unlink()
 
 
-def _readings(path: Path, now: float) -> Readings:
+def _readings(path: Path, now: float, passive: bool) -> Readings:
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
-        file.seek(max(0, status.st_size - _TAIL_BYTES))
-        count = last_count(file.read(_TAIL_BYTES))
-    if status.st_size > MAX_BYTES:
+        file.seek(max(0, status.st_size - TAIL_BYTES))
+        count = last_count(file.read(TAIL_BYTES))
+    if status.st_size > MAX_BYTES and not passive:
         os.truncate(path, 0)
     # The time of the write, not of our look, so that a count that rises in rare steps still gives a true rate.
     return {} if count is None else {"progress": count, "progress_time": now - (time.time() - status.st_ctime)}

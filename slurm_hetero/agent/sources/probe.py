@@ -1,0 +1,74 @@
+"""Memory's latency and bandwidth now, over those of the idle node. It stands in for missing counters."""
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
+
+from slurm_hetero.agent.errands import Errand, Idle, recall, remember
+from slurm_hetero.agent.layout import SYSTEM, layout_of
+from slurm_hetero.agent.sources import LocalJob, Measured
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.sample import BANDWIDTH_SLOWDOWN, LATENCY_SLOWDOWN
+
+_LEAST_BYTES, _MOST_BYTES = 64 << 20, 256 << 20
+_SPARE_MEMORY = 4  # times its buffer
+_MOST_SECONDS, _IDLE_RUNS = 20, 5
+_RUNS = TypeAdapter(list[tuple[PositiveFloat, PositiveFloat]])  # seconds for a load, and bytes a second
+
+
+class Probe:
+    def __init__(self, idle: Idle, state_dir: Path, period_seconds: float) -> None:
+        self._idle, self._file, self._period_seconds = idle, state_dir / "idle-memory.json", period_seconds
+        self._idle_runs: list[tuple[float, float]] = []
+        with contextlib.suppress(ValidationError):
+            self._idle_runs = _RUNS.validate_python(recall(self._file))
+        self._errand: Errand | None = None
+        self._latest: tuple[float, float] | HeteroError | None = None
+        self._due, self._on_idle_node = float("-inf"), False
+
+    def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
+        if self._errand and self._errand.answer.done():
+            self._take(self._errand)
+        if self._errand is None and now >= self._due and not self._idle.in_use:
+            self._due = now + self._period_seconds
+            self._start()
+        if isinstance(self._latest, HeteroError):
+            raise HeteroError(str(self._latest))
+        if self._latest is None:
+            return Measured(starting=True)
+        latency, bandwidth = self._latest
+        measured = Measured({"probe_latency_seconds": latency, "probe_bytes_per_second": bandwidth})
+        if not self._idle_runs:
+            measured.lacking = "it has nothing to compare with until the node has been idle"
+            return measured
+        idle_latency, idle_bandwidth = map(statistics.median, zip(*self._idle_runs, strict=True))
+        measured.node |= {LATENCY_SLOWDOWN: latency / idle_latency, BANDWIDTH_SLOWDOWN: idle_bandwidth / bandwidth}
+        return measured
+
+    def _start(self) -> None:
+        size = min(_MOST_BYTES, max(_LEAST_BYTES, 2 << layout_of(SYSTEM).cache_bytes.bit_length()))
+        if psutil.virtual_memory().available < _SPARE_MEMORY * size:
+            self._latest = HeteroError(
+                f"it is skipped while less than {_SPARE_MEMORY * size >> 20} MiB of memory is free"
+            )
+            return
+        arguments = "-m", "slurm_hetero.agent.memory_probe", str(size)
+        on_idle_node = self._idle.start(arguments, _MOST_SECONDS)
+        self._errand, self._on_idle_node = on_idle_node or Errand(arguments, _MOST_SECONDS), on_idle_node is not None
+
+    def _take(self, errand: Errand) -> None:
+        self._errand = None
+        if errand.cancelled:
+            return
+        try:
+            (self._latest,) = _RUNS.validate_python([errand.answer.result()])
+        except (HeteroError, ValueError) as error:
+            self._latest = HeteroError(str(error))
+            return
+        if self._on_idle_node and self._idle.lasts:
+            self._idle_runs = [*self._idle_runs, self._latest][-_IDLE_RUNS:]
+            remember(self._file, self._idle_runs)

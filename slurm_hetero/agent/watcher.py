@@ -1,0 +1,99 @@
+"""Follows the node's jobs from start to end, and turns the sources' readings into samples and reports."""
+
+import time
+from collections import deque
+
+from slurm_hetero.agent.config import AgentConfig
+from slurm_hetero.agent.discovery import Discovery
+from slurm_hetero.agent.errands import Idle
+from slurm_hetero.agent.events import StepEvent
+from slurm_hetero.agent.lineup import line_up
+from slurm_hetero.agent.sources import Measured
+from slurm_hetero.agent.tracker import Tracker
+from slurm_hetero.model.sample import JobReport, JobSample, NodeSample, rounded
+
+_SHORTEST_GAP_SECONDS = 0.25
+_REST_PER_SECOND_OF_SAMPLE = 50  # so that a stream of short jobs does not keep the agent sampling
+_MOST_UNSENT_REPORTS = 1000
+
+
+def clock() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Watcher:
+    def __init__(self, config: AgentConfig, passive: bool = False) -> None:
+        self._discovery, self._idle = (
+            Discovery(config.slurmd_spool_dir),
+            Idle(float("inf") if passive else config.idle_seconds),
+        )
+        self.readers = line_up(config, self._idle, passive)
+        self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
+        self._trackers: dict[int, Tracker] = {}
+        self._latest = Measured()
+        self._rests_until = float("-inf")
+
+    def take(self, event: StepEvent, pid: int) -> None:
+        if event.event == "start":
+            self._idle.end()
+            self._discovery.add_step(pid, event.job)
+            if event.job not in self._trackers:
+                self._close_stretches(except_for=event.job)
+                self._trackers[event.job] = Tracker(clock())
+            self._trackers[event.job].note_start(event.time)
+            self._trackers[event.job].app = event.app or self._trackers[event.job].app
+            return
+        self._discovery.end_step(pid)
+        if event.job in self._trackers and not self._discovery.has_steps(event.job):
+            self._close_stretches(except_for=event.job)
+            self._finish(event.job, ended=event.time)
+
+    def measure(self, in_flux: int | None = None) -> None:
+        started = time.process_time()
+        jobs, now = [job for job in self._discovery.jobs() if job.id != in_flux], clock()
+        self._idle.observe(bool(jobs) or in_flux is not None, now)
+        self._latest = self.readers.read(jobs, now)
+        self._count(self._latest)
+        present = {job.id for job in jobs}
+        for job in self._trackers.keys() - present - {in_flux}:
+            self._finish(job)
+        for job in present:
+            tracker = self._trackers.get(job) or self._trackers.setdefault(job, Tracker(now))
+            tracker.app = tracker.app or self._latest.claims.get(job)
+            tracker.command = self._latest.commands.get(job, tracker.command)
+        rest = _REST_PER_SECOND_OF_SAMPLE * (time.process_time() - started)
+        self._rests_until = clock() + max(_SHORTEST_GAP_SECONDS, rest)
+
+    def sample(self, policy_error: str | None = None) -> NodeSample:
+        latest = self._latest
+        jobs = {
+            job: JobSample(app=own.app, command=own.command, readings=rounded(latest.jobs.get(job, {}) | own.live))
+            for job, own in self._trackers.items()
+        }
+        return NodeSample(
+            readings=rounded(latest.node),
+            jobs=jobs,
+            gpus=tuple(map(rounded, latest.gpus)),
+            devices=tuple(latest.devices),
+            sources={name: status.state for name, status in self.readers.statuses.items()},
+            policy_error=policy_error,
+        )
+
+    def stop(self) -> None:
+        self._idle.end()
+
+    def _close_stretches(self, except_for: int) -> None:
+        """Neighbours are about to change, so count the time up to now against the old ones."""
+        if clock() >= self._rests_until:
+            self.measure(in_flux=except_for)
+        else:
+            self._count(Measured())
+
+    def _count(self, measured: Measured) -> None:
+        now, everyone = clock(), tuple(sorted(self._trackers))
+        for index, job in enumerate(everyone):
+            neighbours = everyone[:index] + everyone[index + 1 :]
+            self._trackers[job].add(now, neighbours, measured.jobs.get(job, {}), measured.node)
+
+    def _finish(self, job: int, ended: float | None = None) -> None:
+        self.reports.append((job, self._trackers.pop(job).report(ended, self._latest.node, self._latest.devices)))

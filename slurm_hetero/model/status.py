@@ -1,0 +1,36 @@
+"""The cluster as it is now, as `slurm-hetero top` shows it."""
+
+from pydantic import Field
+
+from slurm_hetero.model.base import Message
+
+MOST_NODES_SHOWN = 500
+
+
+class JobStatus(Message):
+    job: str
+    user: int
+    app: str | None
+    device: str
+    cpu_cores: float | None
+    measured_slowdown: float | None
+    predicted_slowdown: float
+
+
+class NodeStatus(Message):
+    name: str
+    mode: str
+    devices: tuple[str, ...]
+    has_sample: bool
+    pressure: dict[str, float] = Field(default_factory=dict)  # from 0 to 1, by resource
+    faults: tuple[str, ...] = ()
+    running: int = 0
+    jobs: tuple[JobStatus, ...] = ()  # those that the caller may see
+
+
+class ClusterStatus(Message):
+    node_count: int = 0
+    job_count: int = 0
+    fairness: dict[str, float] = Field(default_factory=dict)  # by basis
+    nodes: tuple[NodeStatus, ...] = ()
+    unknown_nodes: tuple[str, ...] = ()  # the first few that were asked for, and that Slurm lacks

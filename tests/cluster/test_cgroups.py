@@ -1,0 +1,56 @@
+"""Jobs in the cgroups that Slurm itself makes."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from site_kit import BUSY
+from waiting import eventually
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+
+ROOT, NODE = Path("/sys/fs/cgroup"), f"held{os.getpid()}"
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.skipif(
+        not os.access(ROOT / "freezer", os.W_OK), reason="without systemd, Slurm needs root and cgroup v1"
+    ),
+]
+LAYOUT = Layout(nodes=(NodeLayout(NODE, "cpu", core=0),), cgroups=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remove_cgroups():
+    yield
+    for folder in sorted(ROOT.glob(f"*/slurm_{NODE}/**/"), reverse=True):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def test_memory_is_read_from_the_cgroup(site):
+    job = site.start(script="stress-ng --vm 1 --vm-bytes 100M --vm-keep --vm-hang 0 --vm-populate --temp-path /tmp")
+    readings = eventually(
+        lambda: (
+            (each := site.readings(NODE, job)).get("memory_bytes", 0) > 100e6
+            and "major_faults_per_second" in each
+            and each
+        )
+    )
+    assert readings["memory_bytes"] < 200e6
+    assert site.live.samples([NODE])[NODE].sources["cgroup"] == "ok"
+
+
+def test_a_process_that_detaches_is_still_the_jobs_after_a_restart_of_the_agent(site):
+    job = site.start(script=f"(setsid {BUSY} &); sleep 600")
+    site.kill(f"agent-{NODE}")
+    eventually(lambda: not site.live.samples([NODE]))
+    site.cluster.start(f"agent-{NODE}")
+    readings = eventually(lambda: (each := site.readings(NODE, job)).get("cpu_cores", 0) > 0.5 and each)
+    assert (readings["active_threads"], site.live.samples([NODE])[NODE].jobs[int(job)].command) == (1, "sha256sum")
+
+
+def test_a_finished_jobs_summary_has_its_readings(site):
+    summary = site.history.summary(int(site.finish(script=f"timeout 4 {BUSY} || true")))
+    assert summary.usage["cpu_cores"] > 0.5 and summary.usage["memory_peak_bytes"] > 0
+    assert {"pressure", "memory_bytes", "io_bytes_per_second", "major_faults_per_second"} <= summary.features.keys()
