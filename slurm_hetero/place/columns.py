@@ -30,7 +30,7 @@ class Columns:
         self._free: dict[_Key, Array] = defaultdict(lambda: np.zeros(count))
         self._fixed: dict[Hashable, NDArray[Any]] = {}
         self._splits: dict[Hashable, dict[str, Mask]] = {}
-        self._fits: dict[tuple[Resources, bool], Array] = {}
+        self.until_update: dict[Hashable, Any] = {}  # for whatever is worked out from the columns that change
         kinds: dict[Hashable, int] = {}
         self._kind = np.array([kinds.setdefault(_kind_of(host), len(kinds)) for host in hosts], np.intp)
         self._examples = [hosts[first] for first in np.unique(self._kind, return_index=True)[1].tolist()]
@@ -75,7 +75,7 @@ class Columns:
         """With `only_newcomer`, the host's last stay is all that is new."""
         host = self._hosts[position]
         _write(self._free, position, host.room)
-        self._fits.clear()
+        self.until_update.clear()
         speeds = pressure = sensitivity = 0.0
         first_end = math.inf
         if only_newcomer:
@@ -103,11 +103,12 @@ class Columns:
 
     def fits_now(self, wanted: Resources, exclusive: bool) -> Array:
         """On a node with several shared GPUs, this counts only the one with most room."""
-        if (fits := self._fits.get((wanted, exclusive))) is None:
+        fits: Array | None = self.until_update.get((wanted, exclusive))
+        if fits is None:
             fits = self._count(self._free, wanted)
             if exclusive:
                 fits = np.minimum(fits, self._free[_CORES] >= self._total[_CORES])
-            self._fits[wanted, exclusive] = fits
+            self.until_update[wanted, exclusive] = fits
         return fits
 
     def _count(self, amounts: dict[_Key, Array], wanted: Resources) -> Array:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from slurm_hetero.model.device import CPU, SHARE_NAMES
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Filtered, Pool, filter_nodes
@@ -15,11 +14,9 @@ from slurm_hetero.place.host import Host
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import PAST_OWN_LIMIT, WAIT_WEIGHT, Score, Terms, score
 from slurm_hetero.place.slots import opening
+from slurm_hetero.place.supply import Supply, supply_of
 from slurm_hetero.predict.features import Array
-from slurm_hetero.predict.load import Neighbour
 
-_QUIET_WEIGHT = 0.85
-_SCARCITY = 2.0  # the most that a full device's price rises by
 # In one decision; each takes two predictions. Among many nodes, the few that look best are all good.
 _NEIGHBOURS_SCORED, _NEIGHBOURS_SCORED_AMONG_MANY, _MANY = 24, 8, 64
 _MOST_SCORED = 128  # nodes with jobs, while all so far have a fault
@@ -37,8 +34,7 @@ class Options:
     rooms: list[Score] = field(default_factory=list)  # best first
     waits: list[Score] = field(default_factory=list)  # likewise
     terms: dict[Pool, Terms] = field(default_factory=dict)
-    with_room: dict[Pool, Positions] = field(default_factory=dict)
-    full: dict[Pool, Positions] = field(default_factory=dict)
+    supplies: dict[Pool, Supply] = field(default_factory=dict)
     barred: list[tuple[str, Host]] = field(default_factory=list)
     parking: Host | None = None  # a node without room, on which it can be made to wait
 
@@ -55,20 +51,16 @@ def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:
 
 def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
     """`nodes` is how many with room it needs. With `rivals`, it may lose its best room, so no wait is ruled out."""
-    job, columns = request.job, cluster.columns
-    options = Options(request, filter_nodes(request, cluster))
-    taken = [position for position, claimant in cluster.claims.items() if claimant != job.name]
-    terms = []
-    for pool, watts in zip(options.filtered.pools, _relative_watts(request, cluster, options.filtered), strict=True):
-        fits = columns.fits_now(pool.wanted, job.exclusive)
-        positions = pool.positions[~np.isin(pool.positions, taken)] if taken else pool.positions
-        here = fits[positions]
-        options.with_room[pool], options.full[pool] = positions[(has_room := here >= 1)], positions[~has_room]
-        solo, stranger = cluster.forecast.solo(job, request.app, pool.device), _stranger(cluster, pool)
-        price, quiet = _price(cluster, pool, float(here.sum())), _quiet(cluster, pool, stranger)
-        terms.append((pool, solo, price, quiet, stranger, watts))
-    fastest = min((each[1].likely for each in terms), default=1.0)
-    options.terms = {each[0]: Terms(*each, fastest) for each in terms}
+    job, options = request.job, Options(request, filter_nodes(request, cluster))
+    pools, taken = (
+        options.filtered.pools,
+        tuple(each for each, claimant in cluster.claims.items() if claimant != job.name),
+    )
+    solos = [cluster.forecast.solo(job, request.app, pool.device) for pool in pools]
+    fastest = min([solo.likely for solo in solos], default=1.0)
+    for pool, solo, watts in zip(pools, solos, _relative_watts(request, cluster, options.filtered), strict=True):
+        supply = options.supplies[pool] = supply_of(cluster, pool, job.exclusive, taken)
+        options.terms[pool] = Terms(pool, solo, supply.price, supply.quiet, supply.stranger, watts, fastest)
 
     scores = list(_score_rooms(options, cluster, nodes))
     if may_wait and cluster.policy.lookahead and not options.filtered.has_unmanaged:
@@ -86,26 +78,6 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         else:
             (options.rooms if each.has_room else options.waits).append(each)
     return options
-
-
-def _price(cluster: Cluster, pool: Pool, fitting: float) -> float:
-    """A device costs more the fuller it is, and the more it is worth to the jobs that are on it."""
-    if not (jobs := cluster.columns.jobs[pool.positions].sum()):
-        return 1.0
-    worth = cluster.columns.speeds[pool.positions].sum() / jobs
-    return float(1 + _SCARCITY * (1 - fitting / pool.capacity) ** 2 * worth)
-
-
-def _quiet(cluster: Cluster, pool: Pool, stranger: Neighbour) -> float:
-    """The fewer nodes are empty, the more it is worth to leave one to a job that minds company."""
-    in_use = int(np.count_nonzero(cluster.columns.jobs[pool.positions])) / len(pool.positions)
-    return _QUIET_WEIGHT * in_use**2 * cluster.forecast.excess(None, None, pool.device, stranger).likely
-
-
-def _stranger(cluster: Cluster, pool: Pool) -> Neighbour:
-    accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
-    same = pool.device == CPU or node.one_device or (accelerator is not None and accelerator.name in SHARE_NAMES)
-    return Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
 
 
 def _relative_watts(request: Request, cluster: Cluster, filtered: Filtered) -> list[float]:
@@ -128,14 +100,13 @@ def _scored(options: Options, cluster: Cluster, terms: Terms, position: int, lat
 
 
 def _score_rooms(options: Options, cluster: Cluster, nodes: int) -> Iterator[Score]:
-    jobs, shared = cluster.columns.jobs, []
-    for terms in options.terms.values():
-        if len(positions := options.with_room[terms.pool]):
-            counts = jobs[positions]
-            for position in positions[counts == 0][: _EMPTY_SCORED + nodes - 1].tolist():
+    shared = []
+    for pool, terms in options.terms.items():
+        if len((supply := options.supplies[pool]).with_room):
+            for position in supply.empty[: _EMPTY_SCORED + nodes - 1].tolist():
                 if each := _scored(options, cluster, terms, position):
                     yield each
-            shared.append((terms, positions[counts > 0]))
+            shared.append((terms, supply.shared))
     sound = neighbours = 0
     enough = _NEIGHBOURS_SCORED if sum(len(each) for _, each in shared) < _MANY else _NEIGHBOURS_SCORED_AMONG_MANY
     for count, (terms, position) in enumerate(_most_promising(options, cluster, shared, nodes)):
@@ -153,7 +124,7 @@ def _most_promising(
     options: Options, cluster: Cluster, shared: list[tuple[Terms, Positions]], nodes: int
 ) -> Iterator[tuple[Terms, int]]:
     """Each pool's best, and then the rest by their rough cost."""
-    if sum(cluster.columns.jobs[positions].sum() for _, positions in shared) <= _NEIGHBOURS_SCORED:
+    if sum(options.supplies[terms.pool].jobs_beside_room for terms, _ in shared) <= _NEIGHBOURS_SCORED:
         yield from ((terms, position) for terms, positions in shared for position in positions.tolist())
         return
     costs = [rough_costs(options.request, cluster, terms, positions) for terms, positions in shared]
@@ -177,30 +148,23 @@ def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Pos
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:
     """The last to free, so that the job does not start there by accident. A move is never made in order to wait."""
-    own = [options.full[pool] for pool in options.filtered.pools if not pool.added] or list(options.full.values())
-    if not own or not len(full := np.concatenate(own)):
-        return None
-    ends = cluster.columns.first_end[full]
-    return cluster.hosts[int(full[np.where(np.isinf(ends), -np.inf, ends).argmax()])]
+    own = [supply for pool, supply in options.supplies.items() if not pool.added] or options.supplies.values()
+    last = [supply.last_to_free() for supply in own if len(supply.full)]
+    return cluster.hosts[max(last, key=lambda each: each[0])[1]] if last else None
 
 
 def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator[Score]:
     """The slots that free first. Where there is a choice of rooms, also those that a neighbour leaves first."""
-    ends, pools = cluster.columns.first_end, len(options.terms)
+    pools = len(options.terms)
     for pool, terms in options.terms.items():
-        rooms = options.with_room[pool]
-        if len(rooms) > _ENOUGH_ROOM:
+        supply = options.supplies[pool]
+        if (rooms := len(supply.with_room)) > _ENOUGH_ROOM:
             continue
         at_best = _BEST_CASE * terms.solo.likely * terms.price
         latest = cluster.now + (to_beat - at_best * min(1.0, terms.watts)) / WAIT_WEIGHT
-        quieter = rooms if len(rooms) >= _CHOICE_OF_ROOMS else rooms[:0]
-        for positions, most in ((options.full[pool], _WAITS_SCORED), (quieter, _QUIETER_SCORED)):
-            if not len(positions):
-                continue
-            if len(positions) > (count := max(1, math.ceil(most / pools))):
-                positions = positions[np.argpartition(ends[positions], count)[:count]]
+        for full, most in ((True, _WAITS_SCORED), (False, _QUIETER_SCORED))[: 1 + (rooms >= _CHOICE_OF_ROOMS)]:
             neighbours = 0
-            for end, position in sorted(zip(ends[positions].tolist(), positions.tolist(), strict=True)):
+            for end, position in supply.soonest(full, max(1, math.ceil(most / pools))):
                 if end > latest or math.isinf(end) or neighbours >= 2 * _NEIGHBOURS_SCORED_AMONG_MANY / pools:
                     break
                 if each := _scored(options, cluster, terms, position, later=True):

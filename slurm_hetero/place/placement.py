@@ -66,7 +66,8 @@ def _rejections(options: Options, cluster: Cluster) -> tuple[Rejection, ...]:
     counts: dict[str, int] = defaultdict(int)
     named: dict[str, list[str]] = defaultdict(list)
     rejected = list(options.filtered.rejected)
-    for pool, full in options.full.items():
+    for pool, supply in options.supplies.items():
+        full = supply.full
         if pool.added:
             rejected.append((f"no {kind_of(pool.device)} is free there now", full))
             continue

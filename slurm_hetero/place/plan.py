@@ -81,7 +81,7 @@ class Plan:
         """Most jobs need no matching: there is room for all, or the first has run out of patience."""
         while (options := self._weighed(self._window[0])).rooms:
             best, patience = options.rooms[0], self._patience(options.request)
-            for_all = len(options.with_room[best.pool]) >= len(self._window)
+            for_all = len(options.supplies[best.pool].with_room) >= len(self._window)
             if patience > 0 and not (for_all and not best.fault and best is min(usable(options, patience), key=rank)):
                 break
             if placement := self._start(options, best):

@@ -33,11 +33,13 @@ def wait(options: Options, cluster: Cluster, best: Score | None, step: Step) -> 
     assert options.parking
     job = options.request.job
     # It would start at once on a node with room, and cannot wait in a partition that it has not been moved to.
-    on_its_node = best and not best.pool.added and cluster.positions[best.host.node.name] in options.full[best.pool]
+    on_its_node = (
+        best and not best.pool.added and cluster.positions[best.host.node.name] in options.supplies[best.pool].full
+    )
     host = best.host if best and on_its_node else options.parking
     # Where it already waits for the same device, a new plan is not worth an update.
     before = cluster.positions.get(min(job.mark.to), -1) if job.mark and len(job.mark.to) == 1 else -1
-    for pool in (pool for pool, full in options.full.items() if not pool.added and before in full):
+    for pool in (pool for pool, supply in options.supplies.items() if not pool.added and before in supply.full):
         if best is None or not on_its_node or best.device == pool.device:
             host = cluster.hosts[before]
     if step is Step.HOLD:

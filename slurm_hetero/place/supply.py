@@ -1,0 +1,59 @@
+"""What a pool has to offer just now. It is the same for all jobs that ask alike, until a job comes or goes."""
+
+import numpy as np
+
+from slurm_hetero.model.device import CPU, SHARE_NAMES
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.columns import Positions
+from slurm_hetero.place.filter import Pool
+from slurm_hetero.predict.load import Neighbour
+
+_QUIET_WEIGHT = 0.85
+_SCARCITY = 2.0  # the most that a full device's price rises by
+
+
+class Supply:
+    def __init__(self, cluster: Cluster, pool: Pool, exclusive: bool, taken: tuple[int, ...]) -> None:
+        """`taken` are the positions that other jobs are pinned to."""
+        columns = cluster.columns
+        positions = pool.positions[~np.isin(pool.positions, taken)] if taken else pool.positions
+        fits, jobs = columns.fits_now(pool.wanted, exclusive)[positions], columns.jobs[pool.positions]
+        self.with_room, self.full = positions[has_room := fits >= 1], positions[~has_room]
+        is_empty = columns.jobs[self.with_room] == 0
+        self.empty, self.shared = self.with_room[is_empty], self.with_room[~is_empty]
+        self.jobs_beside_room = float(columns.jobs[self.shared].sum())
+
+        accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
+        same = pool.device == CPU or node.one_device or (accelerator is not None and accelerator.name in SHARE_NAMES)
+        self.stranger = Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
+        # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
+        worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0
+        self.price = float(1 + _SCARCITY * (1 - float(fits.sum()) / pool.capacity) ** 2 * worth)
+        # The fewer nodes are empty, the more it is worth to leave one to a job that minds company.
+        in_use = int(np.count_nonzero(jobs)) / len(jobs)
+        self.quiet = _QUIET_WEIGHT * in_use**2 * cluster.forecast.excess(None, None, pool.device, self.stranger).likely
+        self._ends = columns.first_end
+        self._soonest: dict[tuple[bool, int], list[tuple[float, int]]] = {}
+        self._last: tuple[float, int] | None = None
+
+    def soonest(self, full: bool, count: int) -> list[tuple[float, int]]:
+        """The first nodes that a job will leave, with when: among the full ones, or those with room."""
+        if (full, count) not in self._soonest:
+            positions: Positions = self.full if full else self.with_room
+            if len(positions) > count:
+                positions = positions[np.argpartition(self._ends[positions], count)[:count]]
+            self._soonest[full, count] = sorted(zip(self._ends[positions].tolist(), positions.tolist(), strict=True))
+        return self._soonest[full, count]
+
+    def last_to_free(self) -> tuple[float, int]:
+        """When, and which of the full nodes. One that is full of no known job comes first."""
+        if self._last is None:
+            ends = np.where(np.isinf(ends := self._ends[self.full]), -np.inf, ends)
+            self._last = float(ends[index := ends.argmax()]), int(self.full[index])
+        return self._last
+
+
+def supply_of(cluster: Cluster, pool: Pool, exclusive: bool, taken: tuple[int, ...]) -> Supply:
+    key, known = (pool, exclusive, taken), cluster.columns.until_update
+    supply: Supply = known.get(key) or known.setdefault(key, Supply(cluster, pool, exclusive, taken))
+    return supply
