@@ -250,7 +250,7 @@ def main() -> None:
         )
         publish_samples(bench)
         cluster.start("service")
-        cluster.wait_until_up("service", cluster.service_listens)
+        cluster.wait_until_up("service", cluster.service_is_ready)
         wait_for(lambda: any(bench.metric("hetero_model_runs").values()), 600)
         time.sleep(15)
         at_rest(bench)

@@ -4,7 +4,7 @@ OUT ?= .
 PREFIX ?= /usr/local
 CFLAGS ?= -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 
-SOURCES = hetero.c deadline.c device.c notify.c options.c
+SOURCES = hetero.c deadline.c device.c notify.c options.c version.c
 
 $(OUT)/hetero.so: $(SOURCES) hetero.h
 	$(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror -fPIC -shared \

@@ -16,8 +16,6 @@
 
 #include "hetero.h"
 
-SPANK_PLUGIN(hetero, 1)
-
 /* Job control variables. They reach hetero.lua by these names, and the job with a prefix. */
 #define AUTO "HETERO_AUTO"
 #define APP "HETERO_APP"
@@ -95,7 +93,8 @@ static void mark_job(spank_t spank)
 		setenv(IN_JOB(APP), app, 1);
 	}
 	if (devices[0]) {
-		spank_job_control_setenv(spank, AUTO, devices, 1);
+		if (built_for_this_slurm())
+			spank_job_control_setenv(spank, AUTO, devices, 1);
 		setenv(IN_JOB(AUTO), devices, 1);
 	}
 	if (devices[0] && command_line_has_deadline())
@@ -138,7 +137,7 @@ static void export_to_marked_job(spank_t spank, const char *socket_path)
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
 		return;
-	if (!device_from_controller(job, device))
+	if (!built_for_this_slurm() || !device_from_controller(job, device))
 		guess_device(spank, list, device);
 	spank_setenv(spank, "HETERO_DEVICE", device, 1);
 }

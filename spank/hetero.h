@@ -12,6 +12,9 @@
 #define MAX_APP_LENGTH 64
 #define DEVICE_SIZE (MAX_LIST_LENGTH + 1)
 
+/* version.c: if not, libslurm's structures are not what we think, and must be left alone. */
+bool built_for_this_slurm(void);
+
 /* options.c */
 bool valid_device_list(const char *list);
 bool valid_app_name(const char *name);

@@ -1,15 +1,8 @@
--- Marks and gates jobs submitted with --hetero-auto. Call it last in the site's job_submit.lua:
---
---     local loaded, hetero = pcall(dofile, "/usr/local/lib/slurm-hetero/hetero.lua")
---
---     function slurm_job_submit(job_desc, part_list, submit_uid)
---         -- the site's own rules come first
---         return loaded and hetero.submit(job_desc) or slurm.SUCCESS
---     end
---
--- This runs under slurmctld's locks, so it does no I/O. The mark's format is in docs/architecture.md.
+-- Marks and gates jobs submitted with --hetero-auto. deploy/slurm/job_submit.lua shows how to call it.
+-- This runs under slurmctld's locks, so its only I/O is to look for one local file, for marked jobs.
+-- The mark's format is in docs/architecture.md.
 
-local hetero = { gate_seconds = 10 }
+local hetero = { gate_seconds = 10, off_file = "/var/lib/slurm-hetero-control/off" }
 
 local NO_LIST = "known"
 local NAME = "[A-Za-z0-9._-]+"
@@ -64,9 +57,14 @@ local function may_gate(job_desc)
         and not has_deadline(job_desc)
 end
 
+local function is_switched_off()
+    local file = io.open(hetero.off_file)
+    return file and (file:close() or true)
+end
+
 local function mark(job_desc)
     local list = job_variable(job_desc, "HETERO_AUTO")
-    if not list then
+    if not list or is_switched_off() then
         return slurm.SUCCESS
     end
 

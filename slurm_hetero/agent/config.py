@@ -6,9 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from slurm_hetero.model.base import Config
 from slurm_hetero.model.policy import NodePolicy
-from slurm_hetero.store.connection import DEFAULT_URL, RedisUrl
+from slurm_hetero.store.connection import RedisConfig
 
 SourceName = Literal[
     "host", "processes", "cgroup", "pressure", "topology", "identity", "progress",
@@ -16,9 +15,8 @@ SourceName = Literal[
 ]  # fmt: skip
 
 
-class AgentConfig(Config):
+class AgentConfig(RedisConfig):
     node: str = Field(default_factory=lambda: sockets.gethostname().partition(".")[0], pattern=r"^[\w.-]+$")
-    redis_url: RedisUrl = DEFAULT_URL
     socket: Path = Path("/run/slurm-hetero/agent.sock")
     state_dir: Path = Path("/var/lib/slurm-hetero")
     interval_seconds: float = Field(5, ge=0.5, le=300)

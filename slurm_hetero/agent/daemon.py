@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 from pathlib import Path
 
 from slurm_hetero.agent.events import EventSocket
@@ -21,9 +22,10 @@ class Agent:
     def __init__(self, config_path: Path) -> None:
         self._file = PolicyFile(config_path)
         self._config = self._file.config
-        self._store = LiveStore(Connection(self._config.redis_url))
+        self._store = LiveStore(Connection(self._config.redis))
         self._watcher, self._outage = Watcher(self._config), Outage(log)
         self._reachable = True
+        self._clock_offset: float | None = None
 
     def run(self) -> None:
         events = EventSocket(self._config.socket)
@@ -54,7 +56,7 @@ class Agent:
                 reports.popleft()
             if with_sample:
                 fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * config.interval_seconds)
-                self._store.publish(
-                    config.node, self._watcher.sample(self._file.error), self._file.policy, fresh_seconds
-                )
+                sample = self._watcher.sample(self._file.error, self._clock_offset)
+                theirs = self._store.publish(config.node, sample, self._file.policy, fresh_seconds)
+                self._clock_offset = round(time.time() - theirs, 1)
             self._reachable = True

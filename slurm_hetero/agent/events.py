@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from slurm_hetero.model.base import HeteroError, Message
+from slurm_hetero.model.base import AppClaim, HeteroError, Message
 from slurm_hetero.trust import is_trusted
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class StepEvent(Message):
     event: Literal["start", "end"]
     job: int = Field(gt=0)
     time: float  # seconds since boot
-    app: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,64}$")
+    app: AppClaim | None = None
 
 
 class EventSocket:

@@ -64,7 +64,7 @@ class Watcher:
         rest = _REST_PER_SECOND_OF_SAMPLE * (time.process_time() - started)
         self._rests_until = clock() + max(_SHORTEST_GAP_SECONDS, rest)
 
-    def sample(self, policy_error: str | None = None) -> NodeSample:
+    def sample(self, policy_error: str | None = None, clock_offset: float | None = None) -> NodeSample:
         latest = self._latest
         jobs = {
             job: JobSample(app=own.app, command=own.command, readings=rounded(latest.jobs.get(job, {}) | own.live))
@@ -77,6 +77,7 @@ class Watcher:
             devices=tuple(latest.devices),
             sources={name: status.state for name, status in self.readers.statuses.items()},
             policy_error=policy_error,
+            clock_offset=clock_offset,
         )
 
     def stop(self) -> None:

@@ -5,7 +5,22 @@ import sys
 
 import typer
 
-from slurm_hetero.cli import agent, config, demo, explain, predict, profile, release, runs, serve, simulate, top
+from slurm_hetero.cli import (
+    agent,
+    config,
+    demo,
+    doctor,
+    explain,
+    predict,
+    profile,
+    release,
+    report,
+    runs,
+    serve,
+    simulate,
+    switch,
+    top,
+)
 from slurm_hetero.model.base import HeteroError
 
 app = typer.Typer(
@@ -19,6 +34,9 @@ for command in (
     serve.serve,
     explain.explain,
     top.top,
+    doctor.doctor,
+    report.report,
+    switch.switch,
     release.release,
     predict.predict,
     profile.profile,

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from slurm_hetero.agent.config import AgentConfig
 from slurm_hetero.agent.watcher import Watcher
-from slurm_hetero.cli.terminal import plain_console, plain_table, printable
+from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.config import load_config
 from slurm_hetero.model.sample import DeviceSample, NodeSample
+from slurm_hetero.model.text import printable
 
 _WINDOW_SECONDS, _MOST_WINDOWS = 1.0, 30
 

@@ -38,3 +38,15 @@ def check(
         print(f"{file} is a valid {each} config. Its policy: {policy or 'that of the service'}.")
         return
     raise min(errors, key=lambda error: str(error).count("unknown key"))
+
+
+@config.command()
+def redis_users(
+    nodes: Annotated[str, typer.Argument(metavar="NODES", help="A host list, such as n[001-500].")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. Passwords in there are kept.")],
+    url: Annotated[str, typer.Option(help="Redis, as the daemons reach it, without a password.")],
+) -> None:
+    """Write Redis's ACL file, and a URL with its own password for the service and for each node."""
+    from slurm_hetero.cli.redis_users import write_users
+
+    write_users(nodes, url, folder)

@@ -14,6 +14,8 @@ def print_explanation(explanation: Explanation) -> None:
         return
     if decision.app:
         console.print(f"App: {decision.app.removeprefix(f'{decision.user}/')}")
+    if decision.saving and decision.saving >= 0.005:
+        console.print(f"Predicted saving, to it and its neighbours: {decision.saving:.0%} of its run time.")
     if decision.chosen:
         table = plain_table("node", "device", "wait", "time (90%)", "slowdown", "billing", "verdict")
         for option in (decision.chosen, *decision.runners_up):

@@ -10,15 +10,16 @@ from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.profile import PROBES, Profile, Trial
 from slurm_hetero.predict.identity import real_command
-from slurm_hetero.profile.jobs import Script, options_by_device, read_script, run_job
+from slurm_hetero.profile.jobs import options_by_device, read_single_job, run_job
 from slurm_hetero.service.client import ServiceClient
 from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.slurm.script import Script
 
 
 def run_profile(path: Path, devices: str | None, cap: float, yes: bool, url: str) -> None:
-    script, service = read_script(path), ServiceClient(url)
-    command = real_command(script.text)
-    if not (script.claimed or command):
+    script, service = read_single_job(path), ServiceClient(url)
+    claimed, command = script.options.get("hetero-app") or None, real_command(script.text)
+    if not (claimed or command):
         raise HeteroError(f"{path}: no command in it names an app. Add a line: #SBATCH --hetero-app=NAME")
     plan = options_by_device(script, devices, service.devices())
     print(
@@ -34,7 +35,7 @@ def run_profile(path: Path, devices: str | None, cap: float, yes: bool, url: str
         _run_all(script, plan, cap, done)
     finally:
         if done:  # what was measured before a failure is kept
-            profile = Profile(job=done[0][0], claimed=script.claimed, command=command, trials=tuple(t for _, t in done))
+            profile = Profile(job=done[0][0], claimed=claimed, command=command, trials=tuple(t for _, t in done))
             _print_profile(profile)
             print(f"Stored {service.store_profile(profile)} runs.")
 

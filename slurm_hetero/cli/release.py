@@ -12,10 +12,11 @@ def release(
     """Undo steering, from Slurm alone: it needs neither Redis nor the service. Run it as a Slurm administrator."""
     from slurm_hetero.service.release import release_jobs
     from slurm_hetero.slurm.client import Slurm
+    from slurm_hetero.switch import Switch
 
     if expired == everything:
         raise typer.BadParameter("give either --expired or --all")
-    released, failures = release_jobs(Slurm(), everything)
+    released, failures = release_jobs(Slurm(), everything, Switch())
     for job in released:
         print(f"released {job}")
     if failures:

@@ -1,22 +1,14 @@
-import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from slurm_hetero.cli.serve import DEFAULT_CONFIG
+from slurm_hetero.cli.site import ConfigOption, connect
 from slurm_hetero.model.base import HeteroError
 
-if TYPE_CHECKING:
-    from slurm_hetero.store.history import History
-
 runs = typer.Typer(help="The site's runs as CSV.", no_args_is_help=True)
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help=f"The service's. By default, HETERO_REDIS_URL, or else {DEFAULT_CONFIG}."),
-]
 
 
 @runs.command("export")
@@ -25,9 +17,10 @@ def export_runs(
     config: ConfigOption = None,
 ) -> None:
     """Write every stored run."""
+    from slurm_hetero.store.history import History
     from slurm_hetero.tables.runs import write_runs
 
-    stored = _history(config).runs()
+    stored = History(connect(config)).runs()
     stored.refresh()
     if file is None:
         return write_runs(stored.items, sys.stdout)
@@ -41,9 +34,10 @@ def export_runs(
 @runs.command("import")
 def import_runs(file: Annotated[Path, typer.Argument(metavar="FILE")], config: ConfigOption = None) -> None:
     """Add a file's runs, except those that are stored already. A file with an error adds nothing."""
+    from slurm_hetero.store.history import History
     from slurm_hetero.tables.runs import read_runs
 
-    given, history = read_runs(file), _history(config)
+    given, history = read_runs(file), History(connect(config))
     stored = history.runs()
     stored.refresh()
     unmatched, new = Counter(stored.items), []
@@ -53,16 +47,3 @@ def import_runs(file: Annotated[Path, typer.Argument(metavar="FILE")], config: C
             new.append(run)
     history.add_runs(new)
     print(f"Added {len(new)} runs; {len(given) - len(new)} were stored already.")
-
-
-def _history(config: Path | None) -> "History":
-    from slurm_hetero.config import load_config
-    from slurm_hetero.service.config import ServiceConfig
-    from slurm_hetero.store.connection import Connection
-    from slurm_hetero.store.history import History
-
-    url = None if config else os.environ.get("HETERO_REDIS_URL")
-    try:
-        return History(Connection(url or load_config(config or DEFAULT_CONFIG, ServiceConfig).redis_url))
-    except ValueError as error:
-        raise HeteroError(f"HETERO_REDIS_URL: {error}") from error

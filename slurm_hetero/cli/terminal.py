@@ -14,8 +14,3 @@ def plain_console() -> Console:
 
 def plain_table(*headers: str) -> Table:
     return Table(*headers, box=None, pad_edge=False)
-
-
-def printable(text: str) -> str:
-    """Without the characters that would steer a terminal."""
-    return "".join(each if each.isprintable() else "?" for each in text)

@@ -8,9 +8,10 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from slurm_hetero.cli.terminal import plain_console, plain_table, printable
+from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.status import MOST_NODES_SHOWN, ClusterStatus, NodeStatus
+from slurm_hetero.model.text import printable
 from slurm_hetero.service.client import ServiceClient
 
 _RESOURCES = ("cpu", "cache", "bandwidth", "memory", "io", "gpu")

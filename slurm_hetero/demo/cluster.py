@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,11 +18,13 @@ import psutil
 from slurm_hetero.demo import accounting, files, machine
 from slurm_hetero.demo.layout import Layout
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.service.client import ServiceClient
 from slurm_hetero.service.release import release_jobs
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import Commands, without_slurm_variables
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.live import LiveStore
+from slurm_hetero.switch import Switch
 
 _START_SECONDS = 90
 _STOP_SECONDS = 30
@@ -97,6 +98,7 @@ class PrivateCluster:
             "SLURM_CONF": str(folder / "slurm.conf"),
             "HETERO_URL": self.url,
             "HETERO_REDIS_URL": self.redis_url,
+            "HETERO_CONTROL_DIR": str(folder / "control"),
             "HETERO_DEMO_DIR": str(folder),
             # So that `slurm-hetero` is found even from a virtual environment that isn't activated.
             "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]),
@@ -142,13 +144,12 @@ class PrivateCluster:
             self.start(name)
         for node in self.layout.nodes:
             self._wait_for_node(node.name, LiveStore(connection))
-        self.wait_until_up("service", self.service_listens)
+        self.wait_until_up("service", self.service_is_ready)
         if self.layout.undo_timer:
             threading.Thread(target=self._run_undo_timer, name="undo timer", daemon=True).start()
 
-    def service_listens(self) -> bool:
-        socket.create_connection(("127.0.0.1", self.ports["service"]), timeout=1).close()
-        return True
+    def service_is_ready(self) -> bool:
+        return "\nhetero_stale_agents " in ServiceClient(self.url).metrics()
 
     def _wait_for_node(self, name: str, live: LiveStore) -> None:
         self.wait_until_up(f"slurmd-{name}", lambda: any(n.name == name and n.available for n in self.slurm.nodes()))
@@ -158,7 +159,7 @@ class PrivateCluster:
         """What a site runs from a systemd timer."""
         while not self._stopping.wait(_UNDO_TIMER_SECONDS):
             with contextlib.suppress(HeteroError):
-                release_jobs(self.slurm, everything=False)
+                release_jobs(self.slurm, False, Switch(self.folder / "control"))
 
 
 def _scratch_folder() -> Path:

@@ -10,8 +10,9 @@ import tomli_w
 
 from slurm_hetero.demo import accounting
 from slurm_hetero.demo.layout import Layout, NodeLayout
-from slurm_hetero.demo.machine import Loopback
+from slurm_hetero.demo.machine import Loopback, shipped
 from slurm_hetero.slurm.commands import Commands
+from slurm_hetero.store import acl
 
 _NODE_MEMORY_MB = 4096
 _WITH_CGROUPS = {
@@ -78,25 +79,27 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
     (folder / "gres.conf").write_text("".join(_gres_line(node) for node in layout.nodes if node.gres))
     version = Commands({**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}).version
     (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if version >= (24, 5) and not layout.cgroups else "")
-    (folder / "plugstack.conf").write_text(f"required {folder}/hetero.so service=127.0.0.1:{ports['service']}\n")
-    (folder / "job_submit.lua").write_text(
-        f'local hetero = dofile("{folder}/hetero.lua")\n'
-        f"function slurm_job_submit(job_desc, part_list, submit_uid)\n{layout.site_rules}\n"
-        "    return hetero.submit(job_desc)\nend\n"
-        f"function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)\n{layout.site_update_rules}\n"
-        "    return slurm.SUCCESS\nend\n"
-    )
+    (folder / "plugstack.conf").write_text(f"optional {folder}/hetero.so service=127.0.0.1:{ports['service']}\n")
+    (folder / "job_submit.lua").write_text(_job_submit(folder, layout))
+    (folder / "control").mkdir()
     _write_private(folder / "munge.key", secrets.token_hex(64))
 
 
 def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -> str:
-    """Returns the Redis URL. It has a password, since loopback is open to the machine's other users."""
-    password = secrets.token_hex(16)
-    redis_url = f"redis://:{password}@127.0.0.1:{ports['redis']}/0"
-    _write_private(folder / "redis.conf", f'bind 127.0.0.1\nport {ports["redis"]}\nsave ""\nrequirepass {password}\n')
+    """Returns a Redis URL with all rights. The daemons get only those that a site gives them."""
+    password, address = secrets.token_hex(16), f"127.0.0.1:{ports['redis']}/0"
+    redis_lines = [
+        "bind 127.0.0.1",
+        f"port {ports['redis']}",
+        'save ""',
+        f"requirepass {password}",
+        *layout.redis_lines,
+    ]
+    redis_lines += [acl.service_rule(password), *(acl.node_rule(node.name, password) for node in layout.nodes)]
+    _write_private(folder / "redis.conf", "\n".join(redis_lines) + "\n")
     kinds = {node.gres.partition(":")[0]: node.partition for node in layout.nodes if node.gres}
     service = {
-        "redis_url": redis_url,
+        "redis_url": f"redis://{acl.SERVICE_USER}:{password}@{address}",
         "port": ports["service"],
         "poll_seconds": 1,
         "policy": {"patience_seconds": layout.patience_seconds},
@@ -107,17 +110,29 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
     for node in layout.nodes:
         agent = {
             "node": node.name,
-            "redis_url": redis_url,
+            "redis_url": f"redis://{acl.node_user(node.name)}:{password}@{address}",
             "socket": str(folder / f"agent-{node.name}.sock"),
             "interval_seconds": 1,
             "slurmd_spool_dir": str(folder / "spool" / node.name),
             "state_dir": str(folder / "state" / node.name),
             "disabled_sources": ["opencl"],  # an idle node would measure its peaks on a core that others share
-            **layout.agent,
             "policy": {"mode": "on"},
+            **layout.agent,
         }
         _write_private(folder / f"agent-{node.name}.toml", tomli_w.dumps(agent))
-    return redis_url
+    return f"redis://:{password}@{address}"
+
+
+def _job_submit(folder: Path, layout: Layout) -> str:
+    """The one that sites are given, with this cluster's paths and rules."""
+    text = (shipped("deploy") / "slurm/job_submit.lua").read_text().replace("/usr/local/lib/slurm-hetero", str(folder))
+    for after, lines in (
+        ('hetero.lua")\n', f'pcall(function() hetero.off_file = "{folder}/control/off" end)'),
+        ("submit_uid)\n", layout.site_rules),
+        ("modify_uid)\n", layout.site_update_rules),
+    ):
+        text = text.replace(after, f"{after}{lines}\n")
+    return text
 
 
 def _gres_line(node: NodeLayout) -> str:

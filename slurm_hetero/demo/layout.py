@@ -35,5 +35,6 @@ class Layout:
     partition_conf: Mapping[str, str] = field(default_factory=dict)  # more settings, by partition
     site_rules: str = ""  # Lua, at the start of slurm_job_submit
     site_update_rules: str = ""  # Lua, at the start of slurm_job_modify
+    redis_lines: tuple[str, ...] = ()
     service: Mapping[str, Any] = field(default_factory=dict)  # replaces or adds top-level keys
     agent: Mapping[str, Any] = field(default_factory=dict)  # likewise

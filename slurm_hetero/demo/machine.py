@@ -37,20 +37,21 @@ def program(name: str) -> str:
     return path
 
 
-def plugin_sources() -> Path:
+def shipped(folder: str) -> Path:
+    """`spank` or `deploy`: inside a wheel's package, or at the top of a checkout."""
     package = Path(__file__).resolve().parent.parent
-    return package / "spank" if (package / "spank").is_dir() else package.parent / "spank"  # a wheel, or a checkout
+    return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
 def build_plugin(folder: Path) -> None:
     program("cc")
     # Slurm installs its headers beside its daemons.
     include = Path(program("slurmctld")).resolve().parent.parent / "include"
-    command = [program("make"), "--silent", "-C", str(plugin_sources()), f"OUT={folder}", f"SLURM_INCLUDE={include}"]
+    command = [program("make"), "--silent", "-C", str(shipped("spank")), f"OUT={folder}", f"SLURM_INCLUDE={include}"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     if done.returncode != 0:
         raise HeteroError(f"the plugin did not build. On Debian, Slurm's headers are in libslurm-dev.\n{done.stderr}")
-    shutil.copy(plugin_sources() / "hetero.lua", folder)
+    shutil.copy(shipped("spank") / "hetero.lua", folder)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from slurm_hetero.demo.cluster import PrivateCluster
 from slurm_hetero.demo.workload import JOB_SECONDS, App, Arrival
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.fairness import fairness
+from slurm_hetero.model.fairness import Span, fairness_over_time
 
 _DRAIN_SECONDS = 120
 
@@ -76,15 +75,5 @@ def figures(timings: Sequence[Timing]) -> Figures:
         busy_seconds=statistics.fmean(job.end - job.start for job in timings if job.app.busy),
         turnaround=statistics.fmean(job.end - job.submit for job in timings),
         worst_slowdown=max(job.slowdown for job in timings),
-        fairness=_mean_fairness(timings),
+        fairness=fairness_over_time(Span(job.start, job.end, job.slowdown) for job in timings)[0],
     )
-
-
-def _mean_fairness(timings: Sequence[Timing]) -> float:
-    """Least slowdown over greatest among the jobs that run at once, averaged over the time that several do."""
-    values, weights = [], []
-    for begin, end in pairwise(sorted(moment for job in timings for moment in (job.start, job.end))):
-        if len(together := [job.slowdown for job in timings if job.start <= begin and end <= job.end]) > 1:
-            values.append(fairness(together))
-            weights.append(end - begin)
-    return statistics.fmean(values, weights) if any(weights) else 1.0

@@ -1,6 +1,11 @@
 """What all configs, messages and errors share."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+AppClaim = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")]
+Command = Annotated[str, Field(pattern=r"^[A-Za-z0-9_ ./:$-]{1,120}$")]  # as `real_command` names one
 
 
 class HeteroError(Exception):

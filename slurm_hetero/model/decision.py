@@ -4,7 +4,7 @@ from typing import Literal
 
 from slurm_hetero.model.base import Message
 
-Outcome = Literal["steered", "moved", "left", "failed_open"]
+Outcome = Literal["steered", "moved", "left", "failed_open", "shadow"]
 
 
 class Option(Message):
@@ -40,3 +40,5 @@ class Decision(Message):
     chosen: Option | None = None
     runners_up: tuple[Option, ...] = ()
     rejected: tuple[Rejection, ...] = ()
+    actual: Option | None = None  # in shadow mode, the slot that Slurm chose
+    saving: float | None = None  # of `chosen` over that, to the job and its neighbours, as a share of the job's time

@@ -69,6 +69,7 @@ class Job:
     batch: bool = True
     unsteerable: str | None = None  # why its nodes must not be narrowed
     time_limit: float | None = None
+    submitted: int | None = None
     eligible: int | None = None
     start: int | None = None
     end: int | None = None

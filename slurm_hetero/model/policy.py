@@ -1,12 +1,14 @@
 """What admins decide: policy, the devices that jobs may be moved to, and the catalogue of apps."""
 
 import re
+import zlib
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from slurm_hetero.model.base import Config
+from slurm_hetero.model.base import AppClaim, Config
 from slurm_hetero.model.device import ACCELERATOR_KINDS, Device
+from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Gres
 
 Mode = Literal["on", "shadow", "off"]
@@ -42,6 +44,23 @@ class Policy(Config):
         return self.model_copy(update=overrides) if overrides else self
 
 
+class Canary(Config):
+    """The marked jobs that are steered. One must pass every key that is set."""
+
+    partitions: tuple[str, ...] | None = None
+    accounts: tuple[str, ...] | None = None
+    share: float = Field(1, ge=0, le=1)
+
+    def takes(self, job: Job) -> bool:
+        own = job.mark.partitions_before if job.mark and job.mark.partitions_before else job.partitions
+        return (
+            (self.partitions is None or set(own).issubset(self.partitions))
+            and (self.accounts is None or job.account in self.accounts)
+            # By its id, so that replicas agree, and a larger share only adds jobs.
+            and (self.share == 1 or zlib.crc32(b"%d" % job.submission) < self.share * 2**32)
+        )
+
+
 class DeviceOffer(Config):
     """Where a job in its CPU form goes to get this device."""
 
@@ -66,6 +85,6 @@ class DeviceOffer(Config):
 class CatalogueApp(Config):
     """An app that all users share."""
 
-    name: str = Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")
+    name: AppClaim
     commands: tuple[str, ...] = ()  # shell patterns, matched against a script's real command
     devices: tuple[Device, ...] = ()

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
-from slurm_hetero.model.base import Message
+from slurm_hetero.model.base import AppClaim, Command, Message
 from slurm_hetero.model.device import Device
 
 Probe = Literal["compute", "cache", "bandwidth"]
@@ -25,8 +25,8 @@ class Trial(Message):
 
 class Profile(Message):
     job: int = Field(gt=0)  # the first of its jobs
-    claimed: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,64}$")
-    command: str | None = Field(None, pattern=r"^[A-Za-z0-9_ ./:$-]{1,120}$")
+    claimed: AppClaim | None = None
+    command: Command | None = None
     trials: tuple[Trial, ...] = Field(max_length=256)
 
     def timed(self) -> list[tuple[Trial, float]]:

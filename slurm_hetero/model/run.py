@@ -57,7 +57,10 @@ class JobSummary(Message):
     device: str
     succeeded: bool
     listed: bool  # it was submitted with a device list
-    slowdown: float | None = None
+    start: int | None = None
+    slowdown: float | None = None  # as measured
+    predicted_slowdown: float | None = None
+    saving: float | None = None  # from its decision in shadow mode
     check: Check | None = None
     features: dict[str, float] = Field(default_factory=dict)
     seconds: float | None = None  # its wall time, if it ran once and ended well before its limit

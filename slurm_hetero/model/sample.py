@@ -1,14 +1,15 @@
 """What agents publish. A reading that could not be taken is absent, never zero. docs/agent.md lists them all."""
 
-import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from slurm_hetero.model.base import Message
+from slurm_hetero.model.base import AppClaim, Command, Message
 
 Readings = dict[str, float]
+_MOST = 1e24
+_Checked = dict[str, Annotated[float, Field(ge=0, le=_MOST)]]  # anything else is damage
 POWER, CPU_POWER, GPU_POWER = "power_watts", "cpu_power_watts", "gpu_power_watts"
 GPU_MEMORY = "gpu_memory_bytes"  # in use
 GPU_MEMORY_PEAK = "gpu_memory_peak_bytes"
@@ -21,6 +22,7 @@ PEAK_BANDWIDTH = "peak_memory_bytes_per_second"
 LATENCY_SLOWDOWN, BANDWIDTH_SLOWDOWN = "probe_latency_slowdown", "probe_bandwidth_slowdown"
 COUNTED_SLOWDOWN = "counted_slowdown"
 
+_Word = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]
 SourceState = Literal["ok", "partial", "starting", "missing", "off", "failed", "hung"]
 
 
@@ -34,18 +36,19 @@ class DeviceSample(Message):
 
 
 class JobSample(Message):
-    app: str | None = None  # from --hetero-app
-    command: str | None = None  # the name of its busiest process
-    readings: Readings = Field(default_factory=dict)
+    app: AppClaim | None = None  # from --hetero-app
+    command: Command | None = None  # the name of its busiest process
+    readings: _Checked = Field(default_factory=dict)
 
 
 class NodeSample(Message):
-    readings: Readings = Field(default_factory=dict)
+    readings: _Checked = Field(default_factory=dict)
     jobs: dict[int, JobSample] = Field(default_factory=dict)
-    gpus: tuple[Readings, ...] = ()  # in the order of their device files, as Slurm numbers them
+    gpus: tuple[_Checked, ...] = ()  # in the order of their device files, as Slurm numbers them
     devices: tuple[DeviceSample, ...] = ()
-    sources: dict[str, str] = Field(default_factory=dict)  # each one's SourceState
+    sources: dict[_Word, _Word] = Field(default_factory=dict, max_length=64)  # each one's SourceState
     policy_error: str | None = None  # why the agent's file was not applied
+    clock_offset: float | None = None  # the node's seconds less those of Redis
 
 
 class Stretch(Message):
@@ -61,18 +64,18 @@ class Stretch(Message):
 class JobReport(Message):
     """What an agent saw of a job, once it has left the node."""
 
-    app: str | None = None
-    command: str | None = None
+    app: AppClaim | None = None
+    command: Command | None = None
     seconds: float | None = Field(None, gt=0)  # absent unless the agent saw both start and end
     stretches: tuple[Stretch, ...] = ()
     counter: str | None = None  # a source of runs
-    features: Readings = Field(default_factory=dict)
-    usage: Readings = Field(default_factory=dict)  # the mean of each reading, and the peaks of memory
-    node: Readings = Field(default_factory=dict)  # as it ended
+    features: _Checked = Field(default_factory=dict)
+    usage: _Checked = Field(default_factory=dict)  # the mean of each reading, and the peaks of memory
+    node: _Checked = Field(default_factory=dict)  # as it ended
     devices: tuple[DeviceSample, ...] = ()
 
 
 def rounded(readings: Mapping[str, float]) -> Readings:
     """Six digits are more than any source knows, and halve a sample. Counts and times keep theirs."""
-    finite = ((name, value) for name, value in readings.items() if math.isfinite(value))
-    return {name: value if name.startswith("progress") else float(f"{value:.6g}") for name, value in finite}
+    sound = ((name, value) for name, value in readings.items() if 0 <= value <= _MOST)
+    return {name: value if name.startswith("progress") else float(f"{value:.6g}") for name, value in sound}

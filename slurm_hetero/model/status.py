@@ -1,10 +1,11 @@
-"""The cluster as it is now, as `slurm-hetero top` shows it."""
+"""The cluster as it is now, as `top` and `doctor` show it."""
 
 from pydantic import Field
 
 from slurm_hetero.model.base import Message
 
 MOST_NODES_SHOWN = 500
+MOST_CLOCK_SKEW_SECONDS = 2
 
 
 class JobStatus(Message):
@@ -34,3 +35,24 @@ class ClusterStatus(Message):
     fairness: dict[str, float] = Field(default_factory=dict)  # by basis
     nodes: tuple[NodeStatus, ...] = ()
     unknown_nodes: tuple[str, ...] = ()  # the first few that were asked for, and that Slurm lacks
+
+
+class Agents(Message):
+    """Each list is of nodes."""
+
+    reporting: int
+    silent: tuple[str, ...]
+    invalid_policy: tuple[str, ...]
+    failing_source: tuple[str, ...]
+    skewed_clock: tuple[str, ...]
+
+
+class Health(Message):
+    version: str
+    time: float
+    uid: int
+    rights: str  # in Slurm: administrator, operator or user
+    steers: bool  # some node's mode is on
+    moves: bool  # it offers devices
+    switched_off: bool
+    agents: Agents | None  # absent while it cannot read the cluster

@@ -39,7 +39,6 @@ class Columns:
             _write(totals, kind, host.node.total)
         self._total |= {key: amounts[self._kind] for key, amounts in totals.items()}
         self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
-        self.managed: Mask = self.of("managed", lambda host: host.policy.mode == "on").astype(bool)
         self._threads = self.of("threads", lambda host: host.node.threads_per_core)
         self._has_threads = bool((self._threads > 1).any())
         self.has_reservations = any(host.reserved_from < math.inf for host in self._examples)
@@ -66,6 +65,10 @@ class Columns:
             values = np.array([value(host) for host in self._examples])
             self._splits[name] = {each: (values == each)[self._kind] for each in sorted(set(values.tolist()))}
         return self._splits[name]
+
+    def managed(self, in_shadow: bool) -> Mask:
+        modes = ("on", "shadow") if in_shadow else ("on",)
+        return self.of(modes, lambda host: host.policy.mode in modes).astype(bool)
 
     def has_gres(self, name: str, model: str | None) -> Mask:
         kind = name, model

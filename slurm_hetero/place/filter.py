@@ -59,7 +59,15 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
     closed = {name: _why_closed(job, cluster.partitions[name]) for name in names if name in cluster.partitions}
     peak = cluster.forecast.knowledge.experience.gpu_memory_peak(request.app)
     asks = job.request, job.exclusive, job.features, job.excluded, request.listed, request.known_devices, peak
-    key = (*asks, len(job.partitions), *closed.items(), *offers, *request.refused.items(), _busy_until(job, cluster))
+    key = (
+        *asks,
+        request.in_shadow,
+        len(job.partitions),
+        *closed.items(),
+        *offers,
+        *request.refused.items(),
+        _busy_until(job, cluster),
+    )
     found: Filtered | None = cluster.filtered.get(key)
     if found is None:
         if len(cluster.filtered) >= _MOST_REMEMBERED:
@@ -92,8 +100,8 @@ def _add_own(
     if closed:
         found.sift(left, False, closed)
         return
-    found.has_unmanaged |= bool((left & cluster.columns.available & ~cluster.columns.managed).any())
-    found.sift(left, cluster.columns.managed, _OFF)
+    found.has_unmanaged |= bool((left & cluster.columns.available & ~cluster.columns.managed(request.in_shadow)).any())
+    found.sift(left, cluster.columns.managed(request.in_shadow), _OFF)
     for device, members in _by_device(cluster, wanted).items():
         members = members & left
         if refusal := request.refused.get((partition.name, device)):
@@ -124,7 +132,7 @@ def _add_moves(
                 members = members & offering
                 if refusal := closed or request.refused.get((partition.name, device)):
                     found.sift(members, False, refusal)
-                found.sift(members, cluster.columns.managed, _OFF)
+                found.sift(members, cluster.columns.managed(request.in_shadow), _OFF)
                 _add_pool(found, request, cluster, members, Pool(partition, device, wanted, added))
 
 

@@ -49,8 +49,8 @@ class Placement:
             app=request.app,
             outcome=outcome,
             why=self.why,
-            chosen=best and _option(best, None),
-            runners_up=tuple(_option(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
+            chosen=best and option_of(best),
+            runners_up=tuple(option_of(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
             rejected=_rejections(self.options, cluster),
         )
 
@@ -108,7 +108,7 @@ def _why_lost(each: Score, best: Score) -> str:
     return "better kept for another job" if each.cost > best.cost + 1e-6 else "no better"
 
 
-def _option(each: Score, lost_because: str | None) -> Option:
+def option_of(each: Score, lost_because: str | None = None) -> Option:
     low = high = None
     if estimate := each.solo.estimate:
         reach = math.hypot(math.log(estimate.high / estimate.value), each.reach)

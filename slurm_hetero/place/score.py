@@ -56,6 +56,7 @@ class Score(NamedTuple):
     cost: float  # with the wait
     fault: str | None  # why the slot is only a last resort
     trial: bool
+    neighbours_lose: float  # together, for each of the job's seconds
 
     @property
     def has_room(self) -> bool:
@@ -82,7 +83,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         waiting_cost = WAIT_WEIGHT * (wait + _WAIT_CAUTION * min(start_at_most - start, _MOST_DOUBT_SECONDS))
 
     shared = sharing(request, cluster, host, opening, device, solo.likely)
-    slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault = shared
+    slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault, lost = shared
     trial = start is None and request.tried is not None and device not in request.tried
     trial = trial and (solo.estimate is None or solo.estimate.low < terms.fastest)  # it could turn out the best
     if job.time_limit and solo.likely * slowdown * (_TRIAL_MARGIN if trial else 1) > job.time_limit:
@@ -98,7 +99,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
     running_cost = price * (own + harm - spared) * (_MOVE_MARGIN if pool.added else 1)
     return Score(
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
-        price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial,
+        price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial, lost,
     )  # fmt: skip
 
 

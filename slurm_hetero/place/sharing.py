@@ -25,6 +25,7 @@ class Sharing(NamedTuple):
     presence: float  # the share of the job's time in which it will have company like the present
     for_strangers: float  # an unknown job's slowdown there
     fault: str | None
+    lost: float = 0.0  # by the neighbours together, in units of the job's time there
 
 
 ALONE = Sharing(1.0, 0.0, None, 1.0, 0.0, 0.0, 1.0, None)
@@ -68,7 +69,7 @@ def _worked_out(
         as_neighbour_on(host.node.total.cores, None if traits else app, holds.cores, None),
     )
 
-    fault, lost, presence, worst = None, 0.0, 0.0, 0.0
+    fault, lost, likely_lost, presence, worst = None, 0.0, 0.0, 0.0, 0.0
     # Those who leave first take their part of the others' slowdown along.
     staying = (len(neighbours) - 1) / (len(host.stays) - 1) if len(neighbours) < len(host.stays) else 1.0
     for other, _, before, end, _ in neighbours:
@@ -79,6 +80,7 @@ def _worked_out(
         after, cautious_after = before + presses * caused, max(0.01, before + presses * with_caution)
         together = 1.0 if end - start >= seconds else _REPLACED + (1 - _REPLACED) * max(0.0, end - start) / seconds
         lost += together * (1 - before / cautious_after)
+        likely_lost += together * (1 - before / max(0.01, after))
         presence += together / len(neighbours)
         worst, least, most = max(worst, after), min(least, cautious_after), max(most, cautious_after)
         if after > _NOTICED * before and other.time_limit:
@@ -92,4 +94,6 @@ def _worked_out(
     unfairness = (1 - least / most) ** 2 + (_LARGE_SLOWDOWN_WEIGHT * math.log(most) ** 2 if most > 1 else 0.0)
     harm = cautious * (lost + presence * host.policy.fairness_weight * unfairness)
     own = 1 + presence * (cautious - 1)
-    return Sharing(slowdown, math.sqrt(reach), worst, own, harm, presence, max(0.5, 1 + for_strangers), fault)
+    return Sharing(
+        slowdown, math.sqrt(reach), worst, own, harm, presence, max(0.5, 1 + for_strangers), fault, likely_lost
+    )

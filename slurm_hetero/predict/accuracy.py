@@ -31,10 +31,12 @@ def check(predictor: Predictor, runs: Sequence[Run]) -> Check | None:
     """Predicts a finished job's most telling run with neighbours. A run on its owner's word is no test."""
     usable = [run for run in runs if (run.neighbours or run.host_neighbours) and run.owner is None]
     for run in (run for run in usable if run.source == CORE_WAIT):
-        slowdown = predictor.slowdown(run.app, run.device, _company(run))
+        slowdown = predictor.slowdown(run.app, run.device, company_in(run))
         return Check(actual=run.seconds, predicted=slowdown.value, low=slowdown.low, high=slowdown.high, alone=1)
     for run in (run for run in usable if run.source == WALL and predictor.has_times(run.app)):
-        beside, alone = (predictor.seconds(run.app, run.device, each, cores=run.cores) for each in (_company(run), ()))
+        beside, alone = (
+            predictor.seconds(run.app, run.device, each, cores=run.cores) for each in (company_in(run), ())
+        )
         return Check(actual=run.seconds, predicted=beside.value, low=beside.low, high=beside.high, alone=alone.value)
     return None
 
@@ -49,6 +51,10 @@ def accuracy(summaries: Sequence[JobSummary]) -> Accuracy | None:
             checks.append(summary.check)
             if len(checks) == _WINDOW:
                 break
+    return accuracy_of(checks)
+
+
+def accuracy_of(checks: Sequence[Check]) -> Accuracy | None:
     if not checks:
         return None
     return Accuracy(
@@ -59,7 +65,7 @@ def accuracy(summaries: Sequence[JobSummary]) -> Accuracy | None:
     )
 
 
-def _company(run: Run) -> list[Neighbour]:
+def company_in(run: Run) -> list[Neighbour]:
     return company(run.neighbours) + company(run.host_neighbours, same_device=False)
 
 

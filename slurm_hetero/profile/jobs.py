@@ -1,12 +1,10 @@
 """Plans a profile, and submits its jobs one after another, since they all write the script's real outputs."""
 
 import math
-import re
 import shlex
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_hetero.model.base import HeteroError
@@ -14,58 +12,32 @@ from slurm_hetero.model.device import CPU, checked_device, kind_of
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Probe, Trial
 from slurm_hetero.model.run import PROFILING_APP
-from slurm_hetero.slurm import script as batch
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.slurm.script import Script, read_script
 
-MAX_SCRIPT_BYTES = 4 << 20  # Slurm's own default limit
 _SPARE_SECONDS = 120  # for a probe to start, and the script to end
 _POLL_SECONDS = (0.5, 10.0)
 
 
-@dataclass(frozen=True)
-class Script:
-    path: Path
-    text: str
-    directives: list[str]
-
-    @property
-    def claimed(self) -> str | None:
-        return batch.option(self.directives, "--hetero-app") or None
-
-    @property
-    def own_device(self) -> str:
-        accelerators = [
-            gres for gres in words.gres_list(batch.option(self.directives, "--gres") or "") if gres.is_accelerator
-        ]
-        if accelerators:
-            return accelerators[0].device
-        return CPU if batch.option(self.directives, r"--gpus[a-z-]*|-G\d*") is None else "gpu"
-
-
-def read_script(path: Path) -> Script:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_SCRIPT_BYTES + 1)
-    except OSError as error:
-        raise HeteroError(f"{path}: {error.strerror}") from error
-    if len(content) > MAX_SCRIPT_BYTES or not content.startswith(b"#!") or b"\r\n" in content:
-        raise HeteroError(f"{path}: sbatch needs a script of at most 4 MiB that starts with #! and has Unix line ends")
-    text = content.decode(errors="surrogateescape")
-    script = Script(path.resolve(), text, batch.directives(text))
-    nodes = batch.option(script.directives, "--nodes|-N") or "".join(
-        re.findall(r"\s-N(\d+)", " ".join(script.directives))
-    )
-    if nodes not in ("", "1") or batch.option(script.directives, r"--array|-a\S*|hetjob") is not None:
+def read_single_job(path: Path) -> Script:
+    script = read_script(path)
+    if script.options.get("nodes", "1") != "1" or script.options.keys() & {"array", "hetjob"}:
         raise HeteroError(f"{path}: only a single job on one node can be profiled. Profile a copy that is one")
     return script
 
 
+def _own_device(script: Script) -> str:
+    if accelerators := [gres for gres in words.gres_list(script.options.get("gres", "")) if gres.is_accelerator]:
+        return accelerators[0].device
+    return "gpu" if any(name.startswith("gpus") for name in script.options) else CPU
+
+
 def options_by_device(script: Script, listed: str | None, offers: Mapping[str, DeviceOffer]) -> dict[str, list[str]]:
     """The sbatch options that put the script on each device that it may use."""
-    own = script.own_device
+    own = _own_device(script)
     options = {}
-    for device in (listed or batch.option(script.directives, "--hetero-auto") or own).split(","):
+    for device in (listed or script.options.get("hetero-auto") or own).split(","):
         try:
             checked_device(device)
         except ValueError as error:

@@ -13,21 +13,27 @@ from pydantic import TypeAdapter
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.draft import Draft
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
-from slurm_hetero.model.status import ClusterStatus
+from slurm_hetero.model.status import ClusterStatus, Health
 from slurm_hetero.slurm.munge import Munge
 
 T = TypeVar("T")
 DECISIONS, DEVICES, NODES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/nodes", "/v1/profiles"
+DRY_RUN, HEALTH = "/v1/dry-run", "/v1/health"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
-_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS = 12
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a credential is for the service alone
 
 
 def purpose(path: str, body: bytes | None = None) -> str:
     """What a request's credential must hold, so that it is good for no other."""
     return path if body is None else f"{path} {hashlib.sha256(body).hexdigest()}"
+
+
+class _NotFound(HeteroError):
+    pass
 
 
 class ServiceClient:
@@ -37,26 +43,33 @@ class ServiceClient:
         self._url, self._munge = url.rstrip("/"), Munge(environment)
 
     def metrics(self) -> str:
-        with _DIRECT.open(f"{self._url}/metrics", timeout=10 * _TIMEOUT_SECONDS) as reply:
+        with _DIRECT.open(f"{self._url}/metrics", timeout=4 * _TIMEOUT_SECONDS) as reply:
             return str(reply.read().decode())
 
     def decision(self, job: str) -> Decision | None:
-        return self._call(TypeAdapter(Decision), DECISIONS + job)
+        try:
+            return self._call(TypeAdapter(Decision), DECISIONS + job)
+        except _NotFound:
+            return None
+
+    def dry_run(self, draft: Draft) -> Decision:
+        return self._call(TypeAdapter(Decision), DRY_RUN, draft.model_dump_json().encode())
+
+    def health(self) -> Health:
+        return self._call(TypeAdapter(Health), HEALTH)
 
     def devices(self) -> dict[str, DeviceOffer]:
-        return self._call(OFFERS, DEVICES) or {}
+        return self._call(OFFERS, DEVICES)
 
     def status(self, names: str, limit: int) -> ClusterStatus:
         query = urllib.parse.urlencode({"names": names, "limit": limit})
-        return self._call(TypeAdapter(ClusterStatus), f"{NODES}?{query}") or ClusterStatus()
+        return self._call(TypeAdapter(ClusterStatus), f"{NODES}?{query}")
 
     def store_profile(self, profile: Profile) -> int:
         """Returns how many runs it made."""
-        return (self._call(TypeAdapter(dict[str, int]), PROFILES, profile.model_dump_json().encode()) or {}).get(
-            "runs", 0
-        )
+        return self._call(TypeAdapter(dict[str, int]), PROFILES, profile.model_dump_json().encode())["runs"]
 
-    def _call(self, answer: TypeAdapter[T], path: str, body: bytes | None = None) -> T | None:
+    def _call(self, answer: TypeAdapter[T], path: str, body: bytes | None = None) -> T:
         headers = {"Authorization": f"Munge {self._munge.sign(purpose(path, body))}"}
         try:
             with _DIRECT.open(
@@ -64,9 +77,8 @@ class ServiceClient:
             ) as reply:
                 return answer.validate_json(reply.read())
         except urllib.error.HTTPError as error:
-            if error.code == 404 and path.startswith(DECISIONS):
-                return None
-            raise HeteroError(f"the service at {self._url} refused: {_complaint(error)}") from error
+            kind = _NotFound if error.code == 404 else HeteroError
+            raise kind(f"the service at {self._url} refused: {_complaint(error)}") from error
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise HeteroError(
                 f"no answer from the service at {self._url} ({getattr(error, 'reason', type(error).__name__)}). "

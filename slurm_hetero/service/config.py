@@ -4,22 +4,21 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from slurm_hetero.model.base import Config
 from slurm_hetero.model.device import Device, kind_of
-from slurm_hetero.model.policy import CatalogueApp, DeviceOffer, Policy
-from slurm_hetero.store.connection import DEFAULT_URL, RedisUrl
+from slurm_hetero.model.policy import Canary, CatalogueApp, DeviceOffer, Policy
+from slurm_hetero.store.connection import RedisConfig
 
 DEFAULT_PORT = 9787
 
 
-class ServiceConfig(Config):
-    redis_url: RedisUrl = DEFAULT_URL
+class ServiceConfig(RedisConfig):
     host: str = "127.0.0.1"
     port: int = Field(DEFAULT_PORT, ge=1, le=65535)  # TCP for HTTP, and UDP for nudges
     poll_seconds: float = Field(4, ge=0.5, le=300)
     max_calls_per_second: float = Field(400, ge=1)
     keep_days: float = Field(30, ge=1, le=3650)
     policy: Policy = Policy()
+    canary: Canary = Canary()
     devices: dict[Device, DeviceOffer] = Field(default_factory=dict)
     apps: tuple[CatalogueApp, ...] = ()
 

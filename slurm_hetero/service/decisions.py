@@ -10,6 +10,7 @@ from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.store.history import History
 
 log = logging.getLogger(__name__)
+REFUSED = "Slurm refused the change, so it chooses by itself"
 
 
 class Decisions:
@@ -28,7 +29,12 @@ class Decisions:
             self._last[decision.job] = gist
             self._unsaved[decision.job] = decision
             self._metrics.decisions.labels(decision.outcome, kind_of(chosen.device) if chosen else "").inc()
+            if decision.outcome == "failed_open":
+                self._metrics.fail_opens.labels("refused" if decision.why == REFUSED else "no_state").inc()
             log.info("job %s: %s", decision.job, ", ".join(gist))
+
+    def has(self, job: str) -> bool:
+        return job in self._last
 
     def save(self) -> None:
         """Called after a pass, so that a slow Redis holds up no job."""

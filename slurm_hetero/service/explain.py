@@ -1,5 +1,6 @@
 """Explains a job to its owner, from the service's decision and from what Slurm shows."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 
@@ -24,11 +25,14 @@ def explain_job(name: str, url: str, environment: Mapping[str, str] | None = Non
     if not JOB_NAME.fullmatch(name):
         raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or 1234_7 for an array's task")
     job = Slurm(environment).job(name)
-    if job and (job.mark is None or job.unsteerable):
-        return _explanation(name, job, None)
     # An array's own id is also the id of its last task.
     asked = job.name if job and "_" in job.name and name != str(job.submission) else name
     service = ServiceClient(url, environment)
+    if job and (job.mark is None or job.unsteerable):
+        with contextlib.suppress(HeteroError):  # Slurm alone can explain such a job
+            if (decision := service.decision(asked)) and decision.outcome == "shadow":
+                return _explanation(name, job, decision)
+        return _explanation(name, job, None)
     decision = service.decision(asked)
     if decision is None and "_" in asked:  # most tasks are placed together with their array
         decision = service.decision(asked.partition("_")[0])
@@ -48,6 +52,9 @@ def _explanation(name: str, job: Job | None, decision: Decision | None) -> Expla
 def _what_happened(job: Job | None, decision: Decision | None) -> str:
     now = time.time()
     phase = steering.phase(job, now) if job else None
+    if decision and decision.outcome == "shadow":
+        slot = f" to {decision.chosen.device} on {decision.chosen.node}" if decision.chosen else ""
+        return f"was only weighed, in shadow mode{slot and ', and would have gone' + slot}: {decision.why}"
     if job and job.mark is None and "+" not in job.name:
         return "was not submitted with --hetero-auto, so it is left to Slurm"
     if job and job.unsteerable:

@@ -1,15 +1,18 @@
 """The gauges of the cluster's present state. docs/metrics.md describes each."""
 
+import itertools
+import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_hetero.model.fairness import fairness, jain_index
 from slurm_hetero.model.signals import node_pressure
+from slurm_hetero.model.text import printable
 from slurm_hetero.service.overview import BASES, Overview
 
-_FIGURES = (
+_FIGURES: tuple[tuple[str, str, Callable[[Sequence[float]], float]], ...] = (
     ("fairness_ratio", "Least slowdown over greatest", fairness),
     ("jain_index", "Jain's index of speeds", jain_index),
     ("worst_slowdown_ratio", "Greatest slowdown", max),
@@ -24,27 +27,39 @@ def gauge(name: str, text: str, labels: Sequence[str], values: Mapping[tuple[str
 
 
 def fairness_gauges(overview: Overview) -> Iterator[Metric]:
-    overall: dict[tuple[str, ...], list[float]] = defaultdict(list)
-    by_node: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    groups: dict[str, dict[tuple[str, ...], list[float]]] = {
+        scope: defaultdict(list) for scope in ("", "node", "account")
+    }
     for node, running in overview.running.items():
-        for basis in BASES:
-            for slowdown in filter(None, (getattr(each, basis) for each in running)):
-                overall[basis,].append(slowdown)
-                by_node[basis, node].append(slowdown)
-    for name, text, figure in _FIGURES:
-        yield gauge(name, f"{text} among running jobs.", ["basis"], {k: figure(v) for k, v in overall.items()})
+        for each, basis in itertools.product(running, BASES):
+            if slowdown := getattr(each, basis):
+                groups[""][basis,].append(slowdown)
+                groups["node"][basis, node].append(slowdown)
+                groups["account"][basis, printable(each.job.account or "none")].append(slowdown)
+    for (name, text, figure), (scope, slowdowns) in itertools.product(_FIGURES, groups.items()):
+        among = f"the running jobs of one {scope}" if scope else "running jobs"
+        values = {key: figure(own) for key, own in slowdowns.items()}
         yield gauge(
-            f"node_{name}",
-            f"{text} among a node's jobs.",
-            ["basis", "node"],
-            {k: figure(v) for k, v in by_node.items()},
+            f"{scope}_{name}".lstrip("_"), f"{text} among {among}.", ["basis", scope][: 1 + bool(scope)], values
         )
+    speeds = {key: sum(1 / each for each in own) for key, own in groups["node"].items()}
+    yield gauge("node_weighted_speedup_ratio", "The sum of a node's jobs' speeds.", ["basis", "node"], speeds)
+    means: dict[tuple[str, ...], float] = {
+        (basis,): statistics.fmean(speed for key, speed in speeds.items() if key[0] == basis) for (basis,) in groups[""]
+    }
+    yield gauge("weighted_speedup_ratio", "The mean of that over the nodes in use.", ["basis"], means)
+
+
+def device_gauges(overview: Overview) -> Iterator[Metric]:
+    jobs = Counter({each.job.id: each.device for running in overview.running.values() for each in running}.values())
+    yield GaugeMetricFamily("hetero_running_jobs", "Jobs that run now.", jobs.total())
+    shares: dict[tuple[str, ...], float] = {(device,): count / jobs.total() for device, count in jobs.items()}
+    yield gauge("device_share_ratio", "The share of running jobs on a device.", ["device"], shares)
 
 
 def agent_gauges(overview: Overview) -> Iterator[Metric]:
     samples = overview.samples
-    stale = sum(node.available and name not in samples for name, node in overview.nodes.items())
-    yield GaugeMetricFamily("hetero_stale_agents", "Usable nodes with no fresh sample.", stale)
+    yield GaugeMetricFamily("hetero_stale_agents", "Usable nodes with no fresh sample.", len(overview.agents().silent))
     states = [(node, source, state) for node, sample in samples.items() for source, state in sample.sources.items()]
     yield gauge(
         "source_nodes",

@@ -8,6 +8,7 @@ from dataclasses import replace
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.place import steering
 from slurm_hetero.place.score import Score
+from slurm_hetero.service.leadership import Leadership
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
@@ -17,8 +18,8 @@ _BATCH = 100
 
 
 class Hands:
-    def __init__(self, slurm: Slurm, metrics: Metrics) -> None:
-        self._slurm, self._metrics = slurm, metrics
+    def __init__(self, slurm: Slurm, metrics: Metrics, leadership: Leadership) -> None:
+        self._slurm, self._metrics, self._leadership = slurm, metrics, leadership
         self._queued: list[tuple[Job, Update, Callable[[bool], None]]] = []
 
     def apply(self, job: Job, update: Update | None, open_gate: bool, then: Callable[[bool], None]) -> None:
@@ -59,6 +60,9 @@ class Hands:
         return False
 
     def _send(self, changes: list[tuple[Job, Update]]) -> list[bool]:
+        steers = any(update.add_gres or (update.mark and update.mark.to) for _, update in changes)
+        if not (self._leadership.leads if steers else self._leadership.may_fail_open):
+            return [False] * len(changes)
         try:
             refusals = self._slurm.update(changes)
         except SlurmError as error:

@@ -11,6 +11,7 @@ from slurm_hetero.model.sample import JobReport
 from slurm_hetero.model.signals import whole_slowdown
 from slurm_hetero.place.host import shares_device
 from slurm_hetero.predict.accuracy import check
+from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.apps import Apps
 from slurm_hetero.service.cards import Cards
@@ -23,6 +24,7 @@ _REPORT_WAIT_SECONDS = 30
 _JOBS_A_PASS = 200
 _SHORTEST_STRETCH_SECONDS = 0.75
 _NEAR_LIMIT = 0.95
+_STRETCHES_PREDICTED = 4
 
 
 class Harvester:
@@ -53,8 +55,9 @@ class Harvester:
         summary = JobSummary(
             job=job.id,
             user=job.user,
+            start=job.start,
             end=job.end or 0,
-            app=self._apps.of(job, report.app),
+            app=self._apps.of(job, report),
             node=node.name,
             device=node.device_for(job.request, cards),
             succeeded=job.state is State.SUCCEEDED,
@@ -73,7 +76,12 @@ class Harvester:
             key for key in neighbours if shares_device(summary.device, cards, self._cards.known(key, node.name))
         }
         runs = runs_of(job, summary, report, apps, self._apps.is_claimed(job, summary.app), on_device)
-        summary = summary.model_copy(update={"check": check(predictor, runs)})
+        decision = self._history.decision(job.name)
+        predicted = _predicted_slowdown(predictor, summary, report, apps, on_device)
+        saving = decision.saving if decision and decision.time >= (job.start or 0) else None
+        summary = summary.model_copy(
+            update={"check": check(predictor, runs), "predicted_slowdown": predicted, "saving": saving}
+        )
         if self._history.add_finished(summary, runs):
             self._metrics.count_finished(summary, runs)
         return True
@@ -84,7 +92,20 @@ class Harvester:
         if neighbour not in by_id:
             return UNKNOWN_APP
         report = self._live.report(node, neighbour)
-        return self._apps.of(by_id[neighbour], report.app if report else None) or UNKNOWN_APP
+        return self._apps.of(by_id[neighbour], report) or UNKNOWN_APP
+
+
+def _predicted_slowdown(
+    predictor: Predictor, summary: JobSummary, report: JobReport, apps: Mapping[int, str], on_device: Container[int]
+) -> float | None:
+    """Over its longest stretches."""
+    seconds = work = 0.0
+    for stretch in sorted(report.stretches, key=lambda each: -each.seconds)[:_STRETCHES_PREDICTED]:
+        share = 1 / (len(stretch.neighbours) + 1)
+        beside = [Neighbour(apps[key], share, None, key in on_device) for key in stretch.neighbours]
+        slowdown = predictor.slowdown(summary.app, summary.device, beside, summary.user).value
+        seconds, work = seconds + stretch.seconds, work + stretch.seconds / slowdown
+    return seconds / work if work else None
 
 
 def wall_seconds(job: Job, report: JobReport) -> float | None:

@@ -1,151 +1,114 @@
-"""The HTTP API. docs/architecture.md lists the routes."""
+"""The HTTP server. A replica that stands by passes each call of the API on to the one that leads."""
 
+import contextlib
+import http.client
 import json
 import logging
 import socket
 import threading
-import time
-from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from typing import Any
 
 from prometheus_client.exposition import choose_encoder
-from pydantic import ValidationError
 
-from slurm_hetero.model.profile import Profile
-from slurm_hetero.model.status import MOST_NODES_SHOWN
-from slurm_hetero.service.client import DECISIONS, DEVICES, NODES, OFFERS, PROFILES, purpose
-from slurm_hetero.service.config import ServiceConfig
-from slurm_hetero.service.metrics import Metrics
-from slurm_hetero.service.profiles import profile_runs
-from slurm_hetero.slurm import words
+from slurm_hetero.service.access import Refusal
+from slurm_hetero.service.api import Api
+from slurm_hetero.service.client import DECISIONS, DEVICES, DRY_RUN, HEALTH, NODES, PROFILES, purpose
 from slurm_hetero.slurm.client import JOB_NAME
-from slurm_hetero.slurm.commands import SlurmError
-from slurm_hetero.slurm.munge import Munge
 from slurm_hetero.store.connection import StoreError
-from slurm_hetero.store.history import History
-from slurm_hetero.trust import is_trusted
 
 log = logging.getLogger(__name__)
-_MOST_CHECKS_AT_ONCE = 8  # each starts a process
-_MAX_BODY_BYTES = 64 * 1024
-_PROFILE_RUNS_A_DAY = 5000  # from one user
+_MAX_BODY_BYTES, _MAX_PATH_BYTES, _MOST_CONNECTIONS = 64 * 1024, 4096, 128
+_PASSED_ON = "Hetero-Passed-On"
 
 
-class _Refusal(Exception):
-    def __init__(self, status: HTTPStatus, why: str) -> None:
-        self.status, self.why = status, why
+class Server(ThreadingHTTPServer):
+    request_queue_size = _MOST_CONNECTIONS
 
-
-class Api(ThreadingHTTPServer):
-    def __init__(
-        self,
-        family: socket.AddressFamily,
-        config: ServiceConfig,
-        metrics: Metrics,
-        history: History,
-        on_runs: Callable[[], None],
-    ) -> None:
-        self.address_family = family
-        self.config, self.metrics, self._history, self._on_runs = config, metrics, history, on_runs
-        self._munge = Munge()
-        self._checks = threading.BoundedSemaphore(_MOST_CHECKS_AT_ONCE)
-        self._runs_sent: Counter[tuple[int, int]] = Counter()  # by user and day
-        super().__init__((config.host, config.port), _Handler)
+    def __init__(self, family: socket.AddressFamily, api: Api, leader: Callable[[], tuple[str, int] | None]) -> None:
+        self.address_family, self.api, self.leader = family, api, leader
+        self._connections = threading.BoundedSemaphore(_MOST_CONNECTIONS)
+        super().__init__((api.config.host, api.config.port), _Handler)
 
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, name="http", daemon=True).start()
 
-    def caller(self, authorization: str, signed: str) -> int:
-        scheme, _, credential = authorization.partition(" ")
-        if scheme != "Munge":
-            raise _Refusal(HTTPStatus.UNAUTHORIZED, "send `Authorization: Munge CREDENTIAL`, made for this request")
-        if not self._checks.acquire(blocking=False):
-            raise _Refusal(HTTPStatus.TOO_MANY_REQUESTS, "too many requests at once. Try again")
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._connections.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
         try:
-            return self._munge.signer(credential, signed)
-        except SlurmError as error:
-            raise _Refusal(HTTPStatus.UNAUTHORIZED, str(error)) from error
+            with contextlib.suppress(ConnectionError):  # the caller has gone
+                super().finish_request(request, client_address)
         finally:
-            self._checks.release()
-
-    def decision(self, job: str, caller: int) -> bytes:
-        decision = self._history.decision(job)
-        # The same answer for another user's job as for none, so that it tells nothing.
-        if decision is None or not (caller == decision.user or is_trusted(caller)):
-            raise _Refusal(HTTPStatus.NOT_FOUND, "no decision on a job of yours with this id")
-        return decision.model_dump_json().encode()
-
-    def nodes(self, query: str, caller: int) -> bytes:
-        asked, overview = {name: values[-1] for name, values in parse_qs(query).items()}, self.metrics.overview
-        if overview is None or not overview.is_fresh:
-            raise _Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the service cannot read Slurm or Redis now. See its log")
-        try:
-            limit, names = int(asked.get("limit", MOST_NODES_SHOWN)), words.hosts(asked.get("names", ""))
-        except ValueError as error:
-            raise _Refusal(
-                HTTPStatus.BAD_REQUEST, "`limit` is a number, and `names` a host list such as n[1-4]"
-            ) from error
-        status = overview.status(names, max(1, min(limit, MOST_NODES_SHOWN)), None if is_trusted(caller) else caller)
-        return status.model_dump_json().encode()
-
-    def store_profile(self, body: bytes, caller: int) -> bytes:
-        try:
-            runs = profile_runs(Profile.model_validate_json(body), caller, is_trusted(caller), self.config.apps)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise _Refusal(HTTPStatus.BAD_REQUEST, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
-        today = caller, int(time.time() // 86400)
-        if self._runs_sent[today] + len(runs) > _PROFILE_RUNS_A_DAY:
-            raise _Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {_PROFILE_RUNS_A_DAY} runs today. Try tomorrow")
-        self._runs_sent[today] += len(runs)
-        self._history.add_runs(runs)
-        self._on_runs()
-        return json.dumps({"runs": len(runs)}).encode()
+            self._connections.release()
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Api
+    server: Server
     timeout = 10
 
     def do_GET(self) -> None:
         path, content_type = self.path.partition("?")[0], "application/json"
+        status: int = HTTPStatus.OK
         try:
             if (self.command, path) == ("GET", "/metrics"):
                 encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-                status, body = HTTPStatus.OK, encode(self.server.metrics.registry)
+                answer = encode(self.server.api.metrics.registry)
+            elif (self.command, path) == ("GET", "/healthz"):
+                answer = b"{}"
             else:
-                status, body = HTTPStatus.OK, self._answer(path)
-        except _Refusal as refusal:
-            status, body = refusal.status, json.dumps({"error": refusal.why}).encode()
+                status, answer = self._call(path, self._body())
+        except Refusal as refusal:
+            status, answer = refusal.status, json.dumps({"error": refusal.why}).encode()
         except StoreError:
-            status, body = HTTPStatus.SERVICE_UNAVAILABLE, b'{"error": "the service cannot reach Redis"}'
+            status, answer = HTTPStatus.SERVICE_UNAVAILABLE, b'{"error": "the service cannot reach Redis"}'
         self.send_response(status)
         self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(answer)
 
     do_POST = do_GET
 
-    def _answer(self, path: str) -> bytes:
-        api, authorization = self.server, self.headers.get("Authorization", "")
-        if self.command == "GET" and path.startswith(DECISIONS) and JOB_NAME.fullmatch(path.removeprefix(DECISIONS)):
-            return api.decision(path.removeprefix(DECISIONS), api.caller(authorization, purpose(path)))
-        if (self.command, path) == ("GET", NODES):
-            return api.nodes(urlsplit(self.path).query, api.caller(authorization, purpose(self.path)))
-        if (self.command, path) == ("GET", DEVICES):
-            api.caller(authorization, purpose(path))
-            return OFFERS.dump_json(api.config.devices)
-        if (self.command, path) == ("POST", PROFILES):
-            length = self.headers.get("Content-Length", "")
-            if not length.isdecimal() or len(length) > 9 or int(length) > _MAX_BODY_BYTES:
-                raise _Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "send a Content-Length of at most 64 KiB")
-            body = self.rfile.read(int(length))
-            return api.store_profile(body, api.caller(authorization, purpose(path, body)))
-        raise _Refusal(HTTPStatus.NOT_FOUND, f"no such route. Try /metrics or {DECISIONS}JOBID")
+    def _body(self) -> bytes | None:
+        if len(self.path) > _MAX_PATH_BYTES or not (self.path.isascii() and self.path.isprintable()):
+            raise Refusal(HTTPStatus.REQUEST_URI_TOO_LONG, f"send a path of at most {_MAX_PATH_BYTES} plain characters")
+        if self.command != "POST":
+            return None
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal() or len(length) > 9 or int(length) > _MAX_BODY_BYTES:
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "send a Content-Length of at most 64 KiB")
+        return self.rfile.read(int(length))
+
+    def _call(self, path: str, body: bytes | None) -> tuple[int, bytes]:
+        api, job, query = self.server.api, path.removeprefix(DECISIONS), self.path.partition("?")[2]
+        routes: dict[tuple[str, str], Callable[[int], bytes]] = {
+            ("GET", DEVICES): lambda _: api.devices(),
+            ("GET", HEALTH): lambda _: api.health(),
+            ("GET", NODES): lambda caller: api.nodes(query, caller),
+            ("POST", DRY_RUN): lambda caller: api.dry_run(body or b"", caller),
+            ("POST", PROFILES): lambda caller: api.store_profile(body or b"", caller),
+        }
+        if JOB_NAME.fullmatch(job):
+            routes["GET", path] = lambda caller: api.decision(job, caller)
+        if (route := routes.get((self.command, path))) is None:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"no such route. Try /metrics or {DECISIONS}JOBID")
+        authorization = self.headers.get("Authorization", "")
+        if path in (HEALTH, NODES, DRY_RUN) and _PASSED_ON not in self.headers and (leader := self.server.leader()):
+            return self._pass_on(leader, authorization, body)
+        return HTTPStatus.OK, route(api.access.caller(authorization, purpose(self.path, body)))
+
+    def _pass_on(self, leader: tuple[str, int], authorization: str, body: bytes | None) -> tuple[int, bytes]:
+        try:
+            with contextlib.closing(http.client.HTTPConnection(*leader, timeout=self.timeout)) as connection:
+                connection.request(self.command, self.path, body, {"Authorization": authorization, _PASSED_ON: "1"})
+                reply = connection.getresponse()
+                return reply.status, reply.read()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the leading replica does not answer. Try in 10 s") from error
 
     def log_message(self, format: str, *args: object) -> None:
         log.debug("%r", format % args)

@@ -1,6 +1,6 @@
 """What the service exports to Prometheus. docs/metrics.md describes each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -9,12 +9,13 @@ from prometheus_client.registry import Collector
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.accuracy import Accuracy
-from slurm_hetero.service.gauges import agent_gauges, fairness_gauges
+from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_gauges
 from slurm_hetero.service.overview import Overview
 
 
 class Metrics(Collector):
-    def __init__(self) -> None:
+    def __init__(self, leads: Callable[[], bool]) -> None:
+        self._leads, self.is_off = leads, False
         registry = self.registry = CollectorRegistry()
         self.decisions = Counter("hetero_decisions", "Placement decisions.", ["outcome", "device"], registry=registry)
         self.decision_seconds = Histogram(
@@ -35,6 +36,25 @@ class Metrics(Collector):
             buckets=(1.02, 1.05, 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 5),
             registry=registry,
         )
+        self.fail_opens = Counter(
+            "hetero_fail_opens", "Marked jobs that went undecided.", ["reason"], registry=registry
+        )
+        self.added_wait = Histogram(
+            "hetero_added_wait_seconds",
+            "The wait that was added to a job that has started.",
+            ["cause"],
+            buckets=(0, 1, 2, 5, 10, 30, 120, 600, 1800, 3600),
+            registry=registry,
+        )
+        # A rate misses a counter's first rise, unless it has been seen at zero.
+        for family, values in (
+            (self.fail_opens, ("gate_lapsed", "no_state", "refused")),
+            (self.added_wait, ("gate", "slot")),
+            (self.updates, ("applied", "refused")),
+            (self._errors, ("pass", "look", "samples", "history", "learning")),
+        ):
+            for value in values:
+                family.labels(value)
         self.overview: Overview | None = None
         self.accuracy: Accuracy | None = None
         registry.register(self)
@@ -66,7 +86,9 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         """Gauges of the present state. When that is unknown, they are absent."""
+        yield GaugeMetricFamily("hetero_leader", "1 on the replica that places jobs.", self._leads())
+        yield GaugeMetricFamily("hetero_switched_off", "1 while placement is switched off.", self.is_off)
         yield from self._accuracy_gauges()
-        if self.overview and self.overview.is_fresh:
-            yield from fairness_gauges(self.overview)
-            yield from agent_gauges(self.overview)
+        if (overview := self.overview) and overview.is_fresh:
+            for gauges in (fairness_gauges, device_gauges, agent_gauges):
+                yield from gauges(overview)

@@ -4,6 +4,7 @@ import contextlib
 import select
 import socket
 import time
+from collections.abc import Iterable
 
 from pydantic import Field, ValidationError
 
@@ -27,6 +28,11 @@ class Nudges:
     def wake(self) -> None:
         """Ends a wait, from another thread."""
         self._waker.send(b".")
+
+    def pass_on(self, users: Iterable[int], address: tuple[str, int]) -> None:
+        for user in users:
+            with contextlib.suppress(OSError, OverflowError):
+                self._socket.sendto(_Nudge(user=user).model_dump_json().encode(), address)
 
     def wait(self, until: float) -> set[int]:
         """The users behind all waiting nudges, as soon as there is one. Empty at the monotonic time `until`."""

@@ -10,7 +10,7 @@ from slurm_hetero.model.fairness import fairness
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.model.signals import measured_slowdown, node_pressure
-from slurm_hetero.model.status import ClusterStatus, JobStatus, NodeStatus
+from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS, Agents, ClusterStatus, JobStatus, NodeStatus
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.service.view import Snapshot
 
@@ -57,6 +57,20 @@ class Overview:
         sample = self.samples.get(node, _NO_SAMPLE)
         faults = [f"{name} {state}" for name, state in sample.sources.items() if state in ("failed", "hung")]
         return faults + ["invalid policy file"] * bool(sample.policy_error)
+
+    def agents(self) -> Agents:
+        samples = self.samples
+        return Agents(
+            reporting=len(samples),
+            silent=tuple(name for name, node in self.nodes.items() if node.available and name not in samples),
+            invalid_policy=tuple(name for name, sample in samples.items() if sample.policy_error),
+            failing_source=tuple(
+                name for name, each in samples.items() if {"failed", "hung"} & {*each.sources.values()}
+            ),
+            skewed_clock=tuple(
+                n for n, each in samples.items() if abs(each.clock_offset or 0) > MOST_CLOCK_SKEW_SECONDS
+            ),
+        )
 
     def status(self, names: Sequence[str], limit: int, only_user: int | None) -> ClusterStatus:
         """The nodes with faults and the most slowed jobs come first."""

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,9 +18,10 @@ from slurm_hetero.place.request import Request, request_for
 from slurm_hetero.place.slots import reserve_if_room
 from slurm_hetero.service.activity import Activity
 from slurm_hetero.service.apps import Apps
-from slurm_hetero.service.decisions import Decisions
+from slurm_hetero.service.decisions import REFUSED, Decisions
 from slurm_hetero.service.hands import Hands
 from slurm_hetero.service.queues import Work, first_task, sort_out
+from slurm_hetero.service.tally import Tally
 from slurm_hetero.service.vetting import Vetting
 from slurm_hetero.service.view import Snapshot
 
@@ -41,12 +42,23 @@ class _Sent(NamedTuple):
 
 
 class Placer:
-    def __init__(self, hands: Hands, vetting: Vetting, apps: Apps, decisions: Decisions) -> None:
+    def __init__(
+        self,
+        hands: Hands,
+        vetting: Vetting,
+        apps: Apps,
+        decisions: Decisions,
+        tally: Tally,
+        why_left: Callable[[Job], str | None],
+    ) -> None:
+        self._tally, self._why_left = tally, why_left
         self._hands, self._vetting, self._apps, self._decisions = hands, vetting, apps, decisions
         self._sent: dict[str, _Sent] = {}
         self._has_room_since: dict[str, float] = {}
         self._rests_until: dict[str, float] = {}
         self._activity = Activity(())
+        # Only once in an outage: Redis may be out of reach for this replica alone, with another one steering.
+        self._may_undo_all = True
 
     def after_poll(self, snapshot: Snapshot, cluster: Cluster | None, reaction_seconds: float) -> None:
         """Without a cluster there is nothing to decide from: steering is undone, and gates open at once."""
@@ -55,7 +67,7 @@ class Placer:
         self._rests_until = {name: until for name, until in self._rests_until.items() if until > now}
         self._activity = Activity(snapshot.jobs)
         depth = _WINDOWS_DECIDED * cluster.policy.lookahead if cluster else 0
-        work = sort_out(self._up_to_date(snapshot.jobs), now, depth)
+        work = sort_out(self._up_to_date(snapshot.jobs), now, depth, self._why_left)
         if cluster:
             cluster.now = now
             started = {job.name for job in snapshot.jobs if not job.pending} if self._sent else set()
@@ -63,6 +75,7 @@ class Placer:
                 if sent.reserves and name not in started:
                     reserve_if_room(sent.reserves[0], cluster, sent.reserves[1])
         self._do(work, cluster, reaction_seconds)
+        self._may_undo_all = cluster is not None
 
     def after_nudge(self, jobs: Iterable[Job], cluster: Cluster | None) -> None:
         """New jobs, between polls. Each is placed by itself: a matching needs the whole queue."""
@@ -75,7 +88,7 @@ class Placer:
             if cluster:
                 cluster.now = now
             in_time = [job for job in gated[first : first + _JOBS_AT_ONCE] if steering.is_gated(job, now)]
-            self._do(sort_out(in_time, now, 0), cluster, None)
+            self._do(sort_out(in_time, now, 0, self._why_left), cluster, None)
 
     def _up_to_date(self, jobs: Iterable[Job]) -> Iterable[Job]:
         changed = {sent.submission for sent in self._sent.values()}
@@ -86,14 +99,14 @@ class Placer:
         now = time.time()
         try:
             for job in work.due_back:
-                self._leave(job, steering.put_back(job, now), "left", _UNDONE)
+                self._leave(job, steering.put_back(job, now), "left", job.unsteerable or _UNDONE)
             for job in work.gated_for_nothing:
                 self._leave(job, None, "left", job.unsteerable or _UNDONE)
             if cluster is not None:
                 self._plan(work, cluster, reaction_seconds)
                 return
             for job in work.to_decide():
-                if steering.is_steered(job):
+                if steering.is_steered(job) and self._may_undo_all:
                     self._leave(job, steering.put_back(job, now), "left", _UNDONE)
                 elif steering.is_gated(job, now):
                     self._leave(
@@ -196,6 +209,8 @@ class Placer:
             update = steering.renew(job, until, now, patience)
         if placement.step is Step.PASS:
             cluster.claims[cluster.positions[min(placement.nodes)]] = job.name
+            if placement.options.could_start:
+                self._tally.note_wait(job, now)
         # A job that cannot start before its gate lapses is not worth an update.
         open_gate = gated and (update is not None or not placement.far_back)
         starts = placement.step is Step.START and not job.is_whole_array
@@ -226,7 +241,6 @@ class Placer:
         if decision and (ok or job.is_whole_array):
             self._decisions.record(decision)
         elif decision and steering.is_gated(job, time.time()):
-            why = "Slurm refused the change, so it chooses by itself"
             self._decisions.record(
-                Decision(job=job.name, user=job.user, time=time.time(), outcome="failed_open", why=why)
+                Decision(job=job.name, user=job.user, time=time.time(), outcome="failed_open", why=REFUSED)
             )

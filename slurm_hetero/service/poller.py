@@ -52,6 +52,10 @@ class Poller:
         self._due = max(self._due, time.monotonic() + _REST_PER_SECOND_OF_POLL * self.seconds)
         return read()
 
+    def discard(self) -> None:
+        """Forgets the poll under way, and makes the next one due."""
+        self._answer, self._due = None, time.monotonic()
+
     def _ask(self) -> Callable[[], Snapshot]:
         slurm = self._slurm
         if self._polls % _SLOW_POLLS == 0:

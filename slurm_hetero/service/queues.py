@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from slurm_hetero.model.job import ArrayTasks, Job, State
@@ -29,11 +29,16 @@ class Work:
         return (job for queue in self.queues.values() for job in (*queue.front, *queue.behind))
 
 
-def sort_out(jobs: Iterable[Job], now: float, depth: int) -> Work:
+def sort_out(
+    jobs: Iterable[Job], now: float, depth: int, why_left: Callable[[Job], str | None] = lambda _: None
+) -> Work:
     """Beyond the first `depth` of a queue, only jobs that are steered, or held by a begin time, are decided."""
     work, blocked = Work(), set[str]()
     for job in sorted((job for job in jobs if job.pending), key=lambda job: (-job.priority, job.submission, job.id)):
         phase = steering.phase(job, now)
+        if (phase is Phase.READY or phase is Phase.STEERED) and (why := why_left(job)):
+            job = replace(job, unsteerable=why) if phase is Phase.STEERED or steering.is_gated(job, now) else job
+            phase = Phase.DUE_BACK if phase is Phase.STEERED else Phase.HANDS_OFF
         if phase is Phase.READY or phase is Phase.STEERED:
             queue = work.queues[job.partitions]
             queue.seen += 1

@@ -4,11 +4,12 @@ import time
 
 from slurm_hetero.place import steering
 from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.switch import Switch
 
 
-def release_jobs(slurm: Slurm, everything: bool) -> tuple[list[str], dict[str, str]]:
+def release_jobs(slurm: Slurm, everything: bool, switch: Switch) -> tuple[list[str], dict[str, str]]:
     """The jobs that were released, and for each that could not be, why."""
-    now = time.time()
+    now, by_timer, everything = time.time(), not everything, everything or switch.is_off()
     changes = [(job, update) for job in slurm.pending_jobs() if (update := steering.release(job, now, everything))]
     released, failures = [], {}
     for (job, _), refusal in zip(changes, slurm.update(changes), strict=True):
@@ -17,4 +18,6 @@ def release_jobs(slurm: Slurm, everything: bool) -> tuple[list[str], dict[str, s
         # Otherwise it has started, or the service was quicker.
         elif (shown := slurm.job(job.name)) and steering.release(shown, time.time(), everything):
             failures[job.name] = refusal
+    if by_timer and not failures:
+        switch.note_release()
     return released, failures

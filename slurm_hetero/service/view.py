@@ -91,7 +91,7 @@ def _occupants(
         if own_cards:
             cards.note(job.id, node.name, own_cards)
         seen, device = sample.jobs.get(job.id), node.device_for(job.request, own_cards)
-        app = apps.of(job, seen.app if seen else None)
+        app = apps.of(job, seen)
         on_host = _stepped(pressure(seen.readings, sample.readings)) if seen else None
         on_gpu = _stepped(gpu_pressure(seen.readings)) if seen else None
         array = job.tasks.array if job.tasks else None

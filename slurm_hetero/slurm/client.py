@@ -15,6 +15,7 @@ from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import jobs, nodes, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
 from slurm_hetero.slurm.limits import broken_limit
+from slurm_hetero.slurm.settings import Rights, rights_from, settings_from
 from slurm_hetero.slurm.updates import update_command
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,32 @@ class Slurm:
 
     def read_settings(self) -> None:
         """Those that bear on how nodes are read."""
-        self._spreads_shares = "LL_SHARED_GRES" in self._commands.run("scontrol", "show", "config")
+        self._spreads_shares = "LL_SHARED_GRES" in self.settings().get("SelectTypeParameters", "")
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return self._commands.version
+
+    def settings(self) -> dict[str, str]:
+        return settings_from(self._commands.run("scontrol", "show", "config"))
+
+    def rights(self) -> dict[int, Rights]:
+        """Of every user who has more than a plain user's."""
+        return rights_from(self.settings(), self._commands.run("scontrol", "show", "assoc_mgr", "flags=users"))
+
+    def controller_time(self) -> int:
+        match = re.search(r"^sdiag output at .*\((\d+)\)", self._commands.run("sdiag"), flags=re.MULTILINE)
+        if match is None:
+            raise SlurmError("sdiag printed no time")
+        return int(match[1])
+
+    def test_submission(self, script: str) -> tuple[int, str]:
+        """The cores and the partition that it would get. Raises SlurmError with sbatch's reason if it is refused."""
+        answer = self._commands.run("sbatch", "--test-only", stdin=script, with_stderr=True)
+        match = re.search(r"using (\d+) processors .* in partition (\S+)$", answer, flags=re.MULTILINE)
+        if match is None:
+            raise SlurmError(f"sbatch --test-only named no partition: {answer.strip()[:200]}")
+        return int(match[1]), match[2]
 
     def cards(self, job: Job) -> dict[str, tuple[int, ...]]:
         """The GPUs that a running job has on each of its nodes."""

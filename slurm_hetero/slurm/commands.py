@@ -51,7 +51,7 @@ class Table(NamedTuple):
 class Commands:
     def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
         given = os.environ if environment is None else environment
-        self._environment = {
+        self.environment = {
             **without_slurm_variables(given),
             **{name: given[name] for name in _KEPT_VARIABLES if name in given},
             "SLURM_TIME_FORMAT": "%s",
@@ -118,13 +118,13 @@ class Commands:
     def _run(
         self, command: Sequence[str], stdin: str, calls: int, seconds: float, files: Sequence[int] = ()
     ) -> subprocess.CompletedProcess[bytes]:
-        self._wait_for_turn(calls)
+        self.wait_for_turn(calls)
         try:
             return subprocess.run(
                 command,
                 input=os.fsencode(stdin),
                 capture_output=True,
-                env=self._environment,
+                env=self.environment,
                 timeout=seconds,
                 pass_fds=files,
             )
@@ -135,7 +135,7 @@ class Commands:
         except OSError as error:
             raise SlurmError(f"{command[0]} could not be run: {error.strerror}") from error
 
-    def _wait_for_turn(self, calls: int) -> None:
+    def wait_for_turn(self, calls: int) -> None:
         if self._calls_a_second:
             with self._lock:  # up to a second's worth can be saved up
                 self._paid_until = max(self._paid_until, time.monotonic() - 1) + calls / self._calls_a_second

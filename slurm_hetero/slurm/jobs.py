@@ -22,7 +22,7 @@ _FIELDS = (
     *("State", "Reason", "PriorityLong", "Dependency", "RestartCnt", "BatchFlag", "admin_comment"),
     *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe", "Contiguous", "ReqSwitch"),
     *("NumNodes", "MaxNodes", *_REQUEST_FIELDS),
-    *("TimeLimit", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
+    *("TimeLimit", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
 )
 EXCLUDED = "ExcNodes"
 Row = Mapping[str, str]
@@ -82,6 +82,7 @@ def job_from_row(row: Row) -> Job:
         batch=row["BatchFlag"] != "0",
         unsteerable=_why_unsteerable(row, mark, features is not None, pinned),
         time_limit=words.seconds(row["TimeLimit"]),
+        submitted=words.number(row["SubmitTime"]),
         eligible=words.number(row["EligibleTime"]),
         start=words.number(row["StartTime"]),
         end=words.number(row["EndTime"]),

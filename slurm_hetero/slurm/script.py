@@ -1,17 +1,69 @@
-"""The #SBATCH lines of a batch script."""
+"""A batch script, and its #SBATCH lines."""
 
 import itertools
-import re
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from slurm_hetero.model.base import HeteroError
+
+MAX_BYTES = 4 << 20  # Slurm's own default limit
+_LONGEST_LINE = 1 << 16
+_SHORT = {
+    "A": "account",
+    "a": "array",
+    "C": "constraint",
+    "G": "gpus",
+    "N": "nodes",
+    "n": "ntasks",
+    "p": "partition",
+    "q": "qos",
+    "t": "time",
+    "w": "nodelist",
+    "x": "exclude",
+}
+_OPTIONAL_VALUE = ("exclusive", "hetero-auto")  # such a value follows only an equals sign
 
 
-def directives(script: str) -> list[str]:
-    """sbatch reads them only up to the first command."""
-    head = itertools.takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), script.splitlines())
-    return [line for line in head if line.startswith("#SBATCH")]
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    text: str
+
+    @cached_property
+    def directives(self) -> list[str]:
+        """sbatch reads them only up to the first command."""
+        head = itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), self.text.split("\n"))
+        return [line for line in head if line.startswith("#SBATCH")]
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """By long name, with the empty string for no value. Other short options than these are left out."""
+        options: dict[str, str] = {}
+        for line in self.directives:
+            try:
+                words = shlex.split(line[len("#SBATCH") : _LONGEST_LINE], comments=True)
+            except ValueError as error:
+                raise HeteroError(f"{self.path}: an #SBATCH line has an open quote. Close it") from error
+            for word, following in itertools.zip_longest(words, words[1:], fillvalue=""):
+                name, _, value = (
+                    word[2:].partition("=") if word.startswith("--") else (_SHORT.get(word[1:2], ""), "", word[2:])
+                )
+                if word in ("hetjob", "packjob"):
+                    options["hetjob"] = ""
+                elif name and word.startswith("-"):
+                    apart = "=" not in word and name not in _OPTIONAL_VALUE and not following.startswith("-")
+                    options[name] = value or (following if apart else "")
+        return options
 
 
-def option(lines: list[str], pattern: str) -> str | None:
-    """The value of the last option whose name matches, or the empty string if it has none."""
-    uncommented = " ".join(line.removeprefix("#SBATCH").partition(" #")[0] for line in lines)
-    values = re.findall(rf"""\s(?:{pattern})(?:[= ]["']?([^\s"'-][^\s"']*)|(?=\s|$))""", uncommented)
-    return values[-1] if values else None
+def read_script(path: Path) -> Script:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise HeteroError(f"{path}: {error.strerror}") from error
+    if len(content) > MAX_BYTES or not content.startswith(b"#!") or b"\r\n" in content:
+        raise HeteroError(f"{path}: sbatch needs a script of at most 4 MiB that starts with #! and has Unix line ends")
+    return Script(path.resolve(), content.decode(errors="surrogateescape"))

@@ -31,6 +31,11 @@ def host_set(text: str) -> frozenset[str]:
     return frozenset(hosts(text))
 
 
+def hosts_from_a_user(text: str) -> tuple[str, ...]:
+    """Not remembered, since a few characters can name the library's limit of 100,000."""
+    return _expanded.__wrapped__(text) if text else ()
+
+
 @functools.lru_cache(maxsize=256)
 def _expanded(text: str) -> tuple[str, ...]:
     try:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
 import redis
@@ -11,13 +12,15 @@ from pydantic import AfterValidator, TypeAdapter, ValidationError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.base import Config, HeteroError
+from slurm_hetero.model.text import decoded_text
 
 log = logging.getLogger(__name__)
 M = TypeVar("M")
 
 PREFIX = "hetero:1"
 TIMEOUT_SECONDS = 1.0
+MAX_VALUE_BYTES = 1 << 20
 
 
 class StoreError(HeteroError):
@@ -31,6 +34,24 @@ def _checked_url(url: str) -> str:
 
 RedisUrl = Annotated[str, AfterValidator(_checked_url)]
 DEFAULT_URL = "redis://localhost:6379/0"
+
+
+class RedisConfig(Config):
+    redis_url: RedisUrl = DEFAULT_URL
+    redis_url_file: Path | None = None
+
+    @property
+    def redis(self) -> str:
+        if self.redis_url_file is None:
+            return self.redis_url
+        try:
+            return _checked_url(decoded_text(self.redis_url_file.read_bytes()).strip())
+        except OSError as error:
+            raise HeteroError(f"redis_url_file {self.redis_url_file}: {error.strerror}") from error
+        except ValueError:  # its text may hold the password
+            raise HeteroError(
+                f"{self.redis_url_file} holds no Redis URL. Write one such as redis://head:6379/0"
+            ) from None
 
 
 class Connection:
@@ -47,8 +68,17 @@ class Connection:
     def use(self) -> Iterator[Any]:
         try:
             yield self._redis
-        except redis.RedisError as error:
+        except (redis.RedisError, OSError) as error:  # the second for a certificate that cannot be read
             raise StoreError(f"Redis: {error}") from error
+
+    def time(self) -> float:
+        with self.use() as client:
+            seconds, microseconds = client.time()
+        return float(seconds + microseconds / 1e6)
+
+    def about(self) -> dict[str, Any]:
+        with self.use() as client:
+            return dict(client.info())
 
     def ping(self) -> bool:
         with self.use() as client:
@@ -65,6 +95,9 @@ def encoded(value: object) -> bytes:
 def decoded(model: type[M], raw: bytes | None) -> M | None:
     """A damaged value counts as a missing one."""
     if raw is None:
+        return None
+    if len(raw) > MAX_VALUE_BYTES:
+        log.warning("ignoring a %s of more than 1 MiB in Redis", model.__name__)
         return None
     try:
         return cast(M, _adapter(model).validate_json(raw))

@@ -22,12 +22,13 @@ class LiveStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def publish(self, node: str, sample: NodeSample, policy: NodePolicy, fresh_seconds: float) -> None:
-        """Redis expires the sample, so no two clocks need agree. The policy outlives its agent."""
+    def publish(self, node: str, sample: NodeSample, policy: NodePolicy, fresh_seconds: float) -> float:
+        """Returns Redis's time. Redis expires the sample, so clocks need not agree. The policy outlives its agent."""
         with self._connection.use() as client, client.pipeline(transaction=False) as batch:
             batch.set(_key(node, "sample"), sample.model_dump_json(exclude_none=True), px=round(fresh_seconds * 1000))
             batch.set(_key(node, "policy"), policy.model_dump_json(exclude_none=True))
-            batch.execute()
+            seconds, microseconds = batch.time().execute()[-1]
+        return float(seconds + microseconds / 1e6)
 
     def put_report(self, node: str, job: int, report: JobReport) -> None:
         with self._connection.use() as client:

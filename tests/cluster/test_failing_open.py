@@ -28,7 +28,7 @@ def kill(site):
     yield kill_all
     for name in killed:
         site.cluster.start(name)
-    site.cluster.wait_until_up("service", site.cluster.service_listens)
+    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
     site.cluster.wait_until_up("redis", lambda: len(site.live.samples(["cpu1", "cpu2"])) == 2)
 
 

@@ -77,7 +77,7 @@ def test_a_node_is_not_chosen_if_a_reservation_would_cut_the_job_short(site):
     site.run("scontrol", "create", *reservation)
     site.kill("service")  # it reads reservations only now and then
     site.cluster.start("service")
-    site.cluster.wait_until_up("service", site.cluster.service_listens)
+    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
     eventually(lambda: site.metric("hetero_model_runs"))
     site.finish()
     long, short = (site.submit(*ON_GPU, "--hetero-app=shy", "--gres=gpu:1", f"--time={time}") for time in (60, 20))

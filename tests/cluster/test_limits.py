@@ -64,7 +64,7 @@ def test_the_partitions_own_qos_counts(site):
     site.kill("service")  # it reads partitions only now and then
     site.cluster.start("service")
     site.start("--account=free", "--time=600")
-    site.cluster.wait_until_up("service", site.cluster.service_listens)
+    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
     assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", "--account=free"), "MaxWallPJ")
 
 

@@ -76,9 +76,8 @@ def test_no_placement_breaks_a_request_or_overfills_a_node(machines, queue):
             assert_may_use(request, nodes.host(name), placement)
         if placement.step in (Step.PASS, Step.HOLD):
             assert request.until is None, "its patience is over"
-            assert nodes.positions[min(placement.nodes)] not in {
-                position for each in placement.options.with_room.values() for position in each
-            }
+            waits_on = nodes.positions[min(placement.nodes)]
+            assert not any(waits_on in supply.with_room for supply in placement.options.supplies.values())
         if placement.step is Step.START and not request.job.tasks:
             assert len(placement.nodes) == request.job.node_count
         for each in machines:

@@ -3,7 +3,7 @@ import pytest
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile, Trial
-from slurm_hetero.profile.jobs import options_by_device, read_script
+from slurm_hetero.profile.jobs import options_by_device, read_single_job
 from slurm_hetero.service.profiles import profile_runs
 
 OFFERS = {"gpu": DeviceOffer(partition="accel", gres="gpu:1")}
@@ -11,7 +11,7 @@ OFFERS = {"gpu": DeviceOffer(partition="accel", gres="gpu:1")}
 
 def plan(tmp_path, header, listed=None):
     (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {header}\nlmp\n#SBATCH --hetero-auto=phi\n")
-    return options_by_device(read_script(tmp_path / "job.sh"), listed, OFFERS)
+    return options_by_device(read_single_job(tmp_path / "job.sh"), listed, OFFERS)
 
 
 def test_each_listed_device_gets_its_partition_and_gres(tmp_path):

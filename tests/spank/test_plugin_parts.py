@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from slurm_hetero.demo.machine import plugin_sources
+from slurm_hetero.demo.machine import shipped
 
 DRIVER = r"""
 #include <stdio.h>
@@ -28,13 +28,13 @@ int main(int count, char **words) {
 @pytest.fixture(scope="module")
 def call(tmp_path_factory):
     program = tmp_path_factory.mktemp("spank") / "driver"
-    sources = [plugin_sources() / name for name in ("options.c", "device.c", "deadline.c")]
+    sources = [shipped("spank") / name for name in ("options.c", "device.c", "deadline.c")]
     build = [
         "cc",
         "-D_GNU_SOURCE",
         "-fsanitize=address,undefined",
         "-fno-sanitize-recover=all",
-        f"-I{plugin_sources()}",
+        f"-I{shipped('spank')}",
     ]
     subprocess.run([*build, "-o", program, *sources, "-xc", "-", "-lslurm"], input=DRIVER, text=True, check=True)
     return lambda *words: subprocess.check_output([program, *words], text=True, timeout=30)

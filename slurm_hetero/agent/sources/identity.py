@@ -9,6 +9,7 @@ from pathlib import Path
 from slurm_hetero.agent import files
 from slurm_hetero.agent.sources import LocalJob, Measured
 from slurm_hetero.predict.identity import real_command
+from slurm_hetero.predict.launchers import SHELLS
 
 _CLAIM = re.compile(r"(?:^|\0)SLURM_SPANK_HETERO_APP=([A-Za-z0-9._-]{1,64})\0")
 _MOST_WORDS, _MOST_CHARACTERS = 32, 4096
@@ -49,7 +50,8 @@ class Identity:
         words = files.text(f"{folder}/cmdline")[:_MOST_CHARACTERS].rstrip("\0").split("\0")[:_MOST_WORDS]
         if not any(word.endswith("/slurm_script") or word.startswith("slurmstepd") for word in words):
             here = Path(folder, "cwd").resolve()
-            known.command = real_command(f"cd {shlex.quote(str(here))}\n{shlex.join(words)}") or known.command
+            command = real_command(f"cd {shlex.quote(str(here))}\n{shlex.join(words)}")
+            known.command = command if command and command not in SHELLS else known.command
         known.mpi = known.mpi or "/libmpi" in files.text(f"{folder}/maps")
 
     def _ticks(self, pid: int) -> int:

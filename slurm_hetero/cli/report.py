@@ -1,0 +1,28 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slurm_hetero.cli.site import ConfigOption, connect
+from slurm_hetero.model.base import HeteroError
+
+
+def report(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The page to write.")] = Path("hetero-report.html"),
+    days: Annotated[float, typer.Option(min=0.001, max=3650, help="Cover the jobs that ended in so many days.")] = 30,
+    config: ConfigOption = None,
+) -> None:
+    """Write a page on the time lost to interference, and on what placement would save. It names users' apps."""
+    from slurm_hetero.report.writing import report
+    from slurm_hetero.service.fitter import NEWEST_RUNS
+    from slurm_hetero.store.history import History
+
+    history, since = History(connect(config)), time.time() - days * 86400
+    summaries, runs = history.summaries(), history.runs(NEWEST_RUNS)
+    summaries.refresh()
+    runs.refresh()
+    if not (jobs := [job for job in summaries.items if job.end >= since]):
+        raise HeteroError(f"the service has seen no job end in the last {days:g} days. Let it run, or raise --days")
+    report(jobs, [run for run in runs.items if (run.time or since) >= since]).save(file)
+    print(f"Wrote {file}, on {len(jobs):,} jobs.")

@@ -1,0 +1,1 @@
+"""Checks an installation, and says how to mend each fault. It changes nothing."""

@@ -1,0 +1,30 @@
+"""A job that has not been submitted, as `explain --dry-run` describes it to the service."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from slurm_hetero.model.base import AppClaim, Command, Message
+from slurm_hetero.model.device import Device
+
+_Word = Annotated[str, Field(max_length=1024)]
+
+
+class Draft(Message):
+    """Amounts are for each node. GRES, the constraint and the host list are in Slurm's words."""
+
+    partitions: tuple[_Word, ...] = Field(min_length=1, max_length=32)
+    own_partition: bool = False
+    node_count: int = Field(1, ge=1, le=100_000)
+    cores: int = Field(ge=1, le=100_000)
+    memory_mb: int = Field(0, ge=0, le=2**40)
+    gres: _Word = ""
+    time_limit: float | None = Field(None, gt=0, le=1e10)
+    constraint: _Word = ""
+    exclude: _Word = ""
+    exclusive: bool = False
+    account: _Word | None = None
+    qos: _Word | None = None
+    devices: tuple[Device, ...] = Field((), max_length=64)
+    claimed: AppClaim | None = None
+    command: Command | None = None

@@ -1,0 +1,65 @@
+"""Where a job that Slurm has placed would have gone, had it been steered."""
+
+from dataclasses import replace
+
+from slurm_hetero.model.decision import Decision
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.options import Options, rank, weigh
+from slurm_hetero.place.placement import Placement, Step, option_of
+from slurm_hetero.place.request import Request
+from slurm_hetero.place.score import Score, score
+from slurm_hetero.place.slots import opening
+from slurm_hetero.place.wide import best_nodes
+
+
+def hindsight(request: Request, cluster: Cluster) -> Decision:
+    """It leaves the cluster as it was."""
+    job = request.job
+    if job.unsteerable:
+        why = f"it would have been left to Slurm: {job.unsteerable}"
+        return Decision(job=job.name, user=job.user, time=cluster.now, app=request.app, outcome="shadow", why=why)
+    hosts = [cluster.host(name) for name in job.nodes if name in cluster.positions]
+    taken_off = [(host, each) for host in hosts for each in host.occupants if each.job == job.id]
+    for host, occupant in taken_off:
+        cluster.vacate(host, occupant)
+    try:
+        return _decide(weigh(replace(request, in_shadow=True, tried=None), cluster, job.node_count, False), cluster)
+    finally:
+        for host, occupant in taken_off:
+            cluster.reserve(host, occupant)
+
+
+def _decide(options: Options, cluster: Cluster) -> Decision:
+    job, actual = options.request.job, _where_it_is(options, cluster)
+    if job.node_count > 1:
+        best = next(iter(best_nodes(options)), None)
+    else:
+        best = min(filter(None, (*options.rooms[:1], actual)), key=rank, default=None)
+    if actual and best and (best.fault, round(best.cost, 6)) == (actual.fault, round(actual.cost, 6)):
+        best = actual
+    options.rooms = (
+        [best if each.host is best.host and each.pool is best.pool else each for each in options.rooms] if best else []
+    )
+    why = "no slot was found to compare" if best is None else "this slot would have cost least"
+    changes = {"outcome": "shadow", "why": "Slurm chose a slot as good as any" if best and best is actual else why}
+    if actual and best:
+        before, after = (each.seconds * (1 + each.neighbours_lose) for each in (actual, best))
+        return _decision(
+            options, cluster, best, **changes, actual=option_of(actual), saving=(before - after) / actual.seconds
+        )
+    return _decision(options, cluster, best, **changes)
+
+
+def _decision(options: Options, cluster: Cluster, best: Score | None, **changes: object) -> Decision:
+    return Placement(options, Step.LEAVE, "", best).decision(cluster).model_copy(update=changes)
+
+
+def _where_it_is(options: Options, cluster: Cluster) -> Score | None:
+    job = options.request.job
+    position = cluster.positions[job.nodes[0]]
+    for pool, terms in options.terms.items():
+        if job.node_count == 1 and not pool.added and position in pool.positions:
+            slot = opening(cluster.hosts[position], pool.wanted, job.exclusive)
+            if slot and slot.start is None:
+                return score(options.request, cluster, terms, cluster.hosts[position], slot)
+    return None

@@ -1,0 +1,1 @@
+"""What interference has cost a site, and what placement would have saved, as a page."""

@@ -1,0 +1,119 @@
+"""What each route of the HTTP API answers. docs/architecture.md lists them."""
+
+import json
+import os
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import TypeVar
+from urllib.parse import parse_qs
+
+from pydantic import BaseModel, ValidationError
+
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.draft import Draft
+from slurm_hetero.model.profile import Profile
+from slurm_hetero.model.status import MOST_NODES_SHOWN, Health
+from slurm_hetero.service.access import Access, Refusal
+from slurm_hetero.service.client import OFFERS
+from slurm_hetero.service.config import ServiceConfig
+from slurm_hetero.service.metrics import Metrics
+from slurm_hetero.service.overview import Overview
+from slurm_hetero.service.profiles import profile_runs
+from slurm_hetero.slurm import words
+from slurm_hetero.store.history import History
+from slurm_hetero.trust import is_trusted
+
+M = TypeVar("M", bound=BaseModel)
+_PROFILE_RUNS_A_DAY = 5000  # from one user
+_MOST_DRAFTS, _DRAFT_SECONDS = 4, 8
+
+
+@dataclass
+class Api:
+    config: ServiceConfig
+    metrics: Metrics
+    history: History
+    access: Access
+    on_runs: Callable[[], None]
+    on_draft: Callable[[], None]
+    # Only the main loop may touch the cluster, so it answers these.
+    drafts: queue.Queue[tuple[Draft, int, Future[Decision]]] = field(default_factory=lambda: queue.Queue(_MOST_DRAFTS))
+    _runs_sent: Counter[tuple[int, int]] = field(default_factory=Counter)  # by user and day
+
+    def decision(self, job: str, caller: int) -> bytes:
+        decision = self.history.decision(job)
+        # The same answer for another user's job as for none, so that it tells nothing.
+        if decision is None or not (caller == decision.user or self.access.sees_all(caller)):
+            raise Refusal(HTTPStatus.NOT_FOUND, "no decision on a job of yours with this id")
+        return decision.model_dump_json().encode()
+
+    def devices(self) -> bytes:
+        return OFFERS.dump_json(self.config.devices)
+
+    def nodes(self, query: str, caller: int) -> bytes:
+        asked = {name: values[-1] for name, values in parse_qs(query).items()}
+        try:
+            limit, names = int(asked.get("limit", MOST_NODES_SHOWN)), words.hosts_from_a_user(asked.get("names", ""))
+        except ValueError as error:
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"`limit` is a number, and `names` a host list: {error}") from error
+        only_user = None if self.access.sees_all(caller) else caller
+        return (
+            self._overview().status(names, max(1, min(limit, MOST_NODES_SHOWN)), only_user).model_dump_json().encode()
+        )
+
+    def health(self) -> bytes:
+        overview = self.metrics.overview if self.metrics.overview and self.metrics.overview.is_fresh else None
+        health = Health(
+            version=version("slurm-hetero"),
+            time=time.time(),
+            uid=os.geteuid(),
+            rights=self.access.rights(os.geteuid()),
+            steers="on" in (overview.modes.values() if overview else [self.config.policy.mode]),
+            moves=bool(self.config.devices),
+            switched_off=self.metrics.is_off,
+            agents=overview.agents() if overview else None,
+        )
+        return health.model_dump_json().encode()
+
+    def dry_run(self, body: bytes, caller: int) -> bytes:
+        draft, answer = _parsed(Draft, body), Future[Decision]()
+        try:
+            self.drafts.put_nowait((draft, caller, answer))
+            self.on_draft()
+            return answer.result(_DRAFT_SECONDS).model_dump_json().encode()
+        except (queue.Full, TimeoutError):
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, "the service is busy placing jobs. Try again") from None
+        except ValueError as error:
+            raise Refusal(HTTPStatus.BAD_REQUEST, str(error)) from error
+        except HeteroError as error:
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from error
+
+    def store_profile(self, body: bytes, caller: int) -> bytes:
+        runs = profile_runs(_parsed(Profile, body), caller, is_trusted(caller), self.config.apps)
+        today = caller, int(time.time() // 86400)
+        if self._runs_sent[today] + len(runs) > _PROFILE_RUNS_A_DAY:
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {_PROFILE_RUNS_A_DAY} runs today. Try tomorrow")
+        self._runs_sent[today] += len(runs)
+        self.history.add_runs(runs)
+        self.on_runs()
+        return json.dumps({"runs": len(runs)}).encode()
+
+    def _overview(self) -> Overview:
+        if (overview := self.metrics.overview) is None or not overview.is_fresh:
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the service cannot read Slurm or Redis now. See its log")
+        return overview
+
+
+def _parsed(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error

@@ -1,0 +1,104 @@
+"""The pyslurm back end: polls of jobs, scripts and most updates. The rest, which pyslurm lacks, goes by commands.
+
+pyslurm runs in processes of its own, because its calls hold the interpreter's lock and take no timeout.
+"""
+
+import contextlib
+import importlib.util
+import json
+import logging
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from slurm_hetero.model.job import Job, Update
+from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.slurm.commands import READ_ALL_SECONDS, TIMEOUT_SECONDS, Commands, SlurmError
+from slurm_hetero.slurm.jobs import job_from_row
+from slurm_hetero.slurm.updates import update_command
+
+log = logging.getLogger(__name__)
+_FIELDS = {"ExcNodeList": "excluded_nodes", "AdminComment": "admin_comment", "StartTime": "begin_time"}
+_MOST_AT_ONCE = 24  # beyond this, several scontrol side by side are quicker with a busy slurmctld
+
+
+class _Worker:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._process: subprocess.Popen[str] | None = None
+
+    def call(self, name: str, arguments: Sequence[Sequence[object]], seconds: float = TIMEOUT_SECONDS) -> list[Any]:
+        self._commands.wait_for_turn(len(arguments))
+        if self._process is None:
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            command = [sys.executable, "-P", "-m", "slurm_hetero.slurm.pyslurm_worker"]
+            self._process = subprocess.Popen(command, env=self._commands.environment, text=True, **pipes)
+        process, line = self._process, ""
+        assert process.stdin and process.stdout
+        with contextlib.suppress(OSError):
+            print(json.dumps([name, arguments]), file=process.stdin, flush=True)
+            line = process.stdout.readline() if select.select([process.stdout], [], [], seconds)[0] else ""
+        if not line.endswith("\n"):
+            self._process = None
+            process.kill()
+            with contextlib.suppress(OSError):
+                process.communicate()
+            raise SlurmError(f"pyslurm ended, or got no answer in {seconds:.0f} s. Is slurmctld up?")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise SlurmError(f"pyslurm failed: {answer['error'][0]}")
+        return list(answer["answers"])
+
+
+class PySlurm(Slurm):
+    def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
+        super().__init__(environment, calls_a_second)
+        self._poller, self._worker = _Worker(self._commands), _Worker(self._commands)  # polls have their own thread
+        (self.pyslurm_version,) = self._worker.call("version", [()])
+
+    def ask_for_jobs(self) -> Callable[[], list[Job]]:
+        (rows,) = self._poller.call("jobs", [()], READ_ALL_SECONDS)
+        return lambda: self._polled_jobs.parse(
+            ((row, "") for row in rows), lambda row, _: job_from_row(json.loads(row))
+        )
+
+    def scripts(self, wanted: Sequence[Job]) -> list[str | None]:
+        if 0 < len(wanted) <= _MOST_AT_ONCE:
+            with contextlib.suppress(SlurmError):  # as for a script that is not UTF-8
+                return self._worker.call("script", [(job.id,) for job in wanted])
+        return super().scripts(wanted)
+
+    def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
+        """pyslurm cannot empty a field, or name some of an array's tasks."""
+        fields = [dict(word.split("=", 1) for word in update_command(job, update)[2:]) for job, update in changes]
+        simple = all(name in _FIELDS and value and value.isascii() for each in fields for name, value in each.items())
+        if (
+            not simple
+            or not 0 < len(changes) <= _MOST_AT_ONCE
+            or any(job.name != str(job.id) or job.tasks for job, _ in changes)
+        ):
+            return super().update(changes)
+        calls = [
+            (
+                job.id,
+                {_FIELDS[name]: int(time.time()) if name == "StartTime" else value for name, value in each.items()},
+            )
+            for (job, _), each in zip(changes, fields, strict=True)
+        ]
+        return self._worker.call("update", calls)
+
+
+def best_back_end(calls_a_second: float | None = None) -> Slurm:
+    """pyslurm if it imports. It does only beside the Slurm that it was built for."""
+    if importlib.util.find_spec("pyslurm"):
+        try:
+            slurm = PySlurm(calls_a_second=calls_a_second)
+        except SlurmError as error:
+            log.warning("using Slurm's commands, since pyslurm does not start: %s", error)
+        else:
+            log.info("using pyslurm %s", slurm.pyslurm_version)
+            return slurm
+    return Slurm(calls_a_second=calls_a_second)

@@ -1,0 +1,41 @@
+"""What the service's replicas and the admin agree on: who leads, and whether placement is switched off."""
+
+from typing import NamedTuple
+
+from slurm_hetero.store.connection import PREFIX, Connection
+
+_LEASE, _OFF = f"{PREFIX}:lease", f"{PREFIX}:off"
+_CLAIM = """
+local holder = redis.call('GET', KEYS[1])
+if not holder or holder == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
+return {holder or '', redis.call('PTTL', KEYS[1])}
+"""
+_RESIGN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+class Lease(NamedTuple):
+    holder: str  # before the claim; empty if there was none
+    seconds_left: float
+
+
+class Control:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def claim(self, name: str, seconds: float) -> Lease:
+        """Takes or renews the lease, unless another holds it."""
+        with self._connection.use() as client:
+            holder, milliseconds = client.eval(_CLAIM, 1, _LEASE, name, round(seconds * 1000))
+        return Lease(holder.decode(errors="replace"), milliseconds / 1000)
+
+    def resign(self, name: str) -> None:
+        with self._connection.use() as client:
+            client.eval(_RESIGN, 1, _LEASE, name)
+
+    def is_off(self) -> bool:
+        with self._connection.use() as client:
+            return client.get(_OFF) is not None
+
+    def set_off(self, off: bool) -> None:
+        with self._connection.use() as client:
+            client.set(_OFF, 1) if off else client.delete(_OFF)

@@ -1,0 +1,28 @@
+"""The two files beside slurmctld that work with Redis and the service both down."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+DEFAULT_FOLDER = "/var/lib/slurm-hetero-control"  # hetero.lua names it too
+
+
+class Switch:
+    def __init__(self, folder: Path | None = None) -> None:
+        folder = folder or Path(os.environ.get("HETERO_CONTROL_DIR", DEFAULT_FOLDER))
+        self.off_file, self._released = folder / "off", folder / "released"
+
+    def is_off(self) -> bool:
+        return os.access(self.off_file, os.F_OK)
+
+    def note_release(self) -> None:
+        """Called by the undo timer, so that `doctor` can tell that it runs."""
+        with contextlib.suppress(OSError):
+            self._released.unlink(missing_ok=True)  # it may be another user's
+            self._released.touch()
+
+    def seconds_since_release(self) -> float | None:
+        with contextlib.suppress(OSError):
+            return time.time() - self._released.stat().st_mtime
+        return None
