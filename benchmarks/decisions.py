@@ -16,6 +16,7 @@ from scale import report, wait_for
 from synthetic import APPS, MODELS, sample_of, synthetic_runs
 
 from slurm_hetero.demo import machine
+from slurm_hetero.demo.ports import free_ports
 from slurm_hetero.model.job import Job, Mark, State
 from slurm_hetero.model.node import Node, Partition
 from slurm_hetero.model.policy import CatalogueApp, NodePolicy
@@ -75,7 +76,7 @@ def made_up_snapshot(count: int, spare: int) -> Snapshot:
 
 @contextmanager
 def redis_server() -> Iterator[tuple[LiveStore, psutil.Process]]:
-    (port,) = machine.free_ports(1)
+    (port,) = free_ports(1)
     command = [machine.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:

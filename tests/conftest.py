@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 
 import pytest
@@ -5,21 +6,26 @@ from hypothesis import settings
 from waiting import eventually
 
 from slurm_hetero.demo import machine
-from slurm_hetero.store.connection import Connection
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture
-def redis_url(tmp_path):
-    """A real, empty Redis."""
+def start_redis(tmp_path):
+    """Starts a real, empty Redis with these options, and returns the URL of its socket."""
     path = tmp_path / "r"
-    command = [machine.program("redis-server"), "--port", "0", "--unixsocket", path, "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tmp_path) as server:
-        try:
+    with contextlib.ExitStack() as stack:
+
+        def start(*options):
+            command = [machine.program("redis-server"), "--port", "0", "--unixsocket", path, "--save", "", *options]
+            stack.callback(stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tmp_path)).kill)
             eventually(path.exists)
-            assert Connection(f"unix://{path}").ping()
-            yield f"unix://{path}"
-        finally:
-            server.kill()
+            return f"unix://{path}"
+
+        yield start
+
+
+@pytest.fixture
+def redis_url(start_redis):
+    return start_redis()

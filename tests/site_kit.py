@@ -7,15 +7,19 @@ import re
 import signal
 import subprocess
 import sys
+import tomllib
 import urllib.error
 import urllib.request
 
 import psutil
+import tomli_w
 from prometheus_client.parser import text_string_to_metric_families
 from waiting import eventually
 
 from slurm_hetero.demo.cluster import PrivateCluster
+from slurm_hetero.demo.ports import free_ports
 from slurm_hetero.model.run import Run
+from slurm_hetero.service.client import ServiceClient
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
@@ -29,8 +33,8 @@ class Site:
     def __init__(self, cluster):
         self.cluster = cluster
         self.folder = cluster.folder
-        self.live = LiveStore(Connection(cluster.redis_url))
-        self.history = History(Connection(cluster.redis_url), 86400)
+        self.connection = Connection(cluster.redis_url)
+        self.live, self.history = LiveStore(self.connection), History(self.connection, 86400)
 
     def run(self, *command, check=True, **options):
         options = {"env": self.cluster.environment, "cwd": self.folder, "timeout": 60} | options
@@ -60,9 +64,9 @@ class Site:
         eventually(lambda: self.metric("hetero_model_runs") >= len(stored.items))
         return job
 
-    def teach(self, *rows):
-        """Gives the service runs of this user's apps, as (app, device, seconds, neighbours...)."""
-        mine = f"{os.geteuid()}/{{}}".format
+    def teach(self, *rows, user=None):
+        """Gives the service runs of a user's apps, as (app, device, seconds, neighbours...)."""
+        mine = f"{user or os.geteuid()}/{{}}".format
         runs = [Run(mine(app), device, seconds, tuple(map(mine, beside))) for app, device, seconds, *beside in rows]
         self.history.add_runs(runs * 5)
         self.finish()  # wakes the learner
@@ -104,8 +108,8 @@ class Site:
         eventually(settled)
         return job
 
-    def metric(self, name, **labels):
-        text = urllib.request.urlopen(f"{self.cluster.url}/metrics", timeout=5).read().decode()
+    def metric(self, name, url=None, **labels):
+        text = ServiceClient(url or self.cluster.url).metrics()
         samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
         return sum(values) if values else None
@@ -129,12 +133,33 @@ class Site:
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: not psutil.pid_exists(pid))
 
+    def restart_service(self, **settings):
+        """With these top-level keys replaced."""
+        config = self.folder / "service.toml"
+        config.write_text(tomli_w.dumps(tomllib.loads(config.read_text()) | settings))
+        self.kill("service")
+        self.cluster.start("service")
+        self.cluster.wait_until_up("service", self.cluster.service_is_ready)
+
+    def add_replica(self, name):
+        """Returns its URL."""
+        (port,), config = free_ports(1), self.folder / f"{name}.toml"
+        config.write_text(tomli_w.dumps(tomllib.loads((self.folder / "service.toml").read_text()) | {"port": port}))
+        self.cluster.start(name, [*HETERO, "serve", f"--config={config}"])
+        self.cluster.wait_until_up(name, ServiceClient(url := f"http://127.0.0.1:{port}").metrics)
+        return url
+
+    def status_for(self, uid, path, signed_for=None):
+        credential = self.run("munge", "-S", self.folder / "munge.sock", "-s", signed_for or path, user=uid)
+        return self.status(path, {"Authorization": f"Munge {credential.stdout.strip()}"})
+
     def drained_nodes(self):
         return self.run("sinfo", "--noheader", "--list-reasons").stdout
 
     def clear(self):
-        self.run("scancel", "--me", "--state=pending", check=False)
-        self.run("scancel", "--me", check=False)
+        for state in ("pending", "all"):
+            if jobs := self.run("squeue", "--noheader", f"--states={state}", "--format=%F").stdout.split():
+                self.run("scancel", "--quiet", *set(jobs), check=False)
         eventually(lambda: not self.run("squeue", "--noheader").stdout)
 
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,14 @@ DEPLOY = Path(__file__).parents[1] / "deploy"
 
 
 def test_the_example_configs_load():
-    assert load_config(DEPLOY / "agent.toml", AgentConfig).policy.mode == "on"
-    assert "gpu" in load_config(DEPLOY / "service.toml", ServiceConfig).devices
+    assert load_config(DEPLOY / "agent.toml", AgentConfig).policy.mode is None
+    assert load_config(DEPLOY / "service.toml", ServiceConfig).policy.mode == "shadow"
+
+
+@pytest.mark.parametrize(("name", "model"), [("agent.toml", AgentConfig), ("service.toml", ServiceConfig)])
+def test_the_examples_load_with_their_settings_uncommented(tmp_path, name, model):
+    (tmp_path / name).write_text(re.sub(r"(?m)^# (?=\w+ = |\[)", "", (DEPLOY / name).read_text()))
+    assert load_config(tmp_path / name, model) != load_config(DEPLOY / name, model)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

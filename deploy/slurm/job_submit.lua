@@ -1,6 +1,6 @@
 -- Beside slurm.conf, with JobSubmitPlugins=lua. If the site has this file already, add these lines to it.
 -- With the two pcalls, a module that is missing or broken blocks no job.
-local loaded, hetero = pcall(dofile, "/usr/local/lib/slurm-hetero/hetero.lua")
+local loaded, hetero = pcall(dofile, "/usr/lib/slurm-hetero/hetero.lua")
 if not loaded then
     slurm.log_info("slurm-hetero is not loaded: %s", tostring(hetero))
 end

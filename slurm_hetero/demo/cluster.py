@@ -17,6 +17,7 @@ import psutil
 
 from slurm_hetero.demo import accounting, files, machine
 from slurm_hetero.demo.layout import Layout
+from slurm_hetero.demo.ports import free_ports
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.service.client import ServiceClient
 from slurm_hetero.service.release import release_jobs
@@ -87,7 +88,7 @@ class PrivateCluster:
     def _configure(self) -> None:
         folder, nodes = self.folder, self.layout.nodes
         names = ["slurmctld", "slurmdbd", "redis", "service", *(node.name for node in nodes)]
-        self.ports = dict(zip(names, machine.free_ports(len(names)), strict=True))
+        self.ports = dict(zip(names, free_ports(len(names)), strict=True))
         loopback = machine.loopback()
         machine.build_plugin(folder)
         files.write_slurm_files(folder, self.layout, loopback, self.ports)

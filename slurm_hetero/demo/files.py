@@ -116,7 +116,7 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
             "slurmd_spool_dir": str(folder / "spool" / node.name),
             "state_dir": str(folder / "state" / node.name),
             "disabled_sources": ["opencl"],  # an idle node would measure its peaks on a core that others share
-            "policy": {"mode": "on"},
+            "policy": {},
             **layout.agent,
         }
         _write_private(folder / f"agent-{node.name}.toml", tomli_w.dumps(agent))
@@ -125,7 +125,7 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
 
 def _job_submit(folder: Path, layout: Layout) -> str:
     """The one that sites are given, with this cluster's paths and rules."""
-    text = (shipped("deploy") / "slurm/job_submit.lua").read_text().replace("/usr/local/lib/slurm-hetero", str(folder))
+    text = (shipped("deploy") / "slurm/job_submit.lua").read_text().replace("/usr/lib/slurm-hetero", str(folder))
     for after, lines in (
         ('hetero.lua")\n', f'pcall(function() hetero.off_file = "{folder}/control/off" end)'),
         ("submit_uid)\n", layout.site_rules),

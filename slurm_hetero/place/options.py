@@ -148,7 +148,9 @@ def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Pos
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:
     """The last to free, so that the job does not start there by accident. A move is never made in order to wait."""
-    own = [supply for pool, supply in options.supplies.items() if not pool.added] or options.supplies.values()
+    # Slurm cannot pin a job outside its partitions. One whose partitions are empty waits with no pin.
+    homeless = not cluster.managed(options.request.job.partitions)
+    own = [supply for pool, supply in options.supplies.items() if homeless or not pool.added]
     last = [supply.last_to_free() for supply in own if len(supply.full)]
     return cluster.hosts[max(last, key=lambda each: each[0])[1]] if last else None
 

@@ -6,7 +6,7 @@ from slurm_hetero.store.connection import PREFIX, Connection
 
 _LEASE, _OFF = f"{PREFIX}:lease", f"{PREFIX}:off"
 _CLAIM = """
-local holder = redis.call('GET', KEYS[1])
+local holder = redis.call('PTTL', KEYS[1]) >= 0 and redis.call('GET', KEYS[1]) -- one that never ends is damage
 if not holder or holder == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
 return {holder or '', redis.call('PTTL', KEYS[1])}
 """

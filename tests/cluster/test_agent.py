@@ -16,12 +16,12 @@ def edit_policy(site):
     before = config.read_text()
 
     def edit(lines, applied):
-        config.write_text(before.replace('mode = "on"', lines))
+        config.write_text(before + lines)
         eventually(lambda: applied(site.live.policies(["cpu2"])["cpu2"]), 10)
         site.wait_for_pass()
 
     yield edit
-    edit('mode = "on"', lambda policy: policy.model_dump(exclude_none=True) == {"mode": "on"})
+    edit("", lambda policy: not policy.model_dump(exclude_none=True))
 
 
 def place_one(site):

@@ -61,10 +61,8 @@ def test_a_qos_without_gpus_keeps_its_jobs_on_the_cpu(site):
 
 def test_the_partitions_own_qos_counts(site):
     site.run("scontrol", "update", "PartitionName=gpu", "QOS=short")
-    site.kill("service")  # it reads partitions only now and then
-    site.cluster.start("service")
     site.start("--account=free", "--time=600")
-    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
+    site.restart_service()  # it reads partitions only now and then
     assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", "--account=free"), "MaxWallPJ")
 
 

@@ -11,7 +11,7 @@ import pytest
 from site_kit import BUSY, WAITING
 from waiting import eventually
 
-from slurm_hetero.demo import machine
+from slurm_hetero.demo.ports import free_ports
 
 pytestmark = pytest.mark.cluster
 
@@ -131,7 +131,7 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
 
 
 def test_a_real_prometheus_answers_a_query_for_fairness(site):
-    (port,) = machine.free_ports(1)
+    (port,) = free_ports(1)
     target = site.cluster.url.removeprefix("http://")
     scrape = {"job_name": "hetero", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
     (site.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))

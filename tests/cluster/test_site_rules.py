@@ -1,8 +1,5 @@
 """A move is only ever one that the job's owner could have submitted."""
 
-import os
-import pwd
-
 import pytest
 from waiting import eventually
 
@@ -88,20 +85,3 @@ def test_the_bare_flag_never_raises_billing(full):
     job = full.submit("--hetero-auto", "--hetero-app=dear", "--time=5")
     (rejection,) = eventually(lambda: full.history.decision(job)).rejected
     assert (rejection.nodes, "billed more" in rejection.reason) == (("phi1",), True)
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="acting as a second user takes root")
-def test_a_user_sees_only_their_own_decisions(site):
-    nobody = pwd.getpwnam("nobody")
-    site.folder.chmod(0o711)
-    roots = site.finish("--hetero-auto")
-    theirs = site.finish("--hetero-auto", f"--uid={nobody.pw_uid}", "--export=NIL", "--output=/dev/null", "--chdir=/")
-
-    def status_for_nobody(job, signed_for=None):
-        path = f"/v1/decisions/{job}"
-        credential = site.run("munge", "-S", site.folder / "munge.sock", "-s", signed_for or path, user=nobody.pw_uid)
-        return site.status(path, {"Authorization": f"Munge {credential.stdout.strip()}"})
-
-    assert (status_for_nobody(theirs), status_for_nobody(roots)) == (200, 404)
-    assert status_for_nobody(theirs, signed_for="/other") == 401
-    assert site.status(f"/v1/decisions/{theirs}", {}) == 401

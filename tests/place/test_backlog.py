@@ -36,6 +36,12 @@ def test_the_head_job_is_pinned_to_the_slot_that_suits_it_so_that_the_next_can_p
     assert placed == {"keen": (Step.PASS, "gpu1"), "easy": (Step.START, "gpu2")}
 
 
+def test_a_job_whose_own_nodes_are_down_is_not_pinned_outside_its_partition():
+    movable = Request(job(name="keen", mark=Mark(("cpu", "gpu"))), "keen", ("cpu", "gpu"))
+    nodes = host("cpu1", available=False), gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW)
+    assert plan([movable], *nodes) == {"keen": (Step.START, "gpu2")}
+
+
 def test_a_job_whose_patience_is_over_takes_what_is_free():
     placed = plan(
         [request("keen", until=NOW + 2), request("easy")], gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW)

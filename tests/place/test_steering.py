@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_hetero.model.job import Mark, State
+from slurm_hetero.model.policy import Canary
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.place import steering
 from slurm_hetero.place.steering import Phase
@@ -114,3 +115,14 @@ def test_a_job_that_slurm_cannot_place_is_put_back_for_good_and_a_held_one_for_n
 
 def test_unmarked_jobs_are_never_released():
     assert steering.release(job(mark=None, excluded=frozenset({"n1"})), NOW, everything=True) is None
+
+
+def test_a_canarys_share_is_about_right_and_raising_it_only_adds_jobs():
+    jobs = [job(id=number, name=str(number)) for number in range(1, 2001)]
+    tenth, half = ({each.id for each in jobs if Canary(share=share).takes(each)} for share in (0.1, 0.5))
+    assert 160 < len(tenth) < 240 and 900 < len(half) < 1100 and tenth < half
+
+
+def test_a_canary_goes_by_the_partitions_that_the_owner_gave():
+    canary, moving = Canary(partitions=("cpu",)), job(partitions=("gpu",), mark=Mark(partitions_before=("cpu",)))
+    assert [canary.takes(each) for each in (job(), moving, job(partitions=("cpu", "gpu")))] == [True, True, False]

@@ -1,11 +1,14 @@
 """The plugin's parsers and its deadline, built with sanitizers and called directly."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from slurm_hetero.demo.machine import shipped
 
+PARTS = "options", "device", "deadline"
+FLAGS = "-D_GNU_SOURCE", "-fno-sanitize-recover=all", f"-I{shipped('spank')}"
 DRIVER = r"""
 #include <stdio.h>
 #include <string.h>
@@ -28,14 +31,8 @@ int main(int count, char **words) {
 @pytest.fixture(scope="module")
 def call(tmp_path_factory):
     program = tmp_path_factory.mktemp("spank") / "driver"
-    sources = [shipped("spank") / name for name in ("options.c", "device.c", "deadline.c")]
-    build = [
-        "cc",
-        "-D_GNU_SOURCE",
-        "-fsanitize=address,undefined",
-        "-fno-sanitize-recover=all",
-        f"-I{shipped('spank')}",
-    ]
+    sources = [shipped("spank") / f"{name}.c" for name in PARTS]
+    build = ["cc", "-fsanitize=address,undefined", *FLAGS]
     subprocess.run([*build, "-o", program, *sources, "-xc", "-", "-lslurm"], input=DRIVER, text=True, check=True)
     return lambda *words: subprocess.check_output([program, *words], text=True, timeout=30)
 
@@ -66,3 +63,24 @@ def test_the_device_in_a_jobs_gres(call, gres, device):
 
 def test_work_that_hangs_is_cut_off(call):
     assert (call("deadline", "quick"), call("deadline", "hang")) == ("quick", "late")
+
+
+def test_the_parsers_run_clean_under_a_fuzzer(tmp_path):
+    sources = [Path(__file__).with_name("fuzz_parsers.c"), *(shipped("spank") / f"{name}.c" for name in PARTS)]
+    build = [
+        "clang",
+        "-O1",
+        "-fsanitize=fuzzer,address,undefined",
+        *FLAGS,
+        "-o",
+        tmp_path / "fuzz",
+        *sources,
+        "-lslurm",
+    ]
+    subprocess.run(build, check=True)
+    (tmp_path / "corpus").mkdir()
+    for index, text in enumerate(["cpu,phi:knl", "gpu:" + "a" * 250, "nic:1,shard:a100:1(0/100,1/100)", "mic(CNT:1)"]):
+        (tmp_path / "corpus" / str(index)).write_text(text)
+    fuzz = [tmp_path / "fuzz", "-seed=1", "-runs=300000", "-max_len=600", "corpus"]
+    done = subprocess.run(fuzz, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert (done.returncode, "Done 300000 runs" in done.stderr) == (0, True), done.stderr[-3000:]

@@ -1,0 +1,57 @@
+groups:
+  - name: slurm-hetero
+    rules:
+      - alert: HeteroHasNoLeader
+        expr: absent(hetero_leader == 1)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica places jobs, so they run where Slurm puts them. Check the service and Redis.
+      - alert: HeteroCannotReadSlurm
+        expr: time() - max(hetero_last_pass_timestamp_seconds and hetero_leader == 1) > 300
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Slurm has not answered the service for 5 minutes. Run slurm-hetero doctor.
+      - alert: HeteroJobsFailOpen
+        expr: sum by (reason) (increase(hetero_fail_opens_total[15m])) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Marked jobs go undecided ({{ $labels.reason }}). Run slurm-hetero doctor.
+      - alert: HeteroAgentsAreStale
+        expr: max(hetero_stale_agents) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes send no samples. slurm-hetero doctor names them."
+      - alert: HeteroPolicyIsInvalid
+        expr: max by (node) (hetero_node_policy_error) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} keeps its last good policy. There, run slurm-hetero config check."
+      - alert: HeteroSourceHangs
+        expr: max by (node, source) (hetero_node_source_fault{state="hung"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.source }} source hangs on {{ $labels.node }}. Check its driver.
+      - alert: HeteroPredictionsArePoor
+        expr: max(hetero_prediction_fallback) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The predictor errs more than ignoring neighbours would, so jobs are only spread out.
+      - alert: HeteroNodeIsUnfair
+        expr: min by (node) (hetero_node_fairness_ratio{basis="measured"}) < 0.5
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: One job on {{ $labels.node }} is slowed twice as much as another. See slurm-hetero top.
+      - alert: HeteroIsSwitchedOff
+        expr: max(hetero_switched_off and hetero_leader == 1) > 0
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: Placement has been switched off for a day. To resume, run slurm-hetero switch on.

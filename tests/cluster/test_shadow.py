@@ -1,0 +1,44 @@
+"""Shadow mode, on a cluster with neither the plugin nor the Lua module."""
+
+import re
+
+import pytest
+from site_kit import BUSY
+from waiting import eventually
+
+from slurm_hetero.demo.layout import Layout, NodeLayout
+
+pytestmark = pytest.mark.cluster
+
+LAYOUT = Layout(
+    nodes=(NodeLayout("cpu1", "cpu", core=0), NodeLayout("cpu2", "cpu", core=1)),
+    slurm_conf={"JobSubmitPlugins": '""', "PlugStackConfig": "/dev/null"},
+    service={"policy": {"mode": "shadow"}},
+    undo_timer=False,
+)
+
+
+def test_every_job_is_decided_and_reported_and_none_is_changed(site):
+    assert site.run("sbatch", "--hetero-auto", "--wrap=true", check=False).returncode != 0
+    first = site.start_measured("cpu1", BUSY)
+    site.wait_for_pass()
+    second = site.start(script=f"timeout 6 {BUSY}; true")
+    decision = eventually(lambda: site.history.decision(second))
+    assert (decision.outcome, decision.app.partition("/")[2]) == ("shadow", "sha256sum")
+    assert (site.node_of(second), decision.actual.node, decision.chosen.node) == ("cpu1", "cpu1", "cpu2")
+    assert decision.saving > 0.1
+    assert "would have gone to cpu on cpu2" in site.hetero("explain", second).stdout
+    assert eventually(lambda: site.history.decision(first)).outcome == "shadow"
+
+    assert eventually(lambda: site.history.summary(int(second))).saving == decision.saving
+    site.hetero("report", "report.html")
+    page = (site.folder / "report.html").read_text()
+    assert re.search(r"neighbours cost (?!0\.0 min \(0\.0%)", page) and "1 of them had a better slot free" in page
+
+    # Reading a script, like an update, would take rights.
+    assert (site.calls("REQUEST_UPDATE_JOB"), site.calls("REQUEST_BATCH_SCRIPT")) == (0, 0)
+
+
+def test_doctor_asks_for_no_plugin_and_no_rights(site):
+    printed = site.hetero("doctor").stdout
+    assert "not needed yet" in printed and "the service needs none" in printed

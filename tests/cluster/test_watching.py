@@ -1,0 +1,76 @@
+"""Every panel's query, on a real Prometheus that scrapes the private cluster."""
+
+import json
+import re
+import time
+import urllib.parse
+import urllib.request
+
+import pytest
+from site_kit import BUSY
+from waiting import eventually
+
+from slurm_hetero.demo.machine import shipped
+from slurm_hetero.demo.ports import free_ports
+from slurm_hetero.service.client import ServiceClient
+
+pytestmark = pytest.mark.cluster
+
+DEPLOY = shipped("deploy")
+ODD_ACCOUNT = 'a"b\\c{d}'
+
+
+@pytest.fixture
+def ask_prometheus(site):
+    config = (DEPLOY / "prometheus/scrape.yml").read_text()
+    for sites, ours in (("head:9787", site.cluster.url[7:]), ("15s", "1s"), ("alerts", f"{DEPLOY}/prometheus/alerts")):
+        config = config.replace(sites, ours)
+    (site.folder / "prometheus.yml").write_text(config)
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    site.cluster.start("prometheus", ["prometheus", f"--web.listen-address={address}", "--storage.tsdb.path=tsdb",
+                                      "--config.file=prometheus.yml"])  # fmt: skip
+
+    def ask(query):
+        with urllib.request.urlopen(
+            f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
+        ) as reply:
+            return [each for each in json.load(reply)["data"]["result"] if each["value"][1] != "NaN"]
+
+    site.cluster.wait_until_up("prometheus", lambda: ask("up == 1"))
+    return ask
+
+
+def queries():
+    for path in (DEPLOY / "grafana/dashboards").glob("*.json"):
+        for panel in json.loads(path.read_text())["panels"]:
+            for target in panel["targets"]:
+                yield target["expr"].replace("${node}", "cpu1").replace("$__rate_interval", "5m")
+
+
+def test_every_panel_gets_data(site, ask_prometheus):
+    site.start_measured("cpu1", BUSY, f"--account={ODD_ACCOUNT}")
+    for _ in range(3):  # a rate needs two values, and the predictor checks itself on an app that it knows
+        site.finish("--hetero-auto", "--exclude=cpu2", script=f"timeout 3 {BUSY}; true")
+    site.start_measured("cpu1", BUSY)
+    with (site.folder / "agent-cpu1.toml").open("a") as config:
+        config.write("mode = 7\n")
+    # No real source can be made to fail on demand, so the node's agent is stood in for from here on.
+    sample = eventually(lambda: (each := site.live.samples(["cpu1"])["cpu1"]).policy_error and each)
+    site.kill("agent-cpu1")
+    faulty = sample.model_copy(update={"sources": {**sample.sources, "nvml": "hung"}})
+    site.live.publish("cpu1", faulty, site.live.policies(["cpu1"])["cpu1"], 120)
+
+    deadline = time.monotonic() + 30
+    while (empty := [query for query in queries() if not ask_prometheus(query)]) and time.monotonic() < deadline:
+        time.sleep(1)
+    assert (empty, len(list(queries())) > 30) == ([], True)
+    assert ODD_ACCOUNT in {each["metric"]["account"] for each in ask_prometheus("hetero_account_jain_index")}
+
+    exported = ServiceClient(site.cluster.url).metrics()
+    site.run("promtool", "check", "metrics", input=exported)
+    names = set(re.findall(r"^# TYPE (\w+)", exported, flags=re.MULTILINE))
+    assert all(name.startswith(("hetero_", "process_")) for name in names)
+    assert not re.search(r"[{,](job|job_?id|user|uid)=", exported)
+    assert set(re.findall(r"hetero_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())) <= names
+    manual = (DEPLOY.parent / "docs/metrics.md").read_text()
+    assert [name for name in names if name[0] == "h" and not name.endswith("_created") and name not in manual] == []

@@ -1,0 +1,58 @@
+# For `promtool test rules`. A minute apart, a healthy leader and its standby, and then one fault at a time.
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy pair raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'hetero_leader{instance="a"}', values: 1x90}
+      - {series: 'hetero_leader{instance="b"}', values: 0x90}
+      - {series: 'hetero_last_pass_timestamp_seconds{instance="a"}', values: 0+60x90}
+      - {series: 'hetero_last_pass_timestamp_seconds{instance="b"}', values: 0x90}
+      - {series: 'hetero_fail_opens_total{reason="refused"}', values: 0x40 3x50}
+      - {series: hetero_stale_agents, values: 0x20 2x5 0x64}
+      - {series: hetero_prediction_fallback, values: 0x90}
+      - {series: 'hetero_switched_off{instance="a"}', values: 0x90}
+      - {series: 'hetero_node_fairness_ratio{basis="measured",node="n1"}', values: 0.9x90}
+      - {series: 'hetero_node_fairness_ratio{basis="predicted",node="n1"}', values: 0.3x90}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[90m])', eval_time: 90m, exp_samples: []}
+
+  - name: the service is gone, or only a standby is left
+    interval: 1m
+    input_series:
+      - {series: 'hetero_leader{instance="a"}', values: 1x5 stale}
+      - {series: 'hetero_leader{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: HeteroHasNoLeader, eval_time: 7m, exp_alerts: []}
+      - alertname: HeteroHasNoLeader
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No replica places jobs, so they run where Slurm puts them. Check the service and Redis.
+
+  - name: each fault raises its own alert
+    interval: 1m
+    input_series:
+      - {series: hetero_leader, values: 1x1500}
+      - {series: hetero_last_pass_timestamp_seconds, values: 0x1500}
+      - {series: 'hetero_fail_opens_total{reason="gate_lapsed"}', values: 0+2x1500}
+      - {series: hetero_stale_agents, values: 3x1500}
+      - {series: 'hetero_node_policy_error{node="n1"}', values: 1x1500}
+      - {series: 'hetero_node_source_fault{node="n2",source="nvml",state="hung"}', values: 1x1500}
+      - {series: hetero_prediction_fallback, values: 1x1500}
+      - {series: 'hetero_node_fairness_ratio{basis="measured",node="n3"}', values: 0.4x1500}
+      - {series: hetero_switched_off, values: 1x1500}
+    promql_expr_test:
+      - expr: count by (alertname, node, reason) (ALERTS{alertstate="firing"})
+        eval_time: 1450m
+        exp_samples:
+          - {labels: '{alertname="HeteroCannotReadSlurm"}', value: 1}
+          - {labels: '{alertname="HeteroJobsFailOpen",reason="gate_lapsed"}', value: 1}
+          - {labels: '{alertname="HeteroAgentsAreStale"}', value: 1}
+          - {labels: '{alertname="HeteroPolicyIsInvalid",node="n1"}', value: 1}
+          - {labels: '{alertname="HeteroSourceHangs",node="n2"}', value: 1}
+          - {labels: '{alertname="HeteroPredictionsArePoor"}', value: 1}
+          - {labels: '{alertname="HeteroNodeIsUnfair",node="n3"}', value: 1}
+          - {labels: '{alertname="HeteroIsSwitchedOff"}', value: 1}

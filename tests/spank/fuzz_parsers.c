@@ -1,0 +1,23 @@
+/* For libFuzzer: every parser of the plugin, with what must hold of its answer. */
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "hetero.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+	char *text = strndup((const char *)bytes, size), device[DEVICE_SIZE];
+	/* What passes goes into AdminComment, JSON and fixed buffers. */
+	const char *special = " \t\n;=\"\\%";
+	if (valid_device_list(text)) {
+		assert(strlen(text) <= MAX_LIST_LENGTH && !strpbrk(text, special));
+		assert(list_allows_cpu(text) || !strncmp(text, "gpu", 3) || !strncmp(text, "phi", 3));
+	}
+	if (valid_app_name(text))
+		assert(text[0] && strlen(text) <= MAX_APP_LENGTH && !strpbrk(text, special));
+	device_from_gres(text, device);
+	assert(!strcmp(device, "cpu") || !strncmp(device, "gpu", 3) || !strncmp(device, "phi", 3));
+	free(text);
+	return 0;
+}
