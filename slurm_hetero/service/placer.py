@@ -66,6 +66,7 @@ class Placer:
         self._sent = {name: sent for name, sent in self._sent.items() if sent.time >= snapshot.time}
         self._rests_until = {name: until for name, until in self._rests_until.items() if until > now}
         self._activity = Activity(snapshot.jobs)
+        self._vetting.forget_started(snapshot)
         depth = _WINDOWS_DECIDED * cluster.policy.lookahead if cluster else 0
         work = sort_out(self._up_to_date(snapshot.jobs), now, depth, self._why_left)
         if cluster:
@@ -199,6 +200,8 @@ class Placer:
         until = now + patience if request.until is None else request.until
         if placement.is_move and placement.best:
             moved = self._hands.move(job, placement.best, until, gated)
+            if moved:
+                self._vetting.note_move(job, placement.best)
             if moved is not None:
                 with_device = replace(request, job=replace(job, request=placement.best.pool.wanted))
                 self._done(job, decision, (with_device, placement.nodes), True, moved)

@@ -7,8 +7,10 @@ from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
-from slurm_hetero.slurm.client import Slurm, why_past_limit
+from slurm_hetero.service.view import Snapshot
+from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
+from slurm_hetero.slurm.limits import Claim, broken_limit
 
 _KEEP_SECONDS = 30  # a waiting job is decided at every pass, and each test is a call to slurmctld
 _LIMITS_SECONDS = 2
@@ -20,7 +22,17 @@ class Vetting:
         self._verdicts: dict[tuple[object, ...], str | None] = {}
         self._verdicts_until = 0.0
         self._limits, self._limits_read = "", -math.inf
+        self._moved: dict[str, tuple[float, Claim]] = {}  # and when, until a poll shows that it has started
         self.seconds = 0.0  # spent in all, which is no part of a decision's own time
+
+    def note_move(self, job: Job, slot: Score) -> None:
+        self._moved[job.name] = time.time(), Claim(job, slot.pool.partition, _with_model(slot))
+
+    def forget_started(self, snapshot: Snapshot) -> None:
+        waiting = {job.name for job in snapshot.jobs if job.pending} if self._moved else set()
+        kept = {name: each for name, each in self._moved.items() if name in waiting or each[0] >= snapshot.time}
+        if len(kept) < len(self._moved):
+            self._moved, self._verdicts = kept, {}  # they may have been counted twice
 
     def why_refused(self, request: Request, slot: Score) -> str | None:
         job, partition, wanted = request.job, slot.pool.partition, _with_model(slot)
@@ -58,7 +70,9 @@ class Vetting:
             return refusal
         if moved or time.monotonic() > self._limits_read + _LIMITS_SECONDS:
             self._limits, self._limits_read = slurm.limits(), time.monotonic()
-        return why_past_limit(self._limits, job, partition, wanted)
+        others = [claim for name, (_, claim) in self._moved.items() if name != job.name]
+        limit = broken_limit(self._limits, Claim(job, partition, wanted), others)
+        return limit and f"it would break the limit {limit}"
 
 
 def _with_model(slot: Score) -> Resources:

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from slurm_hetero.model.job import Job, Update
-from slurm_hetero.model.node import Node, Partition, Reservation, trackable
+from slurm_hetero.model.node import Node, Partition, Reservation
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import jobs, nodes, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
-from slurm_hetero.slurm.limits import broken_limit
 from slurm_hetero.slurm.settings import Rights, rights_from, settings_from
 from slurm_hetero.slurm.updates import update_command
 
@@ -168,7 +167,7 @@ class Slurm:
         return None
 
     def limits(self) -> str:
-        """The limits of every QOS and association, and their use, for `why_past_limit`."""
+        """The limits of every QOS and association, and their use, for `broken_limit`."""
         return self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
 
     def _show(self, what: str) -> list[str]:
@@ -211,12 +210,6 @@ class Slurm:
             return [job for job in found if not job.pending or str(job.id) in excluded]
 
         return read
-
-
-def why_past_limit(limits: str, job: Job, partition: Partition, request: Resources) -> str | None:
-    amounts = {**trackable(request), "billing": partition.billing_rate(request)}
-    limit = broken_limit(limits, job, partition.name, partition.own_qos, amounts)
-    return limit and f"it would break the limit {limit}"
 
 
 class _Unchanged(Generic[Parsed]):

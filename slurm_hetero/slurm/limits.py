@@ -4,37 +4,61 @@ Slurm accepts an admin's update that takes a job past a limit, and then never st
 apply is checked, even one that another overrides: a wrong refusal only leaves the job where it was.
 """
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from slurm_hetero.model.job import Job
+from slurm_hetero.model.node import Partition, trackable
+from slurm_hetero.model.resources import Resources
 
 _LIMITED_AMOUNTS = ("GrpTRES", "MaxTRESPJ", "MaxTRESPN", "MaxTRESPU", "MaxTRESPA")
 _LIMITED_MINUTES = ("GrpTRESMins", "GrpTRESRunMins", "MaxTRESMinsPJ", "MaxTRESRunMinsPU", "MaxTRESRunMinsPA")
 _LIMITED_JOBS = ("GrpJobs", "MaxJobs", "MaxJobsPU", "MaxJobsPA")
+_FOR_ONE_JOB = ("PJ", "PN")
 
 
-def broken_limit(
-    state: str, job: Job, partition: str, partition_qos: str | None, amounts: Mapping[str, float]
-) -> str | None:
-    """The first limit that the job would break by starting now in the partition, with these amounts on each node."""
-    minutes = float("inf") if job.time_limit is None else job.time_limit / 60
+class Claim(NamedTuple):
+    job: Job
+    partition: Partition
+    request: Resources  # on each node
+
+    @property
+    def minutes(self) -> float:
+        return math.inf if self.job.time_limit is None else self.job.time_limit / 60
+
+    def amount(self, resource: str, limit: str) -> float:
+        """In the unit of that limit."""
+        amounts = {**trackable(self.request), "billing": self.partition.billing_rate(self.request)}
+        amount = amounts.get(resource.lower(), 0) * (1 if limit == "MaxTRESPN" else self.job.node_count)
+        return amount * self.minutes if amount and limit in _LIMITED_MINUTES else amount
+
+
+def broken_limit(state: str, claim: Claim, about_to_start: Sequence[Claim] = ()) -> str | None:
+    """The first limit that the job would break by starting now. Slurm counts only the jobs that have started."""
+    job, partition = claim.job, claim.partition
     records = re.split(r"^(?=ClusterName=|QOS=)", state, flags=re.MULTILINE)
-    for text in (*_qos_limits(records, job, partition_qos), *_association_limits(records, job, partition)):
+    for text in (*_qos_limits(records, job, partition.own_qos), *_association_limits(records, job, partition.name)):
         for name, value in re.findall(r"(\w+)=(\S+)", text):
-            if name == "MaxWallPJ" and value.isdecimal() and minutes > int(value):
+            counted = [claim, *(other for other in about_to_start if _may_share(name, text, job, other.job))]
+            if name == "MaxWallPJ" and value.isdecimal() and claim.minutes > int(value):
                 return str(name)
-            if name in _LIMITED_JOBS and _exceeds(value, 1):
+            if name in _LIMITED_JOBS and _exceeds(value, len(counted)):
                 return str(name)
             for resource, _, limit in (entry.partition("=") for entry in value.split(",")):
-                wanted = amounts.get(resource.lower(), 0) * (1 if name == "MaxTRESPN" else job.node_count)
-                if (
-                    (name in _LIMITED_AMOUNTS and wanted and _exceeds(limit, wanted))
-                    or (name in _LIMITED_MINUTES and wanted and _exceeds(limit, wanted * minutes))
-                    or (name == "MinTRESPJ" and limit.isdecimal() and wanted < int(limit))
-                ):
+                if name == "MinTRESPJ" and limit.isdecimal() and claim.amount(resource, name) < int(limit):
+                    return f"{name} on {resource}"
+                applies = name in _LIMITED_AMOUNTS + _LIMITED_MINUTES and claim.amount(resource, name)
+                if applies and _exceeds(limit, sum(each.amount(resource, name) for each in counted)):
                     return f"{name} on {resource}"
     return None
+
+
+def _may_share(limit: str, record: str, job: Job, other: Job) -> bool:
+    if limit.endswith("PU") or re.match(r"ClusterName=\S* Account=\S* UserName=\S", record):
+        return job.user == other.user and not limit.endswith(_FOR_ONE_JOB)
+    return job.account == other.account if limit.endswith("PA") else not limit.endswith(_FOR_ONE_JOB)
 
 
 def _exceeds(limit: str, wanted: float) -> bool:

@@ -1,6 +1,8 @@
-"""The pyslurm back end: polls of jobs, scripts and most updates. The rest, which pyslurm lacks, goes by commands.
+"""The pyslurm back end, for the calls that each job costs: its script, and most updates.
 
-pyslurm runs in processes of its own, because its calls hold the interpreter's lock and take no timeout.
+Polls go by squeue, because pyslurm 25.11 does not show a request made with --gpus, and such a job would pass for
+one in its CPU form. pyslurm runs in a process of its own, since its calls hold the interpreter's lock and take
+no timeout.
 """
 
 import contextlib
@@ -11,13 +13,12 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.slurm.commands import READ_ALL_SECONDS, TIMEOUT_SECONDS, Commands, SlurmError
-from slurm_hetero.slurm.jobs import job_from_row
+from slurm_hetero.slurm.commands import TIMEOUT_SECONDS, Commands, SlurmError
 from slurm_hetero.slurm.updates import update_command
 
 log = logging.getLogger(__name__)
@@ -40,13 +41,13 @@ class _Worker:
         assert process.stdin and process.stdout
         with contextlib.suppress(OSError):
             print(json.dumps([name, arguments]), file=process.stdin, flush=True)
-            line = process.stdout.readline() if select.select([process.stdout], [], [], seconds)[0] else ""
+            line = process.stdout.readline() if select.select([process.stdout], [], [], TIMEOUT_SECONDS)[0] else ""
         if not line.endswith("\n"):
             self._process = None
             process.kill()
             with contextlib.suppress(OSError):
                 process.communicate()
-            raise SlurmError(f"pyslurm ended, or got no answer in {seconds:.0f} s. Is slurmctld up?")
+            raise SlurmError(f"pyslurm ended, or got no answer in {TIMEOUT_SECONDS} s. Is slurmctld up?")
         answer = json.loads(line)
         if "error" in answer:
             raise SlurmError(f"pyslurm failed: {answer['error'][0]}")
@@ -56,14 +57,8 @@ class _Worker:
 class PySlurm(Slurm):
     def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
         super().__init__(environment, calls_a_second)
-        self._poller, self._worker = _Worker(self._commands), _Worker(self._commands)  # polls have their own thread
+        self._worker = _Worker(self._commands)
         (self.pyslurm_version,) = self._worker.call("version", [()])
-
-    def ask_for_jobs(self) -> Callable[[], list[Job]]:
-        (rows,) = self._poller.call("jobs", [()], READ_ALL_SECONDS)
-        return lambda: self._polled_jobs.parse(
-            ((row, "") for row in rows), lambda row, _: job_from_row(json.loads(row))
-        )
 
     def scripts(self, wanted: Sequence[Job]) -> list[str | None]:
         if 0 < len(wanted) <= _MOST_AT_ONCE:

@@ -40,7 +40,7 @@ def hosts_from_a_user(text: str) -> tuple[str, ...]:
 def _expanded(text: str) -> tuple[str, ...]:
     try:
         return tuple(map(sys.intern, hostlist.expand_hostlist(text)))
-    except hostlist.BadHostlist as error:
+    except (hostlist.BadHostlist, RecursionError) as error:
         raise ValueError(f"bad host list {text[:80]!r}: {error}") from error
 
 

@@ -1,5 +1,6 @@
 """One contract for both ways of speaking to Slurm."""
 
+import contextlib
 import importlib.util
 import os
 import signal
@@ -18,7 +19,7 @@ from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.pyslurm_client import PySlurm
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 LAYOUT = Layout(
     nodes=(
@@ -65,23 +66,19 @@ def test_a_running_and_a_finished_job(site, slurm):
     assert (polled(slurm, failed).state, abs(job.start - time.time()) < 60) == (State.FAILED, True)
 
 
-def test_a_poll_shows_every_kind_of_job_as_squeue_does(site, slurm):
-    first = site.start("--exclusive", "--nodelist=cpu1")
-    site.node_of(f"{site.submit('--hetero-auto', '--begin=now', '--array=0-9:3%1')}_0")
-    for options in (
-        *("--hold", f"--dependency=afterok:{first}", "--constraint=a|b --ntasks=2", "--constraint=a --exclusive"),
-        *("--nodes=1-2", "--nodelist=cpu1", "--prefer=a", "--contiguous", "--switches=1", "--mem-per-cpu=99 -c 2"),
-        *("-p gpu --gpus=2", "-p gpu --gpus-per-task=1 -n 2", "-p cpu,gpu", "--time=1 --deadline=now+3hours"),
-        *("--array=4,7", "-n1 : -n1"),
-    ):
-        site.submit("--hetero-auto", "--begin=now+1hour", *options.split())
-
-    def differences():
-        mine, squeues = (sorted(each.ask_for_jobs()(), key=lambda job: job.id) for each in (slurm, site.cluster.slurm))
-        return [pair for pair in zip(mine, squeues, strict=True) if pair[0] != pair[1]]
-
-    assert differences() == [] or differences() == []  # a job can change between the two reads
-    assert sum(job.pending for job in slurm.ask_for_jobs()()) == 18
+def test_a_poll_tells_each_kind_of_job(site, slurm):
+    later = "--hetero-auto", "--begin=now+1hour"
+    gpus = [site.submit(*later, "-p", "gpu", *each.split()) for each in ("--gpus=2", "--gpus-per-task=1 -n2 -N1")]
+    assert [polled(slurm, name).request.gres for name in gpus] == [(Gres("gpu", None, 2),)] * 2
+    array = polled(slurm, site.submit(*later, "--array=0-9:3%2", "--constraint=a|b", "--exclusive"))
+    assert (array.tasks.count, array.tasks.most_running, array.exclusive, len(array.features)) == (4, 2, True, 2)
+    for options, reason in {
+        "-N1-2 -n2": "range",
+        "-w cpu1": "own nodes",
+        "--prefer=a": "--prefer",
+        "-n1 : -n1": "het",
+    }.items():
+        assert reason in str(polled(slurm, site.submit(*later, *options.split())).unsteerable), options
 
 
 def test_scripts(site, slurm):
@@ -115,10 +112,14 @@ def test_an_update_opens_the_gate_and_is_refused_once_the_job_runs(site, slurm):
 
 
 def test_a_dead_controller_is_an_error_and_the_next_call_works(site, slurm):
+    job = polled(slurm, site.submit("--hetero-auto", "--hold"))
+    changes = [(job, steering.narrow(job, frozenset({"cpu2"}), CPUS, 2**31))]
     os.kill(site.cluster.pid("slurmctld"), signal.SIGTERM)
     eventually(lambda: not psutil.pid_exists(site.cluster.pid("slurmctld")))
     with pytest.raises(SlurmError):
         slurm.ask_for_jobs()()
+    with contextlib.suppress(SlurmError):
+        assert slurm.update(changes) != [None]
     site.cluster.start("slurmctld")
-    site.cluster.wait_until_up("slurmctld", slurm.partitions)
-    assert polled(slurm, site.submit("--hold")).state is State.BLOCKED
+    site.cluster.wait_until_up("slurmctld", lambda: all(node.available for node in slurm.nodes()))
+    assert (slurm.update(changes), polled(slurm, job.name).mark.to) == ([None], {"cpu2"})

@@ -7,7 +7,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 PATIENCE = 15
 LAYOUT = Layout(

@@ -9,7 +9,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 LAYOUT = Layout(patience_seconds=6, undo_timer=False)
 SAY_DEVICE = 'echo "$HETERO_DEVICE"'

@@ -7,7 +7,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 MODELS = {"old": 2, "new": 5}  # nodes of each; Slurm alone would fill the old ones first
 LAYOUT = Layout(

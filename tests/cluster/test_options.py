@@ -6,7 +6,7 @@ from waiting import eventually
 
 from slurm_hetero.place import steering
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 AUTO = "--hetero-auto"
 

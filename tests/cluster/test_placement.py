@@ -1,19 +1,14 @@
 """Which node and device a marked job gets."""
 
 import json
-import subprocess
 import sys
-import urllib.parse
-import urllib.request
 from collections import Counter
 
 import pytest
 from site_kit import BUSY, WAITING
 from waiting import eventually
 
-from slurm_hetero.demo.ports import free_ports
-
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 ANYWHERE = "--hetero-auto=cpu,gpu,phi"
 ON = {"cpu": [], "gpu": ["--partition=gpu", "--gres=gpu:1"], "phi": ["--partition=phi", "--gres=phi:1"]}
@@ -130,28 +125,10 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
     assert own["wall"].seconds >= 3
 
 
-def test_a_real_prometheus_answers_a_query_for_fairness(site):
-    (port,) = free_ports(1)
-    target = site.cluster.url.removeprefix("http://")
-    scrape = {"job_name": "hetero", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
-    (site.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
-    site.cluster.start("prometheus", ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb",
-                                      f"--web.listen-address=127.0.0.1:{port}"])  # fmt: skip
+def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
     site.start_measured("cpu1", BUSY)
     site.start_measured("cpu1", BUSY)
     site.start_measured("cpu2", WAITING)
-
-    def query(text):
-        try:
-            url = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': text})}"
-            return json.load(urllib.request.urlopen(url, timeout=5))["data"]["result"]
-        except OSError:
-            return []
-
     # Two busy jobs halve each other's speed, and the waiting one keeps its own.
-    (overall,) = eventually(lambda: query('hetero_fairness_ratio{basis="measured"} < 0.6'), 60)
-    assert float(overall["value"][1]) > 0
-    assert eventually(lambda: query('hetero_node_fairness_ratio{basis="measured",node="cpu1"} > 0.8'))
-    text = urllib.request.urlopen(f"{site.cluster.url}/metrics", timeout=5).read()
-    subprocess.run(["promtool", "check", "metrics"], input=text, check=True, timeout=30)
-    site.kill("prometheus")
+    eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)
+    eventually(lambda: (site.metric("hetero_node_fairness_ratio", basis="measured", node="cpu1") or 0) > 0.8)

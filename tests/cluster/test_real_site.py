@@ -13,7 +13,11 @@ from waiting import eventually
 from slurm_hetero.demo import machine
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = [pytest.mark.cluster, pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users takes root")]
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.every_slurm,
+    pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users takes root"),
+]
 
 MEMBER, GUEST = pwd.getpwnam("daemon"), pwd.getpwnam("nobody")  # the guest is in no group that may use a GPU
 LAYOUT = Layout(
@@ -30,7 +34,8 @@ LAYOUT = Layout(
         "PriorityType": "priority/multifactor",
         "PriorityWeightAge": 100000,
         "PriorityMaxAge": 60,
-        "SchedulerType": "sched/builtin",  # so that no backfill hides a job that blocks the queue
+        # No backfill in time to hide a job that blocks the queue.
+        "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=600",
     },
     partition_conf={
         "gpu": f"AllowAccounts=lab,root AllowGroups={grp.getgrgid(MEMBER.pw_gid).gr_name} MaxTime=60 "
@@ -177,15 +182,19 @@ def test_a_cancelled_job_gives_its_slot_back(site, member):
     assert site.node_of(member.submit("--hetero-auto", script=BUSY)) == "cpu2"
 
 
-def test_deadlines_preferences_and_heterogeneous_jobs_get_no_update(site, member):
-    before = site.calls("REQUEST_UPDATE_JOB")
+def test_a_deadline_and_a_preference_are_kept(site, member):
     deadline = member.submit("--hetero-auto", "--time=1", "--deadline=now+68", script="true")
     eventually(lambda: site.show(deadline)["JobState"] == "COMPLETED")
-    parts = member.submit("--hetero-auto", "--hold", "-n1", ":", "-n1")
-    site.wait_for_pass()
-    assert (site.calls("REQUEST_UPDATE_JOB"), site.show(f"{parts}+1")["ExcNodeList"]) == (before, "(null)")
     site.start_measured("cpu2", BUSY)
     assert site.node_of(member.submit("--hetero-auto", "--prefer=new", script=BUSY)) == "cpu2"
+
+
+def test_a_heterogeneous_job_gets_no_update(site, member):
+    site.start_measured("cpu1", BUSY)
+    before = site.calls("REQUEST_UPDATE_JOB")
+    job = member.submit("--hetero-auto", "-n1", ":", "-n1")
+    site.wait_for_pass()
+    assert (site.calls("REQUEST_UPDATE_JOB"), site.show(f"{job}+1")["ExcNodeList"]) == (before, "(null)")
 
 
 def test_a_long_queue_is_released_through_a_few_scontrol_processes(site, member, full, tmp_path):

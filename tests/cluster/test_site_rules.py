@@ -5,7 +5,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 LAYOUT = Layout(
     nodes=(

@@ -10,7 +10,7 @@ from waiting import eventually
 
 from slurm_hetero.demo import machine
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
 SAY_DEVICE = 'echo "$HETERO_DEVICE"'
 

@@ -9,7 +9,7 @@ ODD = "<script>$x^$</script>"
 
 
 def job(number, app, **fields):
-    same = {"user": 7, "start": 0, "end": 3600, "node": ODD, "device": "cpu", "succeeded": True, "listed": False}
+    same = {"user": 7, "start": 100, "end": 3700, "node": ODD, "device": "cpu", "succeeded": True, "listed": False}
     return JobSummary(job=number, app=app, seconds=3600, **same, **fields)
 
 
