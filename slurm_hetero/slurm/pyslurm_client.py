@@ -31,7 +31,7 @@ class _Worker:
         self._commands = commands
         self._process: subprocess.Popen[str] | None = None
 
-    def call(self, name: str, arguments: Sequence[Sequence[object]], seconds: float = TIMEOUT_SECONDS) -> list[Any]:
+    def call(self, name: str, arguments: Sequence[Sequence[object]]) -> list[Any]:
         self._commands.wait_for_turn(len(arguments))
         if self._process is None:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
