@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import tomllib
 import urllib.error
 import urllib.request
@@ -24,9 +25,15 @@ from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
-BUSY = "sha256sum /dev/zero"
+HOG = "sha256sum /dev/zero"
+# It wants a whole core, but yields to the daemons and to the tests that run beside it.
+BUSY = f"echo 10 2>/dev/null >/proc/self/autogroup; nice -n 10 {HOG}"
 WAITING = "sleep 600"
 HETERO = [sys.executable, "-m", "slurm_hetero"]
+
+
+def wanted_cores(readings):
+    return readings.get("cpu_cores", 0) + readings.get("waiting_cores", 0)
 
 
 class Site:
@@ -97,15 +104,17 @@ class Site:
         return sample.jobs[int(job)].readings if sample and int(job) in sample.jobs else {}
 
     def start_measured(self, node, script, *options):
-        """Starts an unmarked job, and waits until the node's agent sees it as busy or as waiting."""
+        """Starts an unmarked job, and waits until the service sees it as busy or as waiting."""
         job = self.start(f"--nodelist={node}", *options, script=script)
 
         def settled():
             readings = self.readings(node, job)
-            wanted = readings.get("cpu_cores", 0) + readings.get("waiting_cores", 0)
-            return "cpu_cores" in readings and (wanted > 0.8 if script == BUSY else wanted < 0.05)
+            wanted = wanted_cores(readings)
+            return "cpu_cores" in readings and (wanted > 0.8 if HOG in script else wanted < 0.05)
 
         eventually(settled)
+        now = time.time()
+        eventually(lambda: self.metric("hetero_last_pass_timestamp_seconds") > now)
         return job
 
     def metric(self, name, url=None, **labels):

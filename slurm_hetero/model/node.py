@@ -63,7 +63,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Which accounts, or which QOS, a partition takes."""
+    """Which accounts, QOS or groups a partition takes."""
 
     allowed: frozenset[str] | None = None  # None for all
     denied: frozenset[str] = frozenset()
@@ -84,6 +84,7 @@ class Partition:
     max_memory_mb_per_core: float = math.inf
     accounts: Access = Access()
     qos: Access = Access()
+    groups: Access = Access()
     own_qos: str | None = None
     billing_weights: Mapping[str, float] = field(default_factory=dict)  # `cpu`, `mem` (a MB), `node`, `gres/gpu`
 

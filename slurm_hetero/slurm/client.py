@@ -14,6 +14,7 @@ from slurm_hetero.model.node import Node, Partition, Reservation
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import jobs, nodes, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
+from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.settings import Rights, rights_from, settings_from
 from slurm_hetero.slurm.updates import update_command
 
@@ -144,6 +145,8 @@ class Slurm:
         """Why the job's owner could not submit this request there. An admin's update skips these checks."""
         if not self.can_act_as(job.user):
             return "the service must run as root to test a move as the job's owner"
+        if not is_admitted(job.user, partition.groups):
+            return f"its owner is in no group that partition {partition.name} allows"
         options = {
             "partition": partition.name,
             "gres": ",".join(map(words.gres_text, request.gres)),

@@ -50,6 +50,7 @@ def partition_from_line(line: str) -> Partition:
         max_memory_mb_per_core=words.number(fields.get("MaxMemPerCPU", "")) or math.inf,
         accounts=_access(fields, "Accounts"),
         qos=_access(fields, "Qos"),
+        groups=_access(fields, "Groups"),
         own_qos=words.present(fields.get("QoS", "")),
         billing_weights=_billing_weights(fields.get("TRESBillingWeights", "")),
     )

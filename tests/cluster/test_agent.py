@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from site_kit import BUSY, WAITING
+from site_kit import BUSY, HOG, WAITING
 from waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -55,7 +55,7 @@ def test_an_invalid_file_keeps_the_last_good_policy_and_raises_a_metric(site, ed
 
 
 def test_a_restarted_agent_finds_every_job_of_its_own_node_with_its_app(site):
-    here = [site.start("--nodelist=cpu1", "--hetero-app=mine", script=f"srun {BUSY}"), site.start("--nodelist=cpu1")]
+    here = [site.start("--nodelist=cpu1", "--hetero-app=mine", script=f"srun {HOG}"), site.start("--nodelist=cpu1")]
     site.start("--nodelist=cpu2")
     site.kill("agent-cpu1")
     eventually(lambda: not site.live.samples(["cpu1"]))

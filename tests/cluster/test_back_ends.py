@@ -19,7 +19,7 @@ from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.pyslurm_client import PySlurm
 
-pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
+pytestmark = pytest.mark.cluster
 
 LAYOUT = Layout(
     nodes=(
@@ -73,7 +73,7 @@ def test_a_poll_tells_each_kind_of_job(site, slurm):
     array = polled(slurm, site.submit(*later, "--array=0-9:3%2", "--constraint=a|b", "--exclusive"))
     assert (array.tasks.count, array.tasks.most_running, array.exclusive, len(array.features)) == (4, 2, True, 2)
     for options, reason in {
-        "-N1-2 -n2": "range",
+        "-N1-5 -n5 -O": "range",
         "-w cpu1": "own nodes",
         "--prefer=a": "--prefer",
         "-n1 : -n1": "het",

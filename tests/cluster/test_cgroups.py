@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from site_kit import BUSY
+from site_kit import HOG
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
@@ -42,15 +42,15 @@ def test_memory_is_read_from_the_cgroup(site):
 
 
 def test_a_process_that_detaches_is_still_the_jobs_after_a_restart_of_the_agent(site):
-    job = site.start(script=f"(setsid {BUSY} &); sleep 600")
+    job = site.start(script=f"(setsid {HOG} &); sleep 600")
     site.kill(f"agent-{NODE}")
     eventually(lambda: not site.live.samples([NODE]))
     site.cluster.start(f"agent-{NODE}")
-    readings = eventually(lambda: (each := site.readings(NODE, job)).get("cpu_cores", 0) > 0.5 and each)
+    readings = eventually(lambda: wanted_cores(each := site.readings(NODE, job)) > 0.5 and each)
     assert (readings["active_threads"], site.live.samples([NODE])[NODE].jobs[int(job)].command) == (1, "sha256sum")
 
 
 def test_a_finished_jobs_summary_has_its_readings(site):
-    summary = site.history.summary(int(site.finish(script=f"timeout 4 {BUSY} || true")))
-    assert summary.usage["cpu_cores"] > 0.5 and summary.usage["memory_peak_bytes"] > 0
+    summary = site.history.summary(int(site.finish(script=f"timeout 4 {HOG} || true")))
+    assert wanted_cores(summary.usage) > 0.5 and summary.usage["memory_peak_bytes"] > 0
     assert {"pressure", "memory_bytes", "io_bytes_per_second", "major_faults_per_second"} <= summary.features.keys()

@@ -69,7 +69,9 @@ def test_it_runs_from_a_wheel_and_without_root():
         subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
         with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
             wheel.extractall(folder)
-        shutil.copytree(Path(psutil.__file__).parents[1], folder / "libraries")
+        libraries = Path(psutil.__file__).parents[1]
+        copy = os.link if libraries.stat().st_dev == folder.stat().st_dev else shutil.copy2
+        shutil.copytree(libraries, folder / "libraries", copy_function=copy)
         folder.chmod(0o777)
         as_user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
         environment = {"PATH": "/usr/bin:/bin", "PYTHONPATH": f"{folder}:{folder}/libraries", "HOME": name}

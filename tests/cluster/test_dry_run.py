@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from site_kit import BUSY
+from site_kit import BUSY, HOG
 
 pytestmark = pytest.mark.cluster
 
@@ -15,7 +15,7 @@ def test_it_names_the_slot_that_the_job_then_gets_and_submits_nothing(site):
     site.teach(("solver", "cpu", 900), ("solver", "gpu", 60))
     busy = site.start_measured("cpu1", BUSY)
     site.wait_for_pass()
-    assert "would be steered to cpu on cpu2" in dry_run(site, f"#SBATCH --hetero-auto\n{BUSY}").stdout
+    assert "would be steered to cpu on cpu2" in dry_run(site, f"#SBATCH --hetero-auto\n{HOG}").stdout
     for _ in range(2):  # the first must not keep the one GPU
         chosen = json.loads(dry_run(site, "#SBATCH --hetero-auto=cpu,gpu -t 30\n./solver", "--json").stdout)["decision"]
         assert (chosen["outcome"], chosen["chosen"]["node"]) == ("moved", "gpu1")

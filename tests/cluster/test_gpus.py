@@ -7,7 +7,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
+pytestmark = pytest.mark.cluster
 
 MODELS = {"old": 2, "new": 5}  # nodes of each; Slurm alone would fill the old ones first
 LAYOUT = Layout(
@@ -73,11 +73,9 @@ def test_a_job_on_two_nodes_gets_two_of_the_faster_model(site):
 
 
 def test_a_node_is_not_chosen_if_a_reservation_would_cut_the_job_short(site):
-    reservation = ("ReservationName=soon", "StartTime=now+30minutes", "Duration=10", "Users=nobody", "Nodes=h[1-5]")
+    reservation = ("ReservationName=soon", "StartTime=now+30minutes", "Duration=10", "Users=daemon", "Nodes=h[1-5]")
     site.run("scontrol", "create", *reservation)
-    site.kill("service")  # it reads reservations only now and then
-    site.cluster.start("service")
-    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
+    site.restart_service()  # it reads reservations only now and then
     eventually(lambda: site.metric("hetero_model_runs"))
     site.finish()
     long, short = (site.submit(*ON_GPU, "--hetero-app=shy", "--gres=gpu:1", f"--time={time}") for time in (60, 20))

@@ -5,10 +5,10 @@ import re
 import sys
 
 import pytest
-from site_kit import BUSY, HETERO
+from site_kit import HETERO, HOG
 from waiting import eventually
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.quiet]
 
 MELT = """
 units lj
@@ -77,7 +77,7 @@ def test_a_jobs_own_progress_shows_a_neighbour_come(site):
             eventually(lambda before=before: site.readings("cpu2", job).get("progress", 0) > before)
 
     wait_for_writes()
-    site.start("--nodelist=cpu2", script=BUSY)
+    site.start("--nodelist=cpu2", script=HOG)
     wait_for_writes()
     (site.folder / "stop").touch()
     alone, beside = sorted(eventually(lambda: stored(site, "progress")), key=lambda run: run.neighbours)
@@ -87,9 +87,10 @@ def test_a_jobs_own_progress_shows_a_neighbour_come(site):
 
 def test_a_listed_device_is_tried_once_and_then_only_within_the_budget(site):
     script = 'echo "$HETERO_DEVICE"; [ "$HETERO_DEVICE" = cpu ] || sleep 2; sleep 0.3'
-    devices = [
-        site.output(site.finish("--hetero-auto=cpu,gpu,phi", "--hetero-app=tour", script=script)) for _ in range(4)
-    ]
+    devices = []
+    for _ in range(4):
+        devices.append(site.output(site.finish("--hetero-auto=cpu,gpu,phi", "--hetero-app=tour", script=script)))
+        site.wait_for_pass()
     assert devices == ["cpu", "gpu", "cpu", "cpu"]
 
 

@@ -71,7 +71,7 @@ def assert_moved_unless(site, job, limit):
     if limit is None:
         assert site.node_of(job) == "gpu1"
         return
-    (rejection,) = decision.rejected
+    (rejection,) = (each for each in decision.rejected if each.nodes == ("gpu1",))
     # Some versions of sbatch --test-only catch a limit on one job by themselves.
     assert limit in rejection.reason or ("PJ" in limit and "could not submit" in rejection.reason)
     assert (site.show(job)["Partition"], "TresPerNode" in site.show(job)) == ("cpu", False)

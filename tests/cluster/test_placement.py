@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 import pytest
-from site_kit import BUSY, WAITING
+from site_kit import BUSY, HOG, WAITING
 from waiting import eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
@@ -88,6 +88,7 @@ def test_an_array_is_moved_task_by_task(site):
         assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
 
 
+@pytest.mark.quiet
 def test_an_opencl_job_runs_on_the_device_that_it_is_given(site):
     for node in ("cpu1", "cpu2"):
         site.start("--exclusive", f"--nodelist={node}", "--time=60")
@@ -112,7 +113,7 @@ def test_a_burst_does_not_pile_onto_the_node_that_looked_best(site, as_array):
 
 
 def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(site):
-    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu1", HOG)
     site.finish("--nodelist=cpu1", script="timeout 3 md5sum /dev/zero || true")
     runs = site.history.runs()
     runs.refresh()
@@ -125,6 +126,7 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
     assert own["wall"].seconds >= 3
 
 
+@pytest.mark.quiet
 def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
     site.start_measured("cpu1", BUSY)
     site.start_measured("cpu1", BUSY)

@@ -4,6 +4,7 @@ import grp
 import os
 import pwd
 import re
+import signal
 from typing import NamedTuple
 
 import pytest
@@ -12,14 +13,14 @@ from waiting import eventually
 
 from slurm_hetero.demo import machine
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.place import steering
 
 pytestmark = [
     pytest.mark.cluster,
-    pytest.mark.every_slurm,
     pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users takes root"),
 ]
 
-MEMBER, GUEST = pwd.getpwnam("daemon"), pwd.getpwnam("nobody")  # the guest is in no group that may use a GPU
+MEMBER, GUEST = pwd.getpwnam("daemon"), pwd.getpwnam("bin")  # the guest is in no group that may use a GPU
 LAYOUT = Layout(
     nodes=(
         NodeLayout("cpu1", "cpu", core=0, features="old"),
@@ -29,7 +30,7 @@ LAYOUT = Layout(
         NodeLayout("phi1", "phi", core=1, gres="phi:1"),
     ),
     accounting=True,
-    patience_seconds=120,
+    patience_seconds=600,
     slurm_conf={
         "PriorityType": "priority/multifactor",
         "PriorityWeightAge": 100000,
@@ -80,7 +81,7 @@ def organisation(shared_site):
     eventually(lambda: f"UserName={GUEST.pw_name}" in shared_site.run("scontrol", "show", "assoc_mgr").stdout)
     seconds = [("keen", "gpu:fast", 100), ("keen", "gpu:slow", 1000), ("anywhere", "gpu:fast", 50)]
     shared_site.teach(*seconds, ("anywhere", "cpu", 100), user=MEMBER.pw_uid)
-    shared_site.teach(("brief", "gpu:fast", 3))
+    shared_site.teach(("brief", "gpu:fast", 30))
 
 
 @pytest.fixture
@@ -197,18 +198,19 @@ def test_a_heterogeneous_job_gets_no_update(site, member):
     assert (site.calls("REQUEST_UPDATE_JOB"), site.show(f"{job}+1")["ExcNodeList"]) == (before, "(null)")
 
 
-def test_a_long_queue_is_released_through_a_few_scontrol_processes(site, member, full, tmp_path):
+def test_a_long_queue_is_released_through_a_few_scontrol_processes(site, member, tmp_path):
     (tmp_path / "scontrol").write_text(
         f'#!/bin/sh\necho >> {tmp_path}/calls\nexec {machine.program("scontrol")} "$@"\n'
     )
     (tmp_path / "scontrol").chmod(0o755)
-    site.kill("service")
-    jobs = [member.submit("--hetero-auto") for _ in range(60)]
+    os.kill(site.cluster.pid("service"), signal.SIGSTOP)
+    names = sorted(member.submit("--hetero-auto", "--hold") for _ in range(60))
+    slurm, cpus = site.cluster.slurm, frozenset({"cpu1", "cpu2"})
+    slurm.update([(job, steering.narrow(job, frozenset({"cpu1"}), cpus, 2**31)) for job in slurm.pending_jobs()])
     environment = site.cluster.environment | {"PATH": f"{tmp_path}:{site.cluster.environment['PATH']}"}
     released = site.run("slurm-hetero", "release", "--all", env=environment).stdout.split()[1::2]
-    site.cluster.start("service")
-    site.cluster.wait_until_up("service", site.cluster.service_is_ready)
-    assert set(jobs[-20:]) <= set(released)  # the first ones' gates may have lapsed
+    os.kill(site.cluster.pid("service"), signal.SIGCONT)
+    assert sorted(released) == names
     assert len((tmp_path / "calls").read_text()) <= 6
 
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from site_kit import BUSY
+from site_kit import HOG
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
@@ -20,9 +20,9 @@ LAYOUT = Layout(
 
 def test_every_job_is_decided_and_reported_and_none_is_changed(site):
     assert site.run("sbatch", "--hetero-auto", "--wrap=true", check=False).returncode != 0
-    first = site.start_measured("cpu1", BUSY)
+    first = site.start_measured("cpu1", HOG)
     site.wait_for_pass()
-    second = site.start(script=f"timeout 6 {BUSY}; true")
+    second = site.start(script=f"timeout 6 {HOG}; true")
     decision = eventually(lambda: site.history.decision(second))
     assert (decision.outcome, decision.app.partition("/")[2]) == ("shadow", "sha256sum")
     assert (site.node_of(second), decision.actual.node, decision.chosen.node) == ("cpu1", "cpu1", "cpu2")

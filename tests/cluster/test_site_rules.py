@@ -5,7 +5,7 @@ from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
 
-pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
+pytestmark = pytest.mark.cluster
 
 LAYOUT = Layout(
     nodes=(

@@ -1,7 +1,9 @@
 """The canary, the kill switch, and what is left of slurm-hetero when it is broken or removed."""
 
+import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from waiting import eventually
 
 from slurm_hetero.demo import machine
 
-pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
+pytestmark = pytest.mark.cluster
 
 SAY_DEVICE = 'echo "$HETERO_DEVICE"'
 
@@ -62,10 +64,14 @@ def test_doctor_finds_no_fault_in_a_sound_cluster(site):
 
 def test_the_kill_switch_stops_gating_and_steering_at_once(site):
     site.start_measured("cpu1", BUSY)
-    steered = site.submit("--hetero-auto", "--begin=now+9", script=BUSY)
+    steered = site.submit("--hetero-auto", "--begin=now+6", script=BUSY)
     eventually(lambda: site.show(steered)["ExcNodeList"] == "cpu1")
+    os.kill(site.cluster.pid("service"), signal.SIGSTOP)  # so that the job is left to wait for cpu2
+    blocker = site.start("--exclusive", "--nodelist=cpu2")
     site.hetero("switch", "off")
     assert site.show(steered)["ExcNodeList"] == "(null)"
+    os.kill(site.cluster.pid("service"), signal.SIGCONT)
+    site.run("scancel", blocker)
     job = site.submit("--hetero-auto=cpu,gpu", script=SAY_DEVICE)
     assert (site.output(job), "AdminComment" in site.show(job)) == ("cpu", False)
     assert site.show(job)["EligibleTime"] == site.show(job)["SubmitTime"]
@@ -97,6 +103,7 @@ def test_a_lua_module_that_is_missing_or_broken_blocks_no_job(site, replace, mod
         assert "Call it last in job_submit.lua" in faults(site)["Lua module"]
 
 
+@pytest.mark.every_slurm
 def test_a_plugin_built_for_another_slurm_takes_its_options_and_blocks_no_job(site, replace, tmp_path):
     shutil.copytree(Path(machine.program("slurmctld")).resolve().parents[1] / "include/slurm", tmp_path / "slurm")
     header = tmp_path / "slurm/slurm_version.h"

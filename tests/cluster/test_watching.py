@@ -7,7 +7,7 @@ import urllib.parse
 import urllib.request
 
 import pytest
-from site_kit import BUSY
+from site_kit import BUSY, HOG
 from waiting import eventually
 
 from slurm_hetero.demo.machine import shipped
@@ -50,7 +50,7 @@ def queries():
 def test_every_panel_gets_data(site, ask_prometheus):
     site.start_measured("cpu1", BUSY, f"--account={ODD_ACCOUNT}")
     for _ in range(3):  # a rate needs two values, and the predictor checks itself on an app that it knows
-        site.finish("--hetero-auto", "--exclude=cpu2", script=f"timeout 3 {BUSY}; true")
+        site.finish("--hetero-auto", "--exclude=cpu2", script=f"timeout 3 {HOG}; true")
     site.start_measured("cpu1", BUSY)
     with (site.folder / "agent-cpu1.toml").open("a") as config:
         config.write("mode = 7\n")
