@@ -103,9 +103,9 @@ class Service:
                     users = []
                 self._answer_drafts(api)
                 continue
-            with self._outage.of("pass", Exception):
-                if snapshot := poller.take():
-                    self._pass(snapshot, poller.period)
+            if poller.has_answer:
+                with self._outage.of("pass", Exception):
+                    self._pass(poller.take(), poller.period)
             if poller.start(early=bool(users)):
                 users = []  # the poll will show their jobs
             elif users and self._polled:

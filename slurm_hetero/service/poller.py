@@ -43,10 +43,13 @@ class Poller:
         self._answer.add_done_callback(lambda _: self._on_answer())
         return quick
 
-    def take(self) -> Snapshot | None:
-        """The answer, if there is one. It is parsed here, so that the thread never competes with a decision."""
-        if self._answer is None or not self._answer.done():
-            return None
+    @property
+    def has_answer(self) -> bool:
+        return self._answer is not None and self._answer.done()
+
+    def take(self) -> Snapshot:
+        """It is parsed here, so that the thread never competes with a decision."""
+        assert self._answer is not None
         answer, self._answer = self._answer, None
         read = answer.result()
         self._due = max(self._due, time.monotonic() + _REST_PER_SECOND_OF_POLL * self.seconds)

@@ -74,7 +74,7 @@ class Commands:
         # squeue and sinfo complain of a field that they lack, yet succeed and print it as empty.
         if done.returncode != 0 or b"format specification" in done.stderr:
             complaint = " ".join((done.stderr or done.stdout).decode(errors="replace").split())
-            raise SlurmError(f"{command[0]} failed: {complaint}")
+            raise SlurmError(f"{command[0]} failed: {complaint if len(complaint) < 600 else '…' + complaint[-400:]}")
         # Bytes that aren't UTF-8 survive the round trip back into an argument.
         return os.fsdecode(done.stdout + done.stderr if with_stderr else done.stdout)
 

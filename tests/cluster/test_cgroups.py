@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from site_kit import HOG
+from site_kit import HOG, wanted_cores
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
