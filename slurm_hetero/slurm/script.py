@@ -1,6 +1,7 @@
 """A batch script, and its #SBATCH lines."""
 
 import itertools
+import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,6 @@ def read_script(path: Path) -> Script:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise HeteroError(f"{path}: {error.strerror}") from error
-    if len(content) > MAX_BYTES or not content.startswith(b"#!") or b"\r\n" in content:
+    if len(content) > MAX_BYTES or not re.match(rb"#![^\r\n]*(\n|$)", content) or b"\r\n" in content:
         raise HeteroError(f"{path}: sbatch needs a script of at most 4 MiB that starts with #! and has Unix line ends")
     return Script(path.resolve(), content.decode(errors="surrogateescape"))

@@ -97,7 +97,9 @@ def test_any_script_gives_options_and_a_plain_name_or_a_message(text):
         assert "" not in Script(Path(), text).options
 
 
-@pytest.mark.parametrize("content", [b"", b"true\n", b"#!/bin/sh\r\n", b"#!" + b"x" * 2**22], ids=range(4))
+@pytest.mark.parametrize(
+    "content", [b"", b"true\n", b"#!/bin/sh\r\n", b"#!/bin/sh\rtrue", b"#!" + b"x" * 2**22], ids=range(5)
+)
 def test_a_script_that_sbatch_would_refuse_is_refused(tmp_path, content):
     (tmp_path / "job.sh").write_bytes(content)
     with pytest.raises(HeteroError, match="starts with #!"):
