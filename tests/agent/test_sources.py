@@ -7,7 +7,7 @@ import pytest
 from trees import two_sockets, write
 
 from slurm_hetero.agent.cgroups import Cgroups
-from slurm_hetero.agent.sources import LocalJob, Missing
+from slurm_hetero.agent.sources import LocalJob, Missing, perf
 from slurm_hetero.agent.sources.cgroup import Cgroup
 from slurm_hetero.agent.sources.identity import Identity
 from slurm_hetero.agent.sources.phi import Phi
@@ -116,6 +116,34 @@ def test_pressure_of_the_node_and_of_a_jobs_cgroup(tmp_path):
         measured = source.read(jobs, now)
         assert bool(measured.node) == (now == 12), "one reading gives no rate"
     assert (measured.node, measured.jobs) == ({"psi_cpu_some": 0.25}, {7: {"psi_memory_some": 0.5}})
+
+
+def test_memory_on_one_of_a_jobs_two_sockets_is_remote_to_half_of_its_cores(tmp_path):
+    two_sockets(tmp_path)
+    write(tmp_path, {"one/memory.numa_stat": "anon N0=400 N1=0", "even/memory.numa_stat": "anon N0=200 N1=200"})
+    folders = {1: "one", 2: "even"}
+    jobs = [LocalJob(job, {}, frozenset(range(4)), {"": str(tmp_path / name)}) for job, name in folders.items()]
+    found = Topology(tmp_path).read(jobs, 0).jobs.values()
+    assert [(own["remote_memory_share"], own["lopsided_memory_share"]) for own in found] == [(0, 0.5), (0, 0)]
+
+
+def test_a_xeons_arithmetic_is_weighed_by_its_width(tmp_path, monkeypatch):
+    counts = {0x03C7: 1, 0x0CC7: 10, 0x30C7: 100, 0xC0C7: 1000}  # by the kernel's tables of events
+
+    class Group:
+        def __init__(self, events, target, cpu=None):
+            self.files, self.close = list(events), list
+            self.counts = lambda: [counts.get(event.config, 5) for event in events]
+
+    monkeypatch.setattr(perf, "Group", Group)
+    found = {}
+    for model in (85, 79):
+        write(tmp_path, {"cpuinfo": f"vendor_id\t: GenuineIntel\nmodel\t\t: {model}\nstepping\t: 4"})
+        source, jobs = perf.Perf(tmp_path / "cpuinfo"), [LocalJob(7, {}, steps={10: []})]
+        source.read(jobs, 0)
+        found[model] = source.read(jobs, 1).jobs[7]
+    assert found[85] == found[79] | {"flops_per_second": 16842, "vector_flops_per_second": 16840}
+    assert ("flops_per_second" in found[79], found[79]["cycles_per_second"]) == (False, 5)
 
 
 def test_what_jobs_share_on_two_sockets(tmp_path):

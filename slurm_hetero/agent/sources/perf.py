@@ -1,4 +1,4 @@
-"""Each job's instructions, cycles, last-level cache misses and memory stalls, from perf events.
+"""Each job's instructions, cycles, last-level cache misses, memory stalls and arithmetic, from perf events.
 
 A job is counted by its cgroup, on each of its cores. On cgroup v1 Slurm makes no perf_event cgroup, so there each
 step's threads are counted, with all that they go on to start.
@@ -16,7 +16,7 @@ from slurm_hetero.agent import files
 from slurm_hetero.agent.cgroups import UNIFIED
 from slurm_hetero.agent.perf_events import HARDWARE, RAW, SOFTWARE, Event, Group
 from slurm_hetero.agent.sources import LocalJob, Measured, Missing
-from slurm_hetero.model.sample import CACHE_MISSES, CYCLES, INSTRUCTIONS, MEMORY_STALLS
+from slurm_hetero.model.sample import CACHE_MISSES, CYCLES, FLOPS, INSTRUCTIONS, MEMORY_STALLS, VECTOR_FLOPS
 
 _HARDWARE = Event(CYCLES, HARDWARE, 0), Event(INSTRUCTIONS, HARDWARE, 1), Event(CACHE_MISSES, HARDWARE, 3)
 _SOFTWARE = (
@@ -27,24 +27,64 @@ _SOFTWARE = (
 _BACK_END_STALLS = Event(MEMORY_STALLS, HARDWARE, 8)
 # Xeons from Skylake to Emerald Rapids lack that generic event, and have CYCLE_ACTIVITY.STALLS_L3_MISS.
 _XEON_STALLS, _XEON_MODELS = Event(MEMORY_STALLS, RAW, 0x060006A3), (85, 106, 108, 143, 207)
-_MOST_FILES, _FILES_FOR_THE_REST = 8192, 256
+# FP_ARITH_INST_RETIRED, in both precisions, by width. A fused multiply-add counts twice by itself.
+_XEON_ARITHMETIC = tuple(Event(f"{64 << n} bits", RAW, 0b11 << 2 * n << 8 | 0xC7) for n in range(4))
+_LANES = 2, 4, 8, 16  # of single precision, as the peaks are. A scalar is taken to be a double.
+_MOST_FILES, _FILES_FOR_ARITHMETIC, _FILES_FOR_THE_REST = 8192, 4096, 256
 
 
 class Perf:
     def __init__(self, cpuinfo: Path = Path("/proc/cpuinfo")) -> None:
         self._cpuinfo = cpuinfo
-        self._events: Sequence[Event] = ()
-        self._groups: dict[int, dict[Hashable, list[Group]]] = {}  # by job, then by cgroup and core, or by step
-        self._then, self._files_left = 0.0, 0
+        self._main: _Counters | None = None
+        self._arithmetic: _Counters | None = None
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
-        self._events = self._events or self._start()
-        measured, before, self._groups = Measured(), self._groups, {}
-        if self._events[0].kind == SOFTWARE:
+        self._main = self._main or self._start()
+        measured = self._main.read(jobs, now)
+        if self._main.events[0].kind == SOFTWARE and not measured.lacking:
             measured.lacking = (
                 "the processor offers no counters, so only software events are read. "
                 "On a virtual machine, switch on its virtual PMU, or set probe_seconds"
             )
+        for job, rates in self._arithmetic.read(jobs, now).jobs.items() if self._arithmetic else ():
+            scalar, *vectors = (lanes * rate for lanes, rate in zip(_LANES, rates.values(), strict=True))
+            measured.jobs.setdefault(job, {}).update({FLOPS: scalar + sum(vectors), VECTOR_FLOPS: sum(vectors)})
+        return measured
+
+    def _start(self) -> "_Counters":
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = min(hard, _MOST_FILES + _FILES_FOR_ARITHMETIC + _FILES_FOR_THE_REST)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+        most -= _FILES_FOR_THE_REST
+        about = files.text(self._cpuinfo).partition("\n\n")[0]
+        xeon = "GenuineIntel" in about and any(f"\nmodel\t\t: {model}\n" in about for model in _XEON_MODELS)
+        # A group of its own: together with the others, it would need more counters than a core has.
+        if xeon and _refusal(_XEON_ARITHMETIC) is None:
+            self._arithmetic = _Counters(_XEON_ARITHMETIC, most - _MOST_FILES)
+        for events in ((*_HARDWARE, _XEON_STALLS if xeon else _BACK_END_STALLS), _HARDWARE, _HARDWARE[:2], _SOFTWARE):
+            if (why := _refusal(events)) is None:
+                return _Counters(events, min(most, _MOST_FILES))
+        raise Missing(why)
+
+
+def _refusal(events: Sequence[Event]) -> str | None:
+    try:
+        Group(events, threading.get_native_id()).close()
+    except OSError as error:
+        return _why(error)
+    return None
+
+
+class _Counters:
+    """One group of events, for every job."""
+
+    def __init__(self, events: Sequence[Event], most_files: int) -> None:
+        self.events, self._then, self._files_left = events, 0.0, most_files
+        self._groups: dict[int, dict[Hashable, list[Group]]] = {}  # by job, then by cgroup and core, or by step
+
+    def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
+        measured, before, self._groups = Measured(), self._groups, {}
         for job in jobs:
             own = self._groups[job.id] = before.pop(job.id, {})
             counts = [group.counts() for groups in own.values() for group in groups]
@@ -56,25 +96,11 @@ class Perf:
             if counts and None not in counts and not changed and now > self._then:
                 totals = map(sum, zip(*filter(None, counts), strict=True))
                 rates = (total / (now - self._then) for total in totals)
-                measured.jobs[job.id] = {event.reading: rate for event, rate in zip(self._events, rates, strict=True)}
+                measured.jobs[job.id] = {event.reading: rate for event, rate in zip(self.events, rates, strict=True)}
         for own in before.values():
             self._close(own, list(own))
         self._then = now
         return measured
-
-    def _start(self) -> Sequence[Event]:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES + _FILES_FOR_THE_REST)), hard))
-        self._files_left = min(hard - _FILES_FOR_THE_REST, _MOST_FILES)
-        about = files.text(self._cpuinfo).partition("\n\n")[0]
-        xeon = "GenuineIntel" in about and any(f"\nmodel\t\t: {model}\n" in about for model in _XEON_MODELS)
-        for events in ((*_HARDWARE, _XEON_STALLS if xeon else _BACK_END_STALLS), _HARDWARE, _HARDWARE[:2], _SOFTWARE):
-            try:
-                Group(events, threading.get_native_id()).close()
-                return events
-            except OSError as error:
-                why = _why(error)
-        raise Missing(why)
 
     def _follow(self, job: LocalJob, own: dict[Hashable, list[Group]]) -> bool:
         """Returns whether a part of the job went uncounted until now."""
@@ -108,9 +134,9 @@ class Perf:
                 yield self._open(thread, None)
 
     def _open(self, target: int, core: int | None) -> Group:
-        if self._files_left < len(self._events):
+        if self._files_left < len(self.events):
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-        group = Group(self._events, target, core)
+        group = Group(self.events, target, core)
         self._files_left -= len(group.files)
         return group
 

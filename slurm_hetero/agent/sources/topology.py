@@ -1,12 +1,13 @@
 """The cores, caches and NUMA nodes that jobs share, and how much of a job's memory is far from its cores."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from slurm_hetero.agent.cgroups import memory_by_numa_node
 from slurm_hetero.agent.layout import SYSTEM, layout_of
 from slurm_hetero.agent.sources import LocalJob, Measured
+from slurm_hetero.model.sample import LOPSIDED_MEMORY
 
 
 class Topology:
@@ -37,13 +38,16 @@ class Topology:
             for name, users, groups in (("cache", on_cache, layout.cache_of), ("numa", on_node, layout.numa_node_of)):
                 if groups:
                     readings[f"{name}_neighbours"] = len({job.id}.union(*_among(users, groups, job.cores))) - 1
-            if near := {layout.numa_node_of[cpu] for cpu in job.cores if cpu in layout.numa_node_of}:
+            if near := Counter(layout.numa_node_of[cpu] for cpu in job.cores if cpu in layout.numa_node_of):
                 readings["numa_nodes"] = len(near)
                 if measured.node["numa_nodes"] > 1:
                     # Memory with no cores of its own, such as MCDRAM, is where the job chose to put it.
                     held = {n: size for n, size in memory_by_numa_node(job.cgroups).items() if layout.numa_nodes.get(n)}
                     if total := sum(held.values()):
-                        readings["remote_memory_share"] = sum(held[node] for node in held.keys() - near) / total
+                        readings["remote_memory_share"] = sum(held[node] for node in held.keys() - near.keys()) / total
+                        if len(near) > 1:  # if each core needs as much memory, at least this share is remote
+                            local = sum(min(held.get(n, 0) / total, cpus / near.total()) for n, cpus in near.items())
+                            readings[LOPSIDED_MEMORY] = max(0.0, 1 - local)
         return measured
 
 
