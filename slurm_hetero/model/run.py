@@ -6,6 +6,8 @@ from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from slurm_hetero.model.base import Message
+from slurm_hetero.model.job import Job
+from slurm_hetero.model.node import Node
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER, DeviceSample
 
 # Sources, most trusted first. Each has its own unit of work, so slowdown is a ratio within one source.
@@ -46,6 +48,25 @@ class Check(Message):
     alone: float = Field(gt=0)  # what "no slowdown" would have predicted
 
 
+class Allocation(Message):
+    cores: int = 1  # on each node, as Slurm counts them
+    threads_per_core: int = 1
+    nodes: int = 1
+
+    @classmethod
+    def of(cls, job: Job, node: Node) -> "Allocation":
+        return cls(cores=job.request.cores, threads_per_core=node.threads_per_core, nodes=job.node_count)
+
+
+class Sharing(Message):
+    """Shares of a job's time."""
+
+    beside: float = 0.0  # with neighbours
+    known: float = 0.0  # the part of that in which its slowdown was measured
+    lost: float = 0.0
+    lost_for_cores: float = 0.0  # the part of that in which it waited for a core
+
+
 class JobSummary(Message):
     """One finished job."""
 
@@ -67,8 +88,12 @@ class JobSummary(Message):
     usage: dict[str, float] = Field(default_factory=dict)  # the mean of each reading, and the peaks of memory
     node_readings: dict[str, float] = Field(default_factory=dict)  # as it ended
     devices: tuple[DeviceSample, ...] = ()
+    allocation: Allocation | None = None
+    sharing: Sharing | None = None
 
     def for_learning(self) -> "JobSummary":
         """Without what only its owner looks at. The service holds tens of thousands of these."""
         usage = {name: self.usage[name] for name in (POWER, GPU_POWER, GPU_MEMORY_PEAK) if name in self.usage}
-        return self.model_copy(update={"usage": usage, "node_readings": {}, "devices": ()})
+        return self.model_copy(
+            update={"usage": usage, "node_readings": {}, "devices": (), "allocation": None, "sharing": None}
+        )

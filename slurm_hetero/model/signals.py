@@ -1,8 +1,8 @@
 """What a job's readings say of its slowdown, of its pressure on others, and of its app."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from slurm_hetero.model.run import GPU_WORK, INSTRUCTIONS_RETIRED
+from slurm_hetero.model.run import GPU_WORK, INSTRUCTIONS_RETIRED, Sharing
 from slurm_hetero.model.sample import (
     BANDWIDTH_SLOWDOWN,
     CACHE_MISSES,
@@ -78,6 +78,36 @@ def whole_slowdown(report: JobReport) -> float | None:
         if slowdown := counted or each.slowdown or (None if each.neighbours else 1.0):
             seconds, work = seconds + each.seconds, work + each.seconds / slowdown
     return seconds / work if work else None
+
+
+def sharing_of(report: JobReport) -> Sharing | None:
+    """Only the job's owner sees this, so their own count of progress comes first."""
+    if not (total := sum(each.seconds for each in report.stretches)):
+        return None
+    alone = next((each for each in report.stretches if not each.neighbours), None)
+    parts = []
+    for each in (each for each in report.stretches if each.neighbours):
+        counted = alone and (
+            _share(each.seconds_per_count, alone.seconds_per_count)
+            or _share(each.seconds_per_counted, alone.seconds_per_counted)
+        )
+        parts.append((each.seconds / total, counted or each.slowdown, each.slowdown))
+    return _sharing(parts)
+
+
+def sharing_now(job: _Readings, alone: bool) -> Sharing:
+    return _sharing([] if alone else [(1.0, measured_slowdown(job), core_wait_slowdown(job))])
+
+
+def _sharing(parts: Sequence[tuple[float, float | None, float | None]]) -> Sharing:
+    """Each part is a share of the time, its slowdown, and its slowdown from waiting for a core alone."""
+    lost = max(0.0, sum(share * (1 - 1 / slowdown) for share, slowdown, _ in parts if slowdown))
+    return Sharing(
+        beside=sum(share for share, _, _ in parts),
+        known=sum(share for share, slowdown, _ in parts if slowdown),
+        lost=lost,
+        lost_for_cores=min(lost, sum(share * (1 - 1 / waiting) for share, _, waiting in parts if waiting)),
+    )
 
 
 def work_rate(job: _Readings) -> tuple[str, float] | None:

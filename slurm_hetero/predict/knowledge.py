@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from slurm_hetero.model.case import AppTraits
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.accuracy import Accuracy, accuracy
 from slurm_hetero.predict.experience import Experience
@@ -23,8 +24,12 @@ class Knowledge:
         return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
 
 
-def learn(runs: Sequence[Run], summaries: Sequence[JobSummary], quick: bool = False) -> Knowledge:
-    """`summaries` are oldest first. A `quick` fit also leaves out the apps' features."""
+def learn(
+    runs: Sequence[Run], summaries: Sequence[JobSummary], quick: bool = False, traits: Sequence[AppTraits] = ()
+) -> Knowledge:
+    """`summaries` and `traits` are oldest first. A `quick` fit also leaves out the apps' features."""
     experience = Experience(summaries)
+    for app, own in {each.app: each.traits for each in traits}.items():
+        experience.features[app] |= own.features
     predictor = Predictor(runs, None if quick else experience.features, summaries, quick)
     return Knowledge(predictor, experience, accuracy(summaries), len(runs))

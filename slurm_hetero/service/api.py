@@ -16,22 +16,26 @@ from urllib.parse import parse_qs
 from pydantic import BaseModel, ValidationError
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.case import Case
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Draft
 from slurm_hetero.model.profile import Profile
 from slurm_hetero.model.status import MOST_NODES_SHOWN, Health
+from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.service.access import Access, Refusal
 from slurm_hetero.service.client import OFFERS
 from slurm_hetero.service.config import ServiceConfig
+from slurm_hetero.service.job_files import job_file, running_summary
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.overview import Overview
-from slurm_hetero.service.profiles import profile_runs
+from slurm_hetero.service.profiles import case_traits, profile_runs
 from slurm_hetero.slurm import words
 from slurm_hetero.store.history import History
 from slurm_hetero.trust import is_trusted
 
 M = TypeVar("M", bound=BaseModel)
 _PROFILE_RUNS_A_DAY = 5000  # from one user
+_RUNS_A_CASE = 25  # what a case counts as
 _MOST_DRAFTS, _DRAFT_SECONDS = 4, 8
 
 
@@ -43,6 +47,7 @@ class Api:
     access: Access
     on_runs: Callable[[], None]
     on_draft: Callable[[], None]
+    knowledge: Callable[[], Knowledge]
     # Only the main loop may touch the cluster, so it answers these.
     drafts: queue.Queue[tuple[Draft, int, Future[Decision]]] = field(default_factory=lambda: queue.Queue(_MOST_DRAFTS))
     _runs_sent: Counter[tuple[int, int]] = field(default_factory=Counter)  # by user and day
@@ -53,6 +58,18 @@ class Api:
         if decision is None or not (caller == decision.user or self.access.sees_all(caller)):
             raise Refusal(HTTPStatus.NOT_FOUND, "no decision on a job of yours with this id")
         return decision.model_dump_json().encode()
+
+    def job(self, name: str, caller: int) -> bytes:
+        overview = self._fresh_overview()
+        finished, running = self.history.summary_named(name), overview and running_summary(name, overview)
+        if finished and running and finished.start == running.start:  # it has ended since the poll
+            running = None
+        job = running or finished
+        if job is None or not (caller == job.user or self.access.sees_all(caller)):
+            self._overview()  # refuses if there is none, since the job may then be running
+            raise Refusal(HTTPStatus.NOT_FOUND, "no running or finished job of yours with this id")
+        found = job_file(job, job is running, self.history, self.knowledge(), self.config.devices)
+        return found.model_dump_json().encode()
 
     def devices(self) -> bytes:
         return OFFERS.dump_json(self.config.devices)
@@ -69,7 +86,7 @@ class Api:
         )
 
     def health(self) -> bytes:
-        overview = self.metrics.overview if self.metrics.overview and self.metrics.overview.is_fresh else None
+        overview = self._fresh_overview()
         health = Health(
             version=version("slurm-hetero"),
             time=time.time(),
@@ -97,16 +114,32 @@ class Api:
 
     def store_profile(self, body: bytes, caller: int) -> bytes:
         runs = profile_runs(_parsed(Profile, body), caller, is_trusted(caller), self.config.apps)
-        today = caller, int(time.time() // 86400)
-        if self._runs_sent[today] + len(runs) > _PROFILE_RUNS_A_DAY:
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {_PROFILE_RUNS_A_DAY} runs today. Try tomorrow")
-        self._runs_sent[today] += len(runs)
+        self._count_sent(caller, len(runs))
         self.history.add_runs(runs)
         self.on_runs()
         return json.dumps({"runs": len(runs)}).encode()
 
+    def store_case(self, body: bytes, caller: int) -> bytes:
+        record = case_traits(_parsed(Case, body), caller, is_trusted(caller), self.config.apps)
+        if record is None:
+            raise Refusal(HTTPStatus.BAD_REQUEST, "the case names no app. Give `claimed` or `command`")
+        self._count_sent(caller, _RUNS_A_CASE)
+        self.history.put_traits(record)
+        self.on_runs()
+        return json.dumps({"app": record.app.removeprefix(f"{caller}/")}).encode()
+
+    def _count_sent(self, caller: int, runs: int) -> None:
+        today = caller, int(time.time() // 86400)
+        if self._runs_sent[today] + runs > _PROFILE_RUNS_A_DAY:
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {_PROFILE_RUNS_A_DAY} runs today. Try tomorrow")
+        self._runs_sent[today] += runs
+
+    def _fresh_overview(self) -> Overview | None:
+        overview = self.metrics.overview
+        return overview if overview and overview.is_fresh else None
+
     def _overview(self) -> Overview:
-        if (overview := self.metrics.overview) is None or not overview.is_fresh:
+        if (overview := self._fresh_overview()) is None:
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the service cannot read Slurm or Redis now. See its log")
         return overview
 

@@ -12,8 +12,10 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.case import Case
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Draft
+from slurm_hetero.model.facts import JobFile
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
 from slurm_hetero.model.status import ClusterStatus, Health
@@ -21,7 +23,7 @@ from slurm_hetero.slurm.munge import Munge
 
 T = TypeVar("T")
 DECISIONS, DEVICES, NODES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/nodes", "/v1/profiles"
-DRY_RUN, HEALTH = "/v1/dry-run", "/v1/health"
+CASES, DRY_RUN, HEALTH, JOBS = "/v1/cases", "/v1/dry-run", "/v1/health", "/v1/jobs/"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
 _TIMEOUT_SECONDS = 12
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a credential is for the service alone
@@ -52,6 +54,12 @@ class ServiceClient:
         except _NotFound:
             return None
 
+    def job_file(self, job: str) -> JobFile | None:
+        try:
+            return self._call(TypeAdapter(JobFile), JOBS + job)
+        except _NotFound:
+            return None
+
     def dry_run(self, draft: Draft) -> Decision:
         return self._call(TypeAdapter(Decision), DRY_RUN, draft.model_dump_json().encode())
 
@@ -68,6 +76,10 @@ class ServiceClient:
     def store_profile(self, profile: Profile) -> int:
         """Returns how many runs it made."""
         return self._call(TypeAdapter(dict[str, int]), PROFILES, profile.model_dump_json().encode())["runs"]
+
+    def store_case(self, case: Case) -> str:
+        """Returns the app that it now describes."""
+        return self._call(TypeAdapter(dict[str, str]), CASES, case.model_dump_json().encode())["app"]
 
     def _call(self, answer: TypeAdapter[T], path: str, body: bytes | None = None) -> T:
         headers = {"Authorization": f"Munge {self._munge.sign(purpose(path, body))}"}

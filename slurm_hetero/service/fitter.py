@@ -11,18 +11,20 @@ from slurm_hetero.predict.knowledge import Knowledge, learn
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 
-NEWEST_RUNS, NEWEST_JOBS = 200_000, 50_000  # what is learned from, which bounds the service's memory
+# What is learned from, which bounds the service's memory.
+NEWEST_RUNS, NEWEST_JOBS, _NEWEST_CASES = 200_000, 50_000, 10_000
 
 
 class Fitter:
     def __init__(self, history: History) -> None:
         self._summaries, self._runs = history.summaries(NEWEST_JOBS), history.runs(NEWEST_RUNS)
+        self._traits = history.all_traits(_NEWEST_CASES)
         self._stale = False
 
     def refit(self) -> Knowledge | None:
-        self._stale |= self._summaries.refresh()
-        self._stale |= self._runs.refresh()
-        knowledge = learn(self._runs.items, self._summaries.items) if self._stale else None
+        for tail in (self._summaries, self._runs, self._traits):
+            self._stale |= tail.refresh()
+        knowledge = learn(self._runs.items, self._summaries.items, traits=self._traits.items) if self._stale else None
         self._stale = False
         return knowledge
 

@@ -6,9 +6,19 @@ from collections.abc import Container, Mapping
 
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.job import Job, State
-from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, PROFILING_APP, PROGRESS, UNKNOWN_APP, WALL, JobSummary, Run
+from slurm_hetero.model.run import (
+    CORE_WAIT,
+    GPU_WORK,
+    PROFILING_APP,
+    PROGRESS,
+    UNKNOWN_APP,
+    WALL,
+    Allocation,
+    JobSummary,
+    Run,
+)
 from slurm_hetero.model.sample import JobReport
-from slurm_hetero.model.signals import whole_slowdown
+from slurm_hetero.model.signals import sharing_of, whole_slowdown
 from slurm_hetero.place.host import shares_device
 from slurm_hetero.predict.accuracy import check
 from slurm_hetero.predict.load import Neighbour
@@ -68,6 +78,8 @@ class Harvester:
             usage=report.usage,
             node_readings=report.node,
             devices=report.devices,
+            allocation=Allocation.of(job, node),
+            sharing=sharing_of(report),
         )
         neighbours = {key for stretch in report.stretches for key in stretch.neighbours}
         self._apps.fetch(by_id[key] for key in neighbours if key in by_id)
@@ -82,7 +94,7 @@ class Harvester:
         summary = summary.model_copy(
             update={"check": check(predictor, runs), "predicted_slowdown": predicted, "saving": saving}
         )
-        if self._history.add_finished(summary, runs):
+        if self._history.add_finished(summary, runs, job.name):
             self._metrics.count_finished(summary, runs)
         return True
 

@@ -15,7 +15,7 @@ from prometheus_client.exposition import choose_encoder
 
 from slurm_hetero.service.access import Refusal
 from slurm_hetero.service.api import Api
-from slurm_hetero.service.client import DECISIONS, DEVICES, DRY_RUN, HEALTH, NODES, PROFILES, purpose
+from slurm_hetero.service.client import CASES, DECISIONS, DEVICES, DRY_RUN, HEALTH, JOBS, NODES, PROFILES, purpose
 from slurm_hetero.slurm.client import JOB_NAME
 from slurm_hetero.store.connection import StoreError
 
@@ -84,20 +84,23 @@ class _Handler(BaseHTTPRequestHandler):
         return self.rfile.read(int(length))
 
     def _call(self, path: str, body: bytes | None) -> tuple[int, bytes]:
-        api, job, query = self.server.api, path.removeprefix(DECISIONS), self.path.partition("?")[2]
+        api, job, query = self.server.api, path.rpartition("/")[2], self.path.partition("?")[2]
         routes: dict[tuple[str, str], Callable[[int], bytes]] = {
             ("GET", DEVICES): lambda _: api.devices(),
             ("GET", HEALTH): lambda _: api.health(),
             ("GET", NODES): lambda caller: api.nodes(query, caller),
+            ("POST", CASES): lambda caller: api.store_case(body or b"", caller),
             ("POST", DRY_RUN): lambda caller: api.dry_run(body or b"", caller),
             ("POST", PROFILES): lambda caller: api.store_profile(body or b"", caller),
         }
         if JOB_NAME.fullmatch(job):
-            routes["GET", path] = lambda caller: api.decision(job, caller)
+            routes["GET", DECISIONS + job] = lambda caller: api.decision(job, caller)
+            routes["GET", JOBS + job] = lambda caller: api.job(job, caller)
         if (route := routes.get((self.command, path))) is None:
             raise Refusal(HTTPStatus.NOT_FOUND, f"no such route. Try /metrics or {DECISIONS}JOBID")
         authorization = self.headers.get("Authorization", "")
-        if path in (HEALTH, NODES, DRY_RUN) and _PASSED_ON not in self.headers and (leader := self.server.leader()):
+        needs_leader = path in (HEALTH, NODES, DRY_RUN, JOBS + job)
+        if needs_leader and _PASSED_ON not in self.headers and (leader := self.server.leader()):
             return self._pass_on(leader, authorization, body)
         return HTTPStatus.OK, route(api.access.caller(authorization, purpose(self.path, body)))
 

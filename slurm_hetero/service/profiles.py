@@ -1,8 +1,9 @@
-"""Turns a profile into runs."""
+"""Turns what a user has measured into the service's records: a profile into runs, and a case into traits."""
 
 import time
 from collections.abc import Sequence
 
+from slurm_hetero.model.case import AppTraits, Case
 from slurm_hetero.model.policy import CatalogueApp
 from slurm_hetero.model.profile import Profile
 from slurm_hetero.model.run import PROFILE, Run
@@ -27,3 +28,11 @@ def profile_runs(profile: Profile, user: int, trusted: bool, catalogue: Sequence
             probe = f"probe/{trial.probe}"
             runs += [run(probe, trial.device, 1.0), run(probe, trial.device, trial.probe_slowdown, app)]
     return runs
+
+
+def case_traits(case: Case, user: int, trusted: bool, catalogue: Sequence[CatalogueApp]) -> AppTraits | None:
+    """Only an admin describes an app of the catalogue. Another's case is kept under their own name."""
+    app = app_of(user, case.claimed, case.command, catalogue)
+    if app is None:
+        return None
+    return AppTraits(app=app if trusted or app.startswith(f"{user}/") else f"{user}/{app}", traits=case.traits)

@@ -1,10 +1,11 @@
-"""The service's own records: decisions, summaries of finished jobs, and runs."""
+"""The service's own records: decisions, summaries of finished jobs, runs, and apps' traits."""
 
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
+from slurm_hetero.model.case import AppTraits, Traits
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.store.connection import PREFIX, Connection, decoded, encoded
@@ -18,7 +19,8 @@ _ADD_FINISHED = """
 if string.find(redis.call('GET', KEYS[1]) or '', ARGV[3], 1, true) then return 0 end
 redis.call('SET', KEYS[1], ARGV[4], 'EX', ARGV[1])
 redis.call('XADD', KEYS[2], 'MINID', '~', ARGV[2], '*', 'json', ARGV[5])
-for i = 6, #ARGV do redis.call('XADD', KEYS[3], 'MINID', '~', ARGV[2], '*', 'json', ARGV[i]) end
+for i = 4, #KEYS do redis.call('SET', KEYS[i], ARGV[6], 'EX', ARGV[1]) end
+for i = 7, #ARGV do redis.call('XADD', KEYS[3], 'MINID', '~', ARGV[2], '*', 'json', ARGV[i]) end
 return 1
 """
 
@@ -69,10 +71,12 @@ class History:
         with self._connection.use() as client:
             return decoded(Decision, client.get(f"{PREFIX}:decision:{job}"))
 
-    def add_finished(self, summary: JobSummary, runs: Sequence[Run]) -> bool:
-        """Returns False if this job was stored already."""
+    def add_finished(self, summary: JobSummary, runs: Sequence[Run], name: str = "") -> bool:
+        """Returns False if this job was stored already. `name` is what its owner calls it."""
         keys = [f"{PREFIX}:{key}" for key in (f"summary:{summary.job}", "summaries", "runs")]
-        records = [encoded(record) for record in (summary, summary.for_learning(), *runs)]
+        keys += [] if name in ("", str(summary.job)) else [f"{PREFIX}:task:{name}"]
+        keys += [_latest_key(summary.user, summary.app, summary.device)] if summary.app and summary.succeeded else []
+        records = [encoded(record) for record in (summary, summary.for_learning(), summary.job, *runs)]
         same_end = f'"end":{summary.end},'  # an id runs again after a requeue, or once ids wrap
         arguments = [self._keep_seconds, _milliseconds_ago(self._keep_seconds), same_end, *records]
         with self._connection.use() as client:
@@ -89,11 +93,42 @@ class History:
         with self._connection.use() as client:
             return decoded(JobSummary, client.get(f"{PREFIX}:summary:{job}"))
 
+    def summary_named(self, name: str) -> JobSummary | None:
+        """Of `7`, `7_3` or `7+1`."""
+        return self.summary(int(name)) if name.isdecimal() else self._summary_at(f"{PREFIX}:task:{name}")
+
+    def latest(self, user: int, app: str, device: str) -> JobSummary | None:
+        """The user's last successful job of this app there, unless its id has been used again."""
+        found = self._summary_at(_latest_key(user, app, device))
+        return found if found and (found.user, found.app, found.device) == (user, app, device) else None
+
+    def _summary_at(self, key: str) -> JobSummary | None:
+        with self._connection.use() as client:
+            job = decoded(int, client.get(key))
+        return None if job is None else self.summary(job)
+
+    def put_traits(self, record: AppTraits) -> None:
+        with self._connection.use() as client, client.pipeline() as batch:
+            batch.set(f"{PREFIX}:traits:{record.app}", encoded(record.traits), ex=self._keep_seconds)
+            batch.xadd(f"{PREFIX}:traits", {"json": encoded(record)}, minid=_milliseconds_ago(self._keep_seconds))
+            batch.execute()
+
+    def traits(self, app: str) -> Traits | None:
+        with self._connection.use() as client:
+            return decoded(Traits, client.get(f"{PREFIX}:traits:{app}"))
+
+    def all_traits(self, newest: int | None = None) -> Tail[AppTraits]:
+        return Tail(self._connection, f"{PREFIX}:traits", AppTraits, self._keep_seconds, newest)
+
     def runs(self, newest: int | None = None) -> Tail[Run]:
         return Tail(self._connection, f"{PREFIX}:runs", Run, self._keep_seconds, newest)
 
     def summaries(self, newest: int | None = None) -> Tail[JobSummary]:
         return Tail(self._connection, f"{PREFIX}:summaries", JobSummary, self._keep_seconds, newest)
+
+
+def _latest_key(user: int, app: str, device: str) -> str:
+    return f"{PREFIX}:latest:{user}:{device}:{app}"
 
 
 def _milliseconds_ago(seconds: float) -> int:

@@ -1,0 +1,43 @@
+"""What the service tells a job's owner about it. Nothing here says who or what a neighbour is."""
+
+from pydantic import Field
+
+from slurm_hetero.model.base import Message
+from slurm_hetero.model.case import Traits
+from slurm_hetero.model.run import Allocation, Sharing
+from slurm_hetero.model.sample import Readings
+
+
+class JobFacts(Message):
+    """One job, on the node that ran its script."""
+
+    job: int
+    app: str | None = None
+    node: str
+    device: str
+    running: bool = False  # then the readings are those of the last sample, and otherwise their means
+    seconds: float = 0.0
+    allocation: Allocation = Allocation()
+    readings: Readings = Field(default_factory=dict)
+    sharing: Sharing | None = None
+    predicted_slowdown: float | None = None
+    node_cores: float | None = None
+    numa_nodes: float | None = None
+    peak_flops: float | None = None  # of its whole CPU, or of one of its accelerators
+    peak_bytes_per_second: float | None = None
+
+
+class Outlook(Message):
+    """The job's app on another device."""
+
+    device: str
+    tried: bool = False
+    time_ratio: tuple[float, float, float] | None = None  # over its time where it ran, with a 90% interval
+    watts: float | None = None
+    latest: JobFacts | None = None  # the same owner's last successful job there
+
+
+class JobFile(Message):
+    facts: JobFacts
+    elsewhere: tuple[Outlook, ...] = ()
+    traits: Traits | None = None  # from a short case of its app
