@@ -120,7 +120,8 @@ class Service:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             nudges = Nudges(family, host, port)
-            api = Api(self._config, self._metrics, self._history, Access(self._slurm), self._learner.wake, nudges.wake)
+            hooks = self._learner.wake, nudges.wake, lambda: self._learner.knowledge
+            api = Api(self._config, self._metrics, self._history, Access(self._slurm), *hooks)
             Server(family, api, lambda: self._leadership.other).start()
         except OSError as error:
             raise HeteroError(f"cannot listen on {host}:{port}: {error}. Change `host` or `port`") from error
