@@ -1,0 +1,79 @@
+"""A diagnosis, as its user sees it."""
+
+import signal
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_hetero.cli.terminal import plain_console, plain_table
+from slurm_hetero.diagnose.deep.diagnosis import diagnose_case, store
+from slurm_hetero.diagnose.job.diagnosis import diagnose_job, fetch
+from slurm_hetero.diagnose.tables import NO_FINDING, Diagnosis, headline, lists, tables
+from slurm_hetero.model.base import HeteroError
+
+_WIDEST = 110
+
+
+def show_job(name: str, url: str, html: Path | None, as_json: bool) -> None:
+    _show(diagnose_job(name, fetch(name, url)), html, as_json)
+
+
+def show_case(
+    command: Sequence[str],
+    measures: Sequence[str],
+    topology: Path | None,
+    max_seconds: float,
+    app: str | None,
+    url: str | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    if html and not html.parent.is_dir():
+        raise HeteroError(f"{html}: there is no such folder. Give a file in a folder that you may write to")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that no trace is left behind
+    diagnosis, traits = diagnose_case(command, measures, topology, max_seconds)
+    if traits and url:
+        try:
+            print(f"The curve is now a feature of the app {store(command, app, traits, url)}.", file=sys.stderr)
+        except HeteroError as error:
+            print(f"The curve was not stored: {error}.", file=sys.stderr)
+    _show(diagnosis, html, as_json)
+
+
+def _show(diagnosis: Diagnosis, html: Path | None, as_json: bool) -> None:
+    if as_json:
+        print(diagnosis.model_dump_json(indent=2))
+    else:
+        _print(diagnosis)
+    if html:
+        from slurm_hetero.diagnose.plots import page_of
+
+        page_of(diagnosis).save(html)
+
+
+def _print(diagnosis: Diagnosis) -> None:
+    console = plain_console()
+
+    def say(text: str, first: str = "", rest: str = "") -> None:
+        """An option stays in one piece, to be copied."""
+        wrapper = textwrap.TextWrapper(min(_WIDEST, console.width), first, rest)
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
+        print(wrapper.fill(text))
+
+    say(diagnosis.summary)
+    if not diagnosis.findings:
+        print(f"\n{NO_FINDING}")
+    for number, finding in enumerate(diagnosis.findings, 1):
+        print(f"\n{number}. {headline(finding)}")
+        say(finding.evidence, "   ", "   ")
+        say(finding.advice, "   Try: ", "   ")
+    for title, header, rows in tables(diagnosis):
+        table = plain_table(*header)
+        for row in rows:
+            table.add_row(*row)
+        console.print(f"\n{title}", table)
+    for heading, entries in lists(diagnosis):
+        print(f"\n{heading}")
+        for topic, text in entries:
+            say(f"{topic}: {text}", "  ", "    ")

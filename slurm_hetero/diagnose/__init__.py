@@ -1,0 +1,1 @@
+"""Why a job is slow: from what the agents saw of it, or from a short case under a profiler."""

@@ -1,0 +1,1 @@
+"""A short case under Valgrind, or under Open MPI's monitoring."""

@@ -1,0 +1,68 @@
+"""Asks the service about a job, and puts the topics' remarks together."""
+
+import time
+
+from slurm_hetero.diagnose.job import bounds, devices, neighbours, numa, threads, traffic
+from slurm_hetero.diagnose.job.devices import DeviceRow
+from slurm_hetero.diagnose.roofline import Roofline
+from slurm_hetero.diagnose.units import duration
+from slurm_hetero.diagnose.verdict import Remark, Topic, Unmeasured, Verdict, verdict_of
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.facts import JobFacts, JobFile
+from slurm_hetero.service.client import ServiceClient
+from slurm_hetero.slurm.client import JOB_NAME, Slurm
+
+_PATIENCE_SECONDS, _RECENT_SECONDS = 20, 120
+_UNSEEN = "No agent has readings of it: it is too short or too new, or its node's agent was down."
+
+
+class JobDiagnosis(Verdict):
+    job: str
+    summary: str
+    roofline: Roofline | None
+    devices: tuple[DeviceRow, ...]
+
+
+def fetch(name: str, url: str) -> JobFile:
+    """The service hears of a start or an end only at its next poll, so this waits a little for one."""
+    if not JOB_NAME.fullmatch(name):
+        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or --deep before a command")
+    service, deadline = ServiceClient(url), time.monotonic() + _PATIENCE_SECONDS
+    file = service.job_file(name)
+    if file and not file.facts.running:
+        return file
+    job = Slurm().job(name)
+    if job and job.pending:
+        raise HeteroError(f"job {name} has not started. See why with: slurm-hetero explain {name}")
+    changed = job and (job.end if job.finished else job.start)
+    while job and time.time() - (changed or 0) < _RECENT_SECONDS and time.monotonic() < deadline:
+        if file and (not file.facts.running or (not job.finished and "cpu_cores" in file.facts.readings)):
+            break
+        time.sleep(1)
+        file = service.job_file(name)
+    if file is None:
+        raise HeteroError(f"the service knows no running or finished job {name} of yours. Check the id, or ask again")
+    return file
+
+
+def diagnose_job(name: str, file: JobFile) -> JobDiagnosis:
+    job, table = file.facts, devices.rows(file)
+    roofline, bound = bounds.place(job, file.traits)
+    remarks: list[Remark]
+    if job.readings and job.sharing:
+        remarks = [*neighbours.remarks(job), bound, *numa.remarks(job), *threads.remarks(job), *traffic.remarks(job)]
+    else:
+        topics: list[Topic] = ["neighbours", "roofline", "numa", "threads"]
+        topics += ["gpu-traffic"] if kind_of(job.device) == "gpu" else []
+        remarks = [Unmeasured(topic=topic, reason=_UNSEEN) for topic in topics]
+    verdict = verdict_of([*remarks, *devices.remarks(file, table)])
+    return JobDiagnosis(job=name, summary=_summary(name, job), roofline=roofline, devices=table, **dict(verdict))
+
+
+def _summary(name: str, job: JobFacts) -> str:
+    app, ran = f" ({job.app})" if job.app else "", "has run" if job.running else "ran"
+    summary = f"Job {name}{app} {ran} for {duration(job.seconds)} on {job.device} on {job.node}."
+    if job.allocation.nodes > 1:
+        summary += f" The readings are from that one of its {job.allocation.nodes} nodes."
+    return summary + (" While it runs, readings cover only its last few seconds." if job.running else "")

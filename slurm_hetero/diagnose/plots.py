@@ -1,0 +1,101 @@
+"""A diagnosis as a page with plots."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from slurm_hetero.diagnose.deep.cache import CacheUse
+from slurm_hetero.diagnose.job.devices import DeviceRow
+from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis
+from slurm_hetero.diagnose.roofline import Roofline
+from slurm_hetero.diagnose.tables import NO_FINDING, Diagnosis, headline, lists, tables, title
+from slurm_hetero.diagnose.units import cache_size
+from slurm_hetero.page import Page
+
+
+def page_of(diagnosis: Diagnosis) -> Page:
+    page = Page(f"Job {diagnosis.job}" if isinstance(diagnosis, JobDiagnosis) else "A short case")
+    page.text(diagnosis.summary)
+    if not diagnosis.findings:
+        page.text(NO_FINDING)
+    if costs := {title(each.kind): each.cost for each in diagnosis.findings if each.cost}:
+        page.plot("What each finding costs", partial(_shares, costs, "of its run time, at most"), 1 + 0.3 * len(costs))
+    for finding in diagnosis.findings:
+        page.heading(headline(finding))
+        page.text(finding.evidence)
+        page.text(f"Try: {finding.advice}")
+    if roofline := diagnosis.roofline:
+        page.heading("Roofline")
+        _add_roofline(page, roofline)
+    for table in tables(diagnosis):
+        page.heading(table.title)
+        page.table(table.header, table.rows)
+    if isinstance(diagnosis, JobDiagnosis):
+        page.plot("Run time on each device", partial(_times, diagnosis.devices), 1.2 + 0.3 * len(diagnosis.devices))
+    else:
+        if diagnosis.cache:
+            page.plot("Miss ratio by cache size", partial(_curve, diagnosis.cache))
+        if diagnosis.communication:
+            page.heading("Traffic between ranks")
+            page.plot("Bytes sent between ranks", partial(_heat_map, diagnosis.communication.matrix), 5)
+    for heading, entries in lists(diagnosis):
+        page.heading(heading)
+        for topic, text in entries:
+            page.text(f"{topic}: {text}")
+    return page
+
+
+def _add_roofline(page: Page, roofline: Roofline) -> None:
+    """Without a count of arithmetic there is no point to draw under the roof, only a share of one side."""
+    flops, traffic = roofline.flops_per_second, roofline.bytes_per_second
+    most_flops, most_traffic = roofline.peak_flops, roofline.peak_bytes_per_second
+    if not (flops and traffic and most_flops and most_traffic):
+        shares = {"memory": roofline.memory_share, "compute": roofline.compute_share}
+        known = {name: share for name, share in shares.items() if share is not None}
+        page.plot("Share of each peak", partial(_shares, known, f"of the peak ({roofline.basis})"), 1.4)
+        return
+
+    def draw(axes: Axes) -> None:
+        ridge, own = most_flops / most_traffic, flops / traffic
+        intensities = np.array([min(own, ridge) / 10, ridge, max(own, ridge) * 10])
+        axes.loglog(intensities, np.minimum(most_flops, most_traffic * intensities), label="peak of its cores")
+        axes.plot(own, flops, "o", label="the job")
+        axes.set(xlabel="flop a byte", ylabel="flop/s")
+        axes.legend()
+
+    page.plot("The job under its roofline", draw, 3.6)
+
+
+def _shares(shares: dict[str, float], label: str, axes: Axes) -> None:
+    axes.barh(list(shares), list(shares.values()))
+    axes.set(xlim=(0, 1), xlabel=label)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.invert_yaxis()
+
+
+def _times(rows: tuple[DeviceRow, ...], axes: Axes) -> None:
+    for row in rows:
+        if cell := row.seconds:
+            reach = [[cell.value - cell.low], [cell.high - cell.value]] if cell.low and cell.high else None
+            axes.barh(f"{row.device} ({cell.basis})", cell.value, xerr=reach, color="C1" if reach else "C0")
+    axes.set(xlabel="seconds")
+    axes.invert_yaxis()
+
+
+def _curve(use: CacheUse, axes: Axes) -> None:
+    axes.semilogx(list(use.miss_ratios), list(use.miss_ratios.values()), "o-", base=2)
+    axes.axvline(use.last_level_bytes, color="grey", linewidth=0.8, label="this machine's last level")
+    axes.xaxis.set_major_formatter(lambda size, _: cache_size(size))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="cache size", ylabel="accesses that miss", ylim=(0, None))
+    axes.legend()
+
+
+def _heat_map(matrix: list[list[int]], axes: Axes) -> None:
+    image = axes.imshow(matrix, cmap="Blues", vmin=0, interpolation="none")
+    axes.figure.colorbar(image, label="bytes")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="receiver", ylabel="sender")

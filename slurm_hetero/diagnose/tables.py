@@ -1,0 +1,88 @@
+"""A diagnosis as lines and tables of text, which the terminal and the page share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from slurm_hetero.diagnose.deep.cache import CacheUse
+from slurm_hetero.diagnose.deep.diagnosis import CaseDiagnosis
+from slurm_hetero.diagnose.job.devices import Cell, DeviceRow
+from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis
+from slurm_hetero.diagnose.units import cache_size, duration, scaled
+from slurm_hetero.diagnose.verdict import Finding, Verdict
+from slurm_hetero.model.case import CACHE_SIZES
+
+Diagnosis = JobDiagnosis | CaseDiagnosis
+NO_FINDING = "No finding: nothing that was measured holds it back."
+_TITLES = {"numa": "NUMA", "gpu-traffic": "GPU traffic", "idle-gpu": "Idle GPU"}
+_LONGEST_NAME = 70
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, name.replace("-", " ").capitalize())
+
+
+def headline(finding: Finding) -> str:
+    cost = "" if finding.cost is None else f": up to {finding.cost:.0%} of its time"
+    return f"{title(finding.kind)}{cost} ({finding.basis})"
+
+
+def lists(verdict: Verdict) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """What is no finding, under headings. Topics that have the same thing to say share a line."""
+    for heading, entries in (
+        ("Also seen", [(each.topic, each.evidence) for each in verdict.notes]),
+        ("Not measured", [(each.topic, each.reason) for each in verdict.not_measured]),
+    ):
+        topics: dict[str, list[str]] = {}
+        for topic, text in entries:
+            topics.setdefault(text, []).append(title(topic))
+        if topics:
+            yield heading, [(", ".join(names), text) for text, names in topics.items()]
+
+
+def tables(diagnosis: Diagnosis) -> Iterator[Table]:
+    if isinstance(diagnosis, JobDiagnosis):
+        header = "device", "job", "run time", "energy", "share of peak", "vectorised", "instructions a cycle"
+        legend = "Devices (m: measured; p: predicted, with a 90% interval; -: not known)"
+        yield Table(legend, header, [_device_row(row) for row in diagnosis.devices])
+    elif diagnosis.cache:
+        yield from _cache_tables(diagnosis.cache)
+
+
+def _device_row(row: DeviceRow) -> list[str]:
+    def shown(cell: Cell | None, form: Callable[[float], str]) -> str:
+        if cell is None:
+            return "-"
+        interval = f" ({form(cell.low)} to {form(cell.high)})" if cell.low and cell.high else ""
+        return f"{form(cell.value)} {cell.basis[0]}{interval}"
+
+    return [
+        row.device,
+        str(row.job or "-"),
+        shown(row.seconds, duration),
+        shown(row.joules, lambda joules: scaled(joules, "J")),
+        shown(row.share_of_peak, "{:.0%}".format),
+        shown(row.vector_share, "{:.0%}".format),
+        shown(row.instructions_per_cycle, "{:.2f}".format),
+    ]
+
+
+def _cache_tables(use: CacheUse) -> Iterator[Table]:
+    source = (
+        "from sampled reuse distances" if use.method == "sampled" else "by Cachegrind, as the case is too long to trace"
+    )
+    ratios = [f"{use.miss_ratios[size]:.1%}" for size in CACHE_SIZES]
+    yield Table(f"Miss ratio by cache size, {source}", [cache_size(size) for size in CACHE_SIZES], [ratios])
+    yield Table(
+        f"The functions that miss most, of {use.accesses:,} accesses",
+        ("function", f"misses in {cache_size(CACHE_SIZES[0])}", f"in {cache_size(use.last_level_bytes)}"),
+        [
+            (each.name[:_LONGEST_NAME], f"{each.first_level_misses:,}", f"{each.last_level_misses:,}")
+            for each in use.functions
+        ],
+    )

@@ -1,0 +1,26 @@
+"""Amounts, for people."""
+
+
+def scaled(amount: float, unit: str) -> str:
+    """Such as `1.5 GB/s`."""
+    for prefix in ("", "k", "M", "G", "T"):
+        if amount < 999.5:
+            return f"{amount:.3g} {prefix}{unit}"
+        amount /= 1000
+    return f"{amount:.3g} P{unit}"
+
+
+def cache_size(size: float) -> str:
+    return f"{size / 2**20:.4g} MiB" if size >= 2**20 else f"{size / 2**10:.4g} KiB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds >= 0.95 else f"{seconds * 1000:.0f} ms"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: float, noun: str) -> str:
+    """A mean count has one decimal."""
+    shown = f"{count:.1f}".removesuffix(".0")
+    return f"{shown} {noun}{'' if shown == '1' else 's'}"

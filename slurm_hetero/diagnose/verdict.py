@@ -1,0 +1,52 @@
+"""What a diagnosis says. These models are the output of `--json`, which docs/diagnose.md describes."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from slurm_hetero.model.base import Message
+
+Basis = Literal["measured", "predicted"]
+Topic = Literal["neighbours", "roofline", "devices", "numa", "threads", "gpu-traffic", "cache", "communication"]
+LEAST_COST = 0.1  # less than this is no finding
+
+
+class Note(Message):
+    """A topic that was measured, and gave no finding."""
+
+    topic: Topic
+    evidence: str
+    basis: Basis = "measured"
+    figures: dict[str, float] = Field(default_factory=dict)
+
+
+class Finding(Note):
+    kind: str
+    cost: float | None  # the most of its run time that a fix could save
+    advice: str
+
+
+class Unmeasured(Message):
+    topic: Topic
+    reason: str
+
+
+Remark = Note | Unmeasured
+
+
+class Verdict(Message):
+    findings: tuple[Finding, ...]  # most costly first
+    notes: tuple[Note, ...]
+    not_measured: tuple[Unmeasured, ...]
+
+
+def verdict_of(remarks: Iterable[Remark]) -> Verdict:
+    made = list(remarks)
+    return Verdict(
+        findings=tuple(
+            sorted((each for each in made if isinstance(each, Finding)), key=lambda each: -(each.cost or 0))
+        ),
+        notes=tuple(each for each in made if type(each) is Note),
+        not_measured=tuple(each for each in made if isinstance(each, Unmeasured)),
+    )
