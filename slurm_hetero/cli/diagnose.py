@@ -16,7 +16,9 @@ class Measure(StrEnum):
 
 
 def diagnose(
-    words: Annotated[list[str], typer.Argument(metavar="JOBID | --deep -- COMMAND...", show_default=False)],
+    words: Annotated[
+        list[str], typer.Argument(metavar="JOBID|COMMAND", help="Such as 1234, or after `--deep --` a command.")
+    ],
     deep: Annotated[bool, typer.Option("--deep", help="Run COMMAND several times, under profilers.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,

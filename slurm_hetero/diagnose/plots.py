@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from slurm_hetero.diagnose.deep.cache import CacheUse
 from slurm_hetero.diagnose.job.devices import DeviceRow
@@ -62,6 +62,9 @@ def _add_roofline(page: Page, roofline: Roofline) -> None:
         intensities = np.array([min(own, ridge) / 10, ridge, max(own, ridge) * 10])
         axes.loglog(intensities, np.minimum(most_flops, most_traffic * intensities), label="peak of its cores")
         axes.plot(own, flops, "o", label="the job")
+        axes.xaxis.set_major_formatter("{x:g}")  # the page shows no formulas, which a log scale's own labels are
+        axes.yaxis.set_major_formatter(EngFormatter())
+        axes.yaxis.set_minor_formatter(NullFormatter())
         axes.set(xlabel="flop a byte", ylabel="flop/s")
         axes.legend()
 

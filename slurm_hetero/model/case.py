@@ -15,7 +15,7 @@ _ENOUGH = 0.9  # of the misses that the largest cache avoids
 class Traits(Message):
     miss_ratios: tuple[Share, ...] = Field(min_length=len(CACHE_SIZES), max_length=len(CACHE_SIZES))
     vector_share: Share | None = None  # of the bytes that it loads and stores
-    bytes_per_core_second: _Rate | None = None  # to and from memory
+    bytes_per_core_second: _Rate | None = None  # brought in from memory
     core_peak_bytes_per_second: _Rate | None = None  # of the machine that ran the case
 
     @property

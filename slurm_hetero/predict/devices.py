@@ -67,6 +67,10 @@ class DeviceModel:
         centre = self._mean_level + self._level(features) + self._offset(features, device)
         return LogEstimate(centre, Z90 * math.hypot(spread, _SAME_KIND_SPREAD))
 
+    def compares(self, one: str, other: str) -> bool:
+        """Whether any app has run on devices of both kinds. If not, their ratio is only the prior's."""
+        return any(set(map(kind_of, pair)) == {kind_of(one), kind_of(other)} for pair in self._squares)
+
     def beside_slowest(self, device: str) -> float:
         """The log of any app's time on this device over its time on the slowest."""
         return self._offset(None, device) - max(self._offsets.values(), default=0.0)

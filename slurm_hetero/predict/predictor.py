@@ -58,6 +58,9 @@ class Predictor:
     def timed_devices(self, app: str, user: int | None = None) -> frozenset[str]:
         return self._solo.timed_devices(app, user)
 
+    def compares(self, one: str, other: str) -> bool:
+        return self._solo.devices.compares(one, other)
+
     def seconds(
         self,
         app: str,

@@ -86,10 +86,12 @@ def _outlooks(
     here = predictor.seconds(app, job.device, (), job.user, cores).value
     for device in [*sorted(timed - {job.device}), *sorted(untried)][:_MOST_DEVICES]:
         there, latest = predictor.seconds(app, device, (), job.user, cores), history.latest(job.user, app, device)
+        tried = {device, job.device} <= timed
+        informed = tried or (timed and predictor.compares(job.device, device))
         yield Outlook(
             device=device,
-            tried=device in timed and job.device in timed,
-            time_ratio=(there.value / here, there.low / here, there.high / here) if timed else None,
+            tried=tried,
+            time_ratio=(there.value / here, there.low / here, there.high / here) if informed else None,
             watts=knowledge.experience.watts(app, device),
             latest=latest and _facts(latest),
         )

@@ -3,8 +3,6 @@
 import random
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -64,7 +62,7 @@ def test_a_case_too_long_to_trace_is_simulated_and_gets_its_input_each_time(deep
     ("command", "package"), [(["/bin/touch", "ran"], "package valgrind"), (["mpirun", "a"], "package openmpi-bin")]
 )
 def test_without_a_profiler_it_names_the_package_and_runs_nothing(deep, tmp_path, command, package):
-    done = deep("--", *command, check=False, environment={"PATH": str(Path(sys.executable).parent)})
+    done = deep("--", *command, check=False, environment={"PATH": str(tmp_path)})
     assert (done.returncode, package in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
 
 

@@ -6,7 +6,7 @@ import pwd
 import urllib.request
 
 import pytest
-from site_kit import HETERO, private_site
+from site_kit import BUSY, private_site
 from waiting import eventually
 
 from slurm_hetero.agent.layout import SYSTEM, layout_of
@@ -57,15 +57,13 @@ def on_two_cores(site, command):
 @two_cores
 def test_a_busy_neighbour_and_too_many_threads_are_each_found_first(site):
     slowed = site.submit("--nodelist=cpu1", script=sysbench(1))
-    neighbour = site.submit("--nodelist=cpu1", "--hetero-app=secret", script="sha256sum /dev/zero")
+    site.submit("--nodelist=cpu1", "--hetero-app=secret", script=BUSY)
     crowded = site.submit("--nodelist=cpu2", script=sysbench(6))
     found = when_finished(site, slowed)
     assert (kinds(found), "waiting for cores" in found["findings"][0]["evidence"]) == (["busy-neighbours"], True)
     assert 0.3 < found["findings"][0]["cost"] < 0.7
     assert ("secret" in json.dumps(found), "sha256sum" in json.dumps(found)) == (False, False)
     assert kinds(when_finished(site, crowded)) == ["too-many-threads"]
-    site.start("--nodelist=cpu1", script="sha256sum /dev/zero")
-    eventually(lambda: kinds(diagnose(site, neighbour)) == ["busy-neighbours"], 15)  # while it runs
 
 
 @pytest.mark.quiet
@@ -89,29 +87,32 @@ def test_a_streaming_kernel_is_found_in_its_case_and_then_in_its_jobs(site, prog
 
 def test_a_case_that_computes_has_no_finding_and_its_curve_reaches_the_predictor(site, programs):
     case = diagnose(site, "--deep", "--app=sums", "--", programs / "kernels", "polynomial", 1, 6_000_000)
-    assert (kinds(case), case["roofline"]["bound"]) == ([], "compute")
+    assert (kinds(case), case["roofline"]["memory_share"] < 0.01) == ([], True)
     features = Fitter(site.history).refit().experience.features[f"{os.geteuid()}/sums"]
     assert (features["cache_need_bytes"], features["miss_ratio_32k"]) == (32768, case["cache"]["miss_ratios"]["32768"])
 
 
 def test_a_job_is_compared_with_its_apps_other_devices(site):
     on_gpu = site.finish("--hetero-app=fast", "--partition=gpu", "--gres=gpu:1")
-    site.teach(*[("fast", "cpu", 100), ("fast", "gpu", 10)])
-    found = diagnose(site, site.finish("--hetero-app=fast"), "--html=page.html")
+    job = site.finish("--hetero-app=fast")
+    assert diagnose(site, job)["devices"][2]["seconds"] is None, "no app has run on a Phi"
+    site.teach(("other", "cpu", 100), ("other", "phi", 10))
+    found = diagnose(site, job, "--html=page.html")
     rows = [(row["device"], row["job"], row["seconds"]["basis"]) for row in found["devices"]]
     assert rows[1:] == [("gpu", int(on_gpu), "measured"), ("phi", None, "predicted")]
     assert 'alt="Run time on each device"' in (site.folder / "page.html").read_text()
 
 
 def test_an_arrays_task_is_found_by_its_name_while_it_runs_and_after_and_other_ids_are_refused(site):
-    array, held = site.submit("--array=1-2"), site.submit("--hold")
+    array, held = site.submit("--array=1-2", "--nodelist=cpu1", script=BUSY), site.submit("--hold")
     site.node_of(f"{array}_1")
-    assert "has run for" in diagnose(site, f"{array}_1")["summary"]
+    running = eventually(lambda: "busy-neighbours" in kinds(each := diagnose(site, f"{array}_1")) and each)
+    assert ("has run for" in running["summary"], "It is losing" in str(running["findings"])) == (True, True)
     site.run("scancel", array)
     eventually(lambda: site.history.summary_named(f"{array}_1"))
-    assert f"Job {array}_1 (sleep) ran for" in site.hetero("diagnose", f"{array}_1").stdout
+    assert f"Job {array}_1 (sha256sum) ran for" in site.hetero("diagnose", f"{array}_1").stdout
     for job, complaint in ((held, "has not started"), ("999", "no running or finished job"), ("./a", "not a job id")):
-        assert complaint in site.run(*HETERO, "diagnose", job, check=False).stderr
+        assert complaint in site.hetero("diagnose", job, check=False).stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="acting as a second user takes root")

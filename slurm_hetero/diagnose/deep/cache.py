@@ -1,19 +1,19 @@
 """How a case uses caches and memory."""
 
-import json
 import shutil
-import subprocess
-import sys
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from slurm_hetero.agent.layout import SYSTEM, layout_of
 from slurm_hetero.diagnose.deep import valgrind
 from slurm_hetero.diagnose.deep.reuse import LINE_BITS, miss_ratios
 from slurm_hetero.diagnose.deep.runner import Runner, TooLong, launcher_length
-from slurm_hetero.diagnose.roofline import BOUND_SHARE, Roofline, cpu_remark, memory_words
+from slurm_hetero.diagnose.roofline import BOUND_SHARE, Roofline, cpu_remark, latency_doubt, memory_words
 from slurm_hetero.diagnose.units import cache_size
-from slurm_hetero.diagnose.verdict import Note, Remark, Unmeasured
+from slurm_hetero.diagnose.verdict import LEAST_COST, Note, Remark, Unmeasured
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.case import CACHE_SIZES, Traits
 from slurm_hetero.model.text import printable
@@ -22,7 +22,7 @@ _TRACED_SIZES = [4 << 10 << step for step in range(17)]  # 4 KiB to 256 MiB
 _SAMPLES, _FUNCTIONS = 10_000, 5
 # Lackey writes a line for each instruction and each access.
 _LINES_A_SECOND, _BYTES_A_LINE, _MOST_LINES = 600_000, 15, 40_000_000
-_USUAL_CACHE_BYTES, _MOST_PROBE_BYTES = 32 << 20, 1 << 30
+_USUAL_CACHE_BYTES, _MOST_PROBE_BYTES, _PROBE_PASSES = 32 << 20, 512 << 20, 4
 _SHORTEST_SECONDS = 0.04  # CPU time moves in ticks
 
 
@@ -67,10 +67,9 @@ def study_cache(runner: Runner) -> CacheStudy:
         functions=tuple(_worst_functions(counts)),
         vector_share=vector_share,
     )
-    evidence = (
-        f"More than {cache_size(use.need_bytes)} of cache helps it little: "
-        f"at that size, {curve[use.need_bytes]:.1%} of its accesses miss."
-    )
+    need, largest = cache_size(use.need_bytes), use.need_bytes == CACHE_SIZES[-1]
+    gain = f"It gains from as much as {need} of cache" if largest else f"More than {need} of cache helps it little"
+    evidence = f"{gain}: at that size, {curve[use.need_bytes]:.1%} of its accesses miss."
     return CacheStudy(use, traits, roofline, [bound, Note(topic="cache", evidence=evidence)])
 
 
@@ -115,19 +114,18 @@ def _roofline(
         return _unmeasured("Ranks spin while they wait, so their time says little. Try the program as a single rank.")
     if seconds < _SHORTEST_SECONDS:
         return _unmeasured(f"The case computes for less than {_SHORTEST_SECONDS * 1000:.0f} ms, too little to time.")
-    if (peak := _core_peak(last_level)) is None:
-        return _unmeasured("The probe of memory's bandwidth failed. Run this with more memory.")
-    # A line that a store misses is read, and later written back.
-    rate = (counts.events["DLmr"] + 2 * counts.events["DLmw"] + 1 << LINE_BITS) / seconds
+    peak = _core_peak(last_level)
+    rate = (max(1, counts.large_misses.total()) << LINE_BITS) / seconds
     share, cores = min(1.0, rate / peak), max(1.0, busy)
+    by_memory = share >= BOUND_SHARE and share * busy >= LEAST_COST
     roofline = Roofline(
-        bound="memory" if share >= BOUND_SHARE else "compute",
+        bound="memory" if by_memory else "compute" if busy >= BOUND_SHARE else "waiting",
         memory_share=share,
         bytes_per_second=rate * cores,
         peak_bytes_per_second=peak * cores,
     )
-    evidence = f"{memory_words(roofline)} The most misses are in {next(_worst_functions(counts)).name}."
-    remark = cpu_remark(roofline, evidence if share >= BOUND_SHARE else memory_words(roofline), share * min(1.0, busy))
+    more = [f"The most misses are in {next(_worst_functions(counts)).name}."] if by_memory else latency_doubt(rate)
+    remark = cpu_remark(roofline, " ".join([memory_words(roofline), *more]), share * min(1.0, busy))
     return roofline, remark, {"bytes_per_core_second": rate, "core_peak_bytes_per_second": peak}
 
 
@@ -135,10 +133,11 @@ def _unmeasured(reason: str) -> tuple[None, Remark, dict[str, float]]:
     return None, Unmeasured(topic="roofline", reason=reason), {}
 
 
-def _core_peak(last_level: int) -> float | None:
-    size = min(_MOST_PROBE_BYTES, 2 << max(last_level, _USUAL_CACHE_BYTES).bit_length())
-    command = [sys.executable, "-P", "-m", "slurm_hetero.agent.memory_probe", str(size)]
-    try:
-        return float(json.loads(subprocess.run(command, capture_output=True, check=True, timeout=60).stdout)[1])
-    except (subprocess.SubprocessError, ValueError):
-        return None
+def _core_peak(last_level: int) -> float:
+    """The bytes a second that a stream brings into the cache. Like Cachegrind, it counts none written back."""
+    data, seconds = np.ones(min(_MOST_PROBE_BYTES, 4 * max(last_level, _USUAL_CACHE_BYTES)) // 8), []
+    for _ in range(_PROBE_PASSES):
+        started = time.thread_time()
+        data += 1
+        seconds.append(time.thread_time() - started)
+    return data.nbytes / min(seconds)

@@ -3,17 +3,26 @@
 import math
 
 from slurm_hetero.diagnose.job.traffic import FROM_GPU, TO_GPU
-from slurm_hetero.diagnose.roofline import BOUND_SHARE, Roofline, cpu_remark, memory_words
+from slurm_hetero.diagnose.roofline import BOUND_SHARE, Roofline, cpu_remark, latency_doubt, memory_words
 from slurm_hetero.diagnose.units import scaled
-from slurm_hetero.diagnose.verdict import Finding, Note, Remark, Unmeasured
+from slurm_hetero.diagnose.verdict import LEAST_COST, Finding, Note, Remark, Unmeasured
 from slurm_hetero.model.case import Traits
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.facts import JobFacts
-from slurm_hetero.model.sample import CYCLES, FLOPS, GPU_ACTIVITY, GPU_MEMORY_ACTIVITY, GPU_NEIGHBOURS, MEMORY_STALLS
+from slurm_hetero.model.sample import (
+    CYCLES,
+    FLOPS,
+    GPU_ACTIVITY,
+    GPU_MEMORY_ACTIVITY,
+    GPU_NEIGHBOURS,
+    MEMORY_BANDWIDTH,
+    MEMORY_STALLS,
+)
 from slurm_hetero.model.signals import memory_traffic
 
 _CORE_BYTES_PER_SECOND = 10e9  # what any one core can draw, however many share the node's peak
 _LINK_BYTES_PER_SECOND = 12e9  # what copies over PCIe usually reach
+_WITH_WRITES = 4 / 3  # misses leave out what is written back, which the peak counts
 _LEAST_TRAFFIC = 0.05  # some processors count every stall in the back end as one for memory
 _GPU_MEMORY_BOUND, _TRANSFER_BOUND = 0.6, 0.25
 _GPU_ADVICE = {
@@ -48,6 +57,8 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
                 "which needs none, and then ask again."
             )
         traffic = min(peak, busy * traits.bytes_per_core_second)
+    elif MEMORY_BANDWIDTH not in readings:
+        traffic *= _WITH_WRITES
     if traits and traits.core_peak_bytes_per_second and (from_case or peak == math.inf):
         roof = min(peak, cores * traits.core_peak_bytes_per_second)
     elif peak < math.inf:
@@ -58,7 +69,8 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
     stalls = min(1.0, readings.get(MEMORY_STALLS, 0) / readings[CYCLES]) if readings.get(CYCLES) else 0.0
     for_memory = max(share, stalls * min(1.0, busy) if share >= _LEAST_TRAFFIC else 0)
     compute_share = min(1.0, flops / flops_roof) if flops is not None and flops_roof else None
-    by_memory = for_memory >= max(BOUND_SHARE, compute_share or 0)
+    # A job that has a core for only part of the time is judged by that part.
+    by_memory = for_memory >= max(BOUND_SHARE * min(1.0, busy), compute_share or 0, LEAST_COST)
     roofline = Roofline(
         bound="memory" if by_memory else "compute" if busy >= BOUND_SHARE else "waiting",
         basis="predicted" if from_case else "measured",
@@ -72,6 +84,7 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
     words = [memory_words(roofline)]
     words += ["That is from a short case of its app, as the node has no counters."] if from_case else []
     words += [f"It stalls for memory in {stalls:.0%} of its cycles."] if for_memory > share else []
+    words += [] if by_memory or MEMORY_STALLS in readings else latency_doubt(traffic / cores)
     if flops is not None and compute_share is not None:
         words.append(f"It computes {scaled(flops, 'flop/s')}, {compute_share:.0%} of their peak.")
     return roofline, cpu_remark(roofline, " ".join(words), for_memory)

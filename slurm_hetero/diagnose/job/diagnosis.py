@@ -1,5 +1,6 @@
 """Asks the service about a job, and puts the topics' remarks together."""
 
+import os
 import time
 
 from slurm_hetero.diagnose.job import bounds, devices, neighbours, numa, threads, traffic
@@ -33,9 +34,13 @@ def fetch(name: str, url: str) -> JobFile:
     if file and not file.facts.running:
         return file
     job = Slurm().job(name)
-    if job and job.pending:
-        raise HeteroError(f"job {name} has not started. See why with: slurm-hetero explain {name}")
-    changed = job and (job.end if job.finished else job.start)
+    if job and (job.pending or not job.nodes):
+        fix = (
+            f"Give a task that has, such as {job.name}_1" if job.is_whole_array else f"See: slurm-hetero explain {name}"
+        )
+        raise HeteroError(f"job {name} has not started. {fix}")
+    may_see = job and (file or os.geteuid() in (0, job.user))
+    changed = (job.end if job.finished else job.start) if job and may_see else None
     while job and time.time() - (changed or 0) < _RECENT_SECONDS and time.monotonic() < deadline:
         if file and (not file.facts.running or (not job.finished and "cpu_cores" in file.facts.readings)):
             break

@@ -24,7 +24,7 @@ def remarks(job: JobFacts) -> Iterator[Remark]:
     sharing = job.sharing
     if sharing.beside < LEAST_COST / 10:
         evidence = f"It {'has' if job.running else 'had'} the node to itself."
-        yield Note(topic="neighbours", evidence=evidence, figures={"lost_share": 0})
+        yield Note(topic="neighbours", evidence=evidence, figures={"lost_share": 0, "lost_for_cores_share": 0})
         return
     if sharing.known:
         yield _measured(job, sharing)
