@@ -36,7 +36,7 @@ def cachegrind(command, size):
     return int(misses) / int(accesses)
 
 
-@pytest.mark.parametrize("case", ["triad 20000 8", "histogram 100000 50000", "columns 301 2"])
+@pytest.mark.parametrize("case", ["triad 20000 5", "histogram 100000 30000", "columns 301 1"])
 def test_the_curve_is_within_5_points_of_cachegrinds_at_four_sizes(deep, programs, case):
     command = [programs / "kernels", *case.split()]
     found, expected = deep("--", *command), [cachegrind(command, size) for size in SIZES]

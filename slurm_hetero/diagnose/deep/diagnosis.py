@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -38,7 +37,7 @@ def diagnose_case(
 ) -> tuple[CaseDiagnosis, Traits | None]:
     """Whatever is missing is reported before the command first runs."""
     measures = measures or ["communication" if launcher_length(command) else "cache"]
-    if command[0] in _OPEN_MPI_LAUNCHERS and not shutil.which(command[0]):
+    if command[0] in _OPEN_MPI_LAUNCHERS:
         require(command[0], "openmpi-bin", "an MPI case")
     if "cache" in measures:
         valgrind.find()

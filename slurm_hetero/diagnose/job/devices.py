@@ -111,5 +111,5 @@ def _predicted(job: JobFacts, outlook: Outlook, traits: Traits | None) -> Device
 
 
 def _from_case(device: str, traits: Traits | None) -> Cell | None:
-    known = device == CPU and traits and traits.vector_share is not None
-    return Cell(value=traits.vector_share or 0, basis="predicted") if traits and known else None
+    share = traits.vector_share if traits and device == CPU else None
+    return None if share is None else Cell(value=share, basis="predicted")
