@@ -182,6 +182,15 @@ def test_a_job_is_named_by_its_claim_and_its_busiest_process(tmp_path):
     )
 
 
+def test_a_process_that_ends_as_it_is_named_is_no_failure(tmp_path, monkeypatch):
+    def ended(_):
+        raise FileNotFoundError
+
+    write(tmp_path, {f"{pid}/cmdline": "solver\0" for pid in JOBS[0].threads})
+    monkeypatch.setattr("pathlib.Path.resolve", ended)
+    assert Identity(tmp_path).read(JOBS, 0).commands == {}
+
+
 def monitor(group, n, second=None):
     for cache, total in (("00", n * 1000), ("01", n * 1000 if second is None else second)):
         write(group / f"mon_data/mon_L3_{cache}", {"llc_occupancy": 50, "mbm_total_bytes": total})

@@ -1,5 +1,6 @@
 """Which app each job runs, from its processes. Only the name leaves this file, never an argument or a variable."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Sequence
@@ -49,9 +50,10 @@ class Identity:
         folder = f"{self._proc}/{max(reversed(list(job.threads)), key=self._ticks)}"
         words = files.text(f"{folder}/cmdline")[:_MOST_CHARACTERS].rstrip("\0").split("\0")[:_MOST_WORDS]
         if not any(word.endswith("/slurm_script") or word.startswith("slurmstepd") for word in words):
-            here = Path(folder, "cwd").resolve()
-            command = real_command(f"cd {shlex.quote(str(here))}\n{shlex.join(words)}")
-            known.command = command if command and command not in SHELLS else known.command
+            with contextlib.suppress(OSError):  # the process has ended
+                here = Path(folder, "cwd").resolve()
+                command = real_command(f"cd {shlex.quote(str(here))}\n{shlex.join(words)}")
+                known.command = command if command and command not in SHELLS else known.command
         known.mpi = known.mpi or "/libmpi" in files.text(f"{folder}/maps")
 
     def _ticks(self, pid: int) -> int:
