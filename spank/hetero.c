@@ -20,6 +20,7 @@
 #define AUTO "HETERO_AUTO"
 #define APP "HETERO_APP"
 #define DEADLINE "HETERO_DEADLINE"
+#define OPENCL "HETERO_OPENCL"
 #define IN_JOB(name) "SLURM_SPANK_" name
 #define NO_LIST "known"
 
@@ -28,7 +29,7 @@
 
 static char devices[MAX_LIST_LENGTH + 1];
 static char app[MAX_APP_LENGTH + 1];
-static bool start_reported;
+static bool opencl, layer_failed, start_reported;
 
 static int take_devices(int value, const char *list, int remote)
 {
@@ -58,10 +59,18 @@ static int take_app(int value, const char *name, int remote)
 	return ESPANK_SUCCESS;
 }
 
+static int take_opencl(int value, const char *argument, int remote)
+{
+	(void)value, (void)argument, (void)remote;
+	opencl = true;
+	return ESPANK_SUCCESS;
+}
+
 static struct spank_option options[] = {
 	{ "hetero-auto", "LIST", "Choose this job's node and device. LIST is the devices that the script can "
 				 "run on, such as cpu,gpu,phi or gpu:a100.", 2, 0, take_devices },
 	{ "hetero-app", "NAME", "Say which app this job runs, for slurm-hetero's predictions.", 1, 0, take_app },
+	{ "hetero-opencl", NULL, "Show OpenCL programs only the device that this job was given.", 0, 0, take_opencl },
 };
 
 static const char *setting(int count, char **arguments, const char *prefix, const char *fallback)
@@ -77,7 +86,7 @@ static bool job_variable(spank_t spank, const char *name, char *value, int size)
 	return spank_getenv(spank, name, value, size) == ESPANK_SUCCESS;
 }
 
-/* A job submitted from inside a marked job inherits the bare flag, and nothing else. */
+/* A job submitted from inside a marked job inherits the bare flags, and nothing else. */
 static void mark_job(spank_t spank)
 {
 	if (!devices[0] && getenv(IN_JOB(AUTO)))
@@ -99,6 +108,10 @@ static void mark_job(spank_t spank)
 	}
 	if (devices[0] && command_line_has_deadline())
 		spank_job_control_setenv(spank, DEADLINE, "1", 1);
+	if (opencl || getenv(IN_JOB(OPENCL))) {
+		spank_job_control_setenv(spank, OPENCL, "1", 1);
+		setenv(IN_JOB(OPENCL), "1", 1);
+	}
 }
 
 /* With slurmctld out of reach, name a device that the script said it can run on. */
@@ -112,28 +125,41 @@ static void guess_device(spank_t spank, const char *list, char device[DEVICE_SIZ
 		strcpy(device, "cpu");
 }
 
-/* With no agent's folder to put it in, the script still has somewhere to write. */
-static void export_progress_file(spank_t spank, const char *socket_path, uint32_t job, bool fresh)
+/* A file that the job shares with the agent. With no agent's folder to put it in, the script still has one to use. */
+static void export_file(spank_t spank, const char *variable, const char *socket_path, const char *folder, uint32_t job,
+			bool fresh)
 {
 	char path[PATH_MAX];
 	uid_t owner;
-	snprintf(path, sizeof(path), "%s.progress/%u", socket_path, job);
+	snprintf(path, sizeof(path), "%s.%s/%u", socket_path, folder, job);
 	int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | (fresh ? O_TRUNC : 0), 0600);
 	bool made = fd >= 0 && spank_get_item(spank, S_JOB_UID, &owner) == ESPANK_SUCCESS && fchown(fd, owner, -1) == 0;
 	if (fd >= 0)
 		close(fd);
-	spank_setenv(spank, "HETERO_PROGRESS", made ? path : "/dev/null", 1);
+	spank_setenv(spank, variable, made ? path : "/dev/null", 1);
+}
+
+static bool export_layer(spank_t spank)
+{
+	char layer[PATH_MAX], others[PATH_MAX] = "", layers[2 * PATH_MAX];
+	return find_layer(layer, sizeof(layer)) &&
+	       spank_getenv(spank, "OPENCL_LAYERS", others, sizeof(others)) != ESPANK_NOSPACE &&
+	       with_layer(layer, others, layers, sizeof(layers)) &&
+	       spank_setenv(spank, "OPENCL_LAYERS", layers, 1) == ESPANK_SUCCESS;
 }
 
 static void export_to_marked_job(spank_t spank, const char *socket_path)
 {
-	char list[MAX_LIST_LENGTH + 1], device[DEVICE_SIZE];
+	char list[MAX_LIST_LENGTH + 1] = "", device[DEVICE_SIZE], flag[2];
 	uint32_t job, step;
-	if (!job_variable(spank, IN_JOB(AUTO), list, sizeof(list)) ||
+	bool wants_layer = job_variable(spank, IN_JOB(OPENCL), flag, sizeof(flag));
+	if (!(job_variable(spank, IN_JOB(AUTO), list, sizeof(list)) || wants_layer) ||
 	    spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
 	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
 		return;
-	export_progress_file(spank, socket_path, job, step == SLURM_BATCH_SCRIPT);
+	export_file(spank, "HETERO_PROGRESS", socket_path, "progress", job, step == SLURM_BATCH_SCRIPT);
+	export_file(spank, "HETERO_NEIGHBOURS", socket_path, "neighbours", job, false);
+	layer_failed = wants_layer && !export_layer(spank);
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
 		return;
@@ -171,6 +197,16 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 		export_to_marked_job(spank, agent_socket(count, arguments));
 	else if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL)
 		mark_job(spank);
+	return ESPANK_SUCCESS;
+}
+
+/* Only here does a message reach the job's own output. */
+int slurm_spank_task_init(spank_t spank, int count, char **arguments)
+{
+	(void)count, (void)arguments;
+	int task;
+	if (layer_failed && spank_get_item(spank, S_TASK_ID, &task) == ESPANK_SUCCESS && task == 0)
+		slurm_error("--hetero-opencl has no effect on this node. Ask an admin to run `make install-layer` there");
 	return ESPANK_SUCCESS;
 }
 

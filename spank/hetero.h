@@ -34,6 +34,10 @@ bool device_from_controller(uint32_t job, char device[DEVICE_SIZE]);
 void nudge_service(const char *host_and_port);
 void tell_agent(const char *socket_path, const char *event, uint32_t job, const char *app);
 
+/* opencl.c: `layers` is a value for $OPENCL_LAYERS. Both return false if the answer does not fit. */
+bool find_layer(char *path, size_t size);
+bool with_layer(const char *layer, const char *others, char *layers, size_t size);
+
 #pragma GCC visibility pop
 
 #endif

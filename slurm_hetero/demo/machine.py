@@ -52,6 +52,8 @@ def build_plugin(folder: Path) -> None:
     if done.returncode != 0:
         raise HeteroError(f"the plugin did not build. On Debian, Slurm's headers are in libslurm-dev.\n{done.stderr}")
     shutil.copy(shipped("spank") / "hetero.lua", folder)
+    # It needs OpenCL's headers. Without it, a job that asks for it is told so.
+    subprocess.run([*command, "layer"], capture_output=True, timeout=120)
 
 
 @dataclass(frozen=True)
