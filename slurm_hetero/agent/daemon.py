@@ -6,8 +6,11 @@ import time
 from pathlib import Path
 
 from slurm_hetero.agent.events import EventSocket
+from slurm_hetero.agent.neighbour_files import NeighbourFiles
 from slurm_hetero.agent.policy_file import PolicyFile
 from slurm_hetero.agent.watcher import Watcher, clock
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.outage import Outage
 from slurm_hetero.store.connection import Connection, StoreError
 from slurm_hetero.store.live import LiveStore
@@ -24,6 +27,8 @@ class Agent:
         self._config = self._file.config
         self._store = LiveStore(Connection(self._config.redis))
         self._watcher, self._outage = Watcher(self._config), Outage(log)
+        self._neighbour_files = NeighbourFiles(self._config.socket)
+        self._fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * self._config.interval_seconds)
         self._reachable = True
         self._clock_offset: float | None = None
 
@@ -42,21 +47,27 @@ class Agent:
                 if clock() >= sample_due:
                     sample_due, news = clock() + self._config.interval_seconds, True
                     self._watcher.measure()
+                if news:
+                    sample = self._watcher.sample(self._file.error, self._clock_offset)
+                    self._tell_jobs(sample)
+                    self._publish(sample)
                 # While Redis hangs, a try after each event would fill the socket.
-                if news or (self._watcher.reports and self._reachable):
-                    self._publish(with_sample=news)
+                elif self._watcher.reports and self._reachable:
+                    self._publish()
         finally:
             self._watcher.stop()
 
-    def _publish(self, with_sample: bool) -> None:
+    def _tell_jobs(self, sample: NodeSample) -> None:
+        with self._outage.of("telling jobs of their neighbours", HeteroError):
+            self._neighbour_files.write(sample, self._watcher.cores, self._file.policy, clock() + self._fresh_seconds)
+
+    def _publish(self, sample: NodeSample | None = None) -> None:
         config, reports, self._reachable = self._config, self._watcher.reports, False
         with self._outage.of("publishing", StoreError):
             while reports:
                 self._store.put_report(config.node, *reports[0])
                 reports.popleft()
-            if with_sample:
-                fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * config.interval_seconds)
-                sample = self._watcher.sample(self._file.error, self._clock_offset)
-                theirs = self._store.publish(config.node, sample, self._file.policy, fresh_seconds)
+            if sample:
+                theirs = self._store.publish(config.node, sample, self._file.policy, self._fresh_seconds)
                 self._clock_offset = round(time.time() - theirs, 1)
             self._reachable = True

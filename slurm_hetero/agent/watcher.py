@@ -31,6 +31,7 @@ class Watcher:
         self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._trackers: dict[int, Tracker] = {}
         self._latest = Measured()
+        self.cores: dict[int, frozenset[int]] = {}  # that each job may use
         self._rests_until = float("-inf")
 
     def take(self, event: StepEvent, pid: int) -> None:
@@ -54,7 +55,8 @@ class Watcher:
         self._idle.observe(bool(jobs) or in_flux is not None, now)
         self._latest = self.readers.read(jobs, now)
         self._count(self._latest)
-        present = {job.id for job in jobs}
+        self.cores = {job.id: job.cores for job in jobs}
+        present = set(self.cores)
         for job in self._trackers.keys() - present - {in_flux}:
             self._finish(job)
         for job in present:

@@ -1,1 +1,1 @@
-"""OpenCL devices, and the probes that press on them."""
+"""OpenCL devices, the probes that press on them, and the choice among them for each kernel."""

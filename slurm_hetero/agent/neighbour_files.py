@@ -1,0 +1,96 @@
+"""Fills in each job's $HETERO_NEIGHBOURS: a file that the plugin makes beside the agent's socket."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_hetero.agent import files
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.policy import NodePolicy
+from slurm_hetero.model.sample import GPU_NEIGHBOURS, NodeSample, Readings
+from slurm_hetero.model.signals import gpu_pressure, measured_slowdown, memory_pressure, wanted_cores
+from slurm_hetero.opencl.neighbours import Neighbours
+
+_BUSY = 0.05  # of a core or a GPU
+_KEEP_SECONDS = 600  # once the job has no step here
+
+
+class _Use(NamedTuple):
+    allowed: frozenset[int]
+    cores: float
+    memory: float | None
+    slowdown: float | None
+    gpu: float
+    shares_gpu: bool
+
+
+class NeighbourFiles:
+    def __init__(self, socket: Path) -> None:
+        self._folder = socket.with_name(f"{socket.name}.neighbours")
+
+    def write(self, sample: NodeSample, cores: Mapping[int, frozenset[int]], policy: NodePolicy, until: float) -> None:
+        try:
+            # Only we may make or rename files in here, so a job cannot swap its own for a link.
+            self._folder.mkdir(exist_ok=True)
+            self._folder.chmod(0o711)
+            names, present = set(files.names(self._folder)), set(map(str, sample.jobs))
+            self._tidy(names - present)
+            if not names & present:
+                return
+            uses = {
+                job: _use(own.readings, sample.readings, cores.get(job, frozenset()))
+                for job, own in sample.jobs.items()
+            }
+            for name in names & present:
+                self._replace(name, _summed(int(name), uses, sample.readings, policy, until))
+        except OSError as error:
+            raise HeteroError(f"cannot write in {self._folder}: {error.strerror}") from error
+
+    def _replace(self, name: str, neighbours: Neighbours) -> None:
+        """The old file is never opened: its owner could hold that up with a lease."""
+        path, new = self._folder / name, self._folder / "new"
+        new.touch(0o600)
+        new.write_text(neighbours.model_dump_json(exclude_none=True))
+        os.chown(new, path.stat().st_uid, -1)
+        new.replace(path)
+
+    def _tidy(self, names: set[str]) -> None:
+        for name in names:
+            with contextlib.suppress(OSError):
+                if name == "new" or (self._folder / name).stat().st_ctime < time.time() - _KEEP_SECONDS:
+                    (self._folder / name).unlink()
+
+
+def _use(job: Readings, node: Readings, allowed: frozenset[int]) -> _Use:
+    cores, gpu, shares_gpu = wanted_cores(job) or 0, gpu_pressure(job) or 0, job.get(GPU_NEIGHBOURS, 0) > 0
+    return _Use(allowed, cores, memory_pressure(job, node), measured_slowdown(job), gpu, shares_gpu)
+
+
+def _summed(job: int, uses: Mapping[int, _Use], node: Readings, policy: NodePolicy, until: float) -> Neighbours:
+    """Rounded, so that the totals of a single neighbour are no fingerprint of its app."""
+    own = uses[job]
+    busy = [use for other, use in uses.items() if other != job and max(use.cores, use.gpu) >= _BUSY]
+    cores = sum(use.cores * len(use.allowed & own.allowed) / len(use.allowed) for use in busy if use.allowed)
+    memory = [use.memory for use in busy if use.memory is not None]
+    slowdowns = [max(1.0, use.slowdown) for use in busy if use.slowdown]
+    on_gpu = [use.gpu for use in busy if own.shares_gpu and use.shares_gpu and use.gpu >= _BUSY]
+    return Neighbours(
+        until=until,
+        jobs=len(busy),
+        cores=round(cores, 1),
+        own_cores=round(own.cores, 1),
+        share=_share(sum(use.cores for use in busy) / max(1, node.get("cores", 1))),
+        memory_pressure=_share(sum(memory)) if memory else None,
+        worst_slowdown=round(max(slowdowns), 1) if slowdowns else None,
+        gpu_jobs=len(on_gpu),
+        gpu_pressure=_share(sum(on_gpu)),
+        fairness_weight=policy.fairness_weight,
+        max_slowdown=policy.max_slowdown,
+    )
+
+
+def _share(value: float) -> float:
+    return round(min(1.0, value), 1)

@@ -1,0 +1,9 @@
+"""Runs each OpenCL kernel on the device where it costs least. docs/opencl.md is the manual.
+
+The names below are public, with those of their members that have no leading underscore. The modules are not.
+"""
+
+from slurm_hetero.opencl.dispatch.api import Array, Dispatcher, Kernel, Program, empty, to_device, zeros
+from slurm_hetero.opencl.dispatch.signature import DispatchError
+
+__all__ = ["Array", "DispatchError", "Dispatcher", "Kernel", "Program", "empty", "to_device", "zeros"]

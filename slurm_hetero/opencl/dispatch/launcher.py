@@ -1,0 +1,180 @@
+"""One kernel on every device that built it: chooses for each launch, brings its arrays, and enqueues it."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from slurm_hetero.opencl.dispatch.choice import Case, Option, with_transfers
+from slurm_hetero.opencl.dispatch.engine import Engine
+from slurm_hetero.opencl.dispatch.notebook import MOST_SHAPES, Shape, Timing, Timings
+from slurm_hetero.opencl.dispatch.signature import DispatchError, Launch, Signature, Sizes
+from slurm_hetero.opencl.dispatch.source import Source
+
+_MOST_IN_FLIGHT = 3  # timings of one case
+_MOST_LEARNED_AT_A_LAUNCH = 2
+_NO_ROOM = {
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+}
+
+
+class Build(NamedTuple):
+    """A program on one device."""
+
+    device: int  # among the engine's targets
+    program: cl.Program
+    kernels: list[str]
+    timings: Timings
+
+
+class Launcher:
+    def __init__(self, engine: Engine, name: str, source: Source, builds: Sequence[Build]) -> None:
+        self._engine, self._name, self._builds = engine, name, builds
+        self._signature = Signature(cl.Kernel(builds[0].program, name), source)
+        self._kernels: dict[int, cl.Kernel] = {}  # by device, from its first launch there
+        self._spare_local_bytes: dict[int, int] = {}
+        self._cases: dict[tuple[Any, ...], Case] = {}
+        self._by_scale: dict[int, Case] = {}  # one that has timings, for each power of two of predicted time
+        self._settled: dict[tuple[Any, ...], tuple[Case, int]] = {}  # by exact sizes and bounds, with the arrays' bytes
+        bounds = self._signature.mix.bounds
+        self._bounds_of: Callable[[Any], object] = operator.itemgetter(*bounds) if bounds else len
+        for shape in {shape: None for build in builds for shape in build.timings[name]}:
+            if len(shape.bounds) == len(bounds):
+                self._new_case(shape)
+
+    def repeat(
+        self, global_size: Sizes, local_size: Sizes | None, offset: Sizes | None, args: tuple[Any, ...]
+    ) -> cl.Event | None:
+        """A shortcut for short kernels, whose choice stands and whose arrays are in place. Otherwise None."""
+        engine, signature = self._engine, self._signature
+        try:
+            case, array_bytes = self._settled[global_size, local_size, self._bounds_of(args)]
+            target, values = case.best.target, list(args)
+            memory = target.memory
+            if case.unlooked <= 0 or case.prices is not engine.prices or (engine.busy or target) is not target:
+                return None
+            for at in signature.pointers:
+                data = args[at]._data
+                values[at] = data.copies[memory]
+                array_bytes -= data.size
+                if data.pull:
+                    return None
+            if array_bytes or (not engine.only_memory and any(args[at]._data.fetched for at in signature.written)):
+                return None
+            kernel = self._kernels[case.best.index]
+            kernel.set_args(*values)
+            event = cl.enqueue_nd_range_kernel(target.queue, kernel, global_size, local_size, offset)
+        except (LookupError, AttributeError, TypeError, cl.Error):  # `launch` mends it, or says what is wrong
+            return None
+        engine.busy = target
+        case.unlooked -= 1
+        if not engine.only_memory:
+            for at in signature.written:
+                args[at]._data.written_in(memory)
+        return event
+
+    def launch(
+        self,
+        global_size: Sizes,
+        local_size: Sizes | None,
+        offset: Sizes | None,
+        args: tuple[Any, ...],
+        device: cl.Device | None,
+    ) -> cl.Event:
+        engine, launch = self._engine, self._signature.launch(self._engine, global_size, local_size, offset, args)
+        shape = self._signature.shape(launch)
+        case = self._cases.get(shape) or self._new_case(Shape(*shape))
+        case.unlooked -= 1
+        if looks := case.unlooked < 0 or case.prices is not engine.prices:
+            engine.learn(_MOST_LEARNED_AT_A_LAUNCH)
+            case.weigh(engine.prices, engine.host_bytes_per_second)
+        if device is not None:
+            for option in (each for each in case.options if each.target.device == device):
+                return self._enqueue(case, option, launch, timed=True)
+            raise DispatchError(f"{device} is not one of the dispatcher's devices, or could not build {self._name}")
+        option = case.best if engine.only_memory else with_transfers(case, launch.arrays.values(), launch.written)
+        if looks:
+            option = case.look(option, launch.arrays.values())
+        try:
+            event = self._enqueue(case, option, launch, looks)
+        except (cl.Error, DispatchError):
+            if (instead := self._elsewhere(case, option, launch)) is None:
+                raise
+            return instead
+        if case.unlooked > 0 and not launch.local_bytes:
+            if len(self._settled) >= MOST_SHAPES:
+                self._settled.clear()
+            with contextlib.suppress(TypeError):  # sizes in a list
+                self._settled[global_size, local_size, self._bounds_of(args)] = case, launch.array_bytes
+        return event
+
+    def _elsewhere(self, case: Case, refusing: Option, launch: Launch) -> cl.Event | None:
+        """If every device refuses, the fault is the launch's own, and is held against none."""
+        refused = [refusing]
+        for option in sorted((each for each in case.options if each is not refusing), key=lambda each: each.cost):
+            try:
+                event = self._enqueue(case, option, launch, timed=True)
+            except (cl.Error, DispatchError):
+                refused.append(option)
+            else:
+                case.refuse(refused, option)
+                return event
+        return None
+
+    def _enqueue(self, case: Case, option: Option, launch: Launch, timed: bool) -> cl.Event:
+        engine, target = self._engine, option.target
+        global_size, local_size, offset, values, arrays, written, _, local_bytes = launch
+        memory, kernel = target.memory, self._kernels.get(option.index) or self._prepare(option.index)
+        if local_bytes > self._spare_local_bytes[option.index]:  # PoCL would end the process, rather than refuse
+            raise DispatchError(f"{self._name} needs more local memory than {target.device.name} has. Ask for less")
+        if engine.busy is not target:
+            engine.drain()
+        try:
+            for at, data in arrays.items():
+                if memory not in data.copies:
+                    engine.drain()
+                    data.bring(memory)
+                values[at] = data.copies[memory]
+            kernel.set_args(*values)
+            event = cl.enqueue_nd_range_kernel(target.queue, kernel, global_size, local_size, offset)
+        except cl.Error as error:
+            engine.drain()
+            if error.code in _NO_ROOM and memory.evict_all_but(arrays.values()):
+                return self._enqueue(case, option, launch, timed)
+            raise
+        engine.busy = target
+        for data in written:
+            data.written_in(memory)
+        if timed and case.in_flight < _MOST_IN_FLIGHT:
+            case.in_flight += 1
+            engine.awaited.append((event, case, option, option.slowdown))
+            self._by_scale[case.scale] = case
+        return event
+
+    def _prepare(self, index: int) -> cl.Kernel:
+        device = self._engine.targets[index].device
+        kernel = cl.Kernel(next(build.program for build in self._builds if build.device == index), self._name)
+        kernel.set_scalar_arg_dtypes(self._signature.dtypes)
+        own_bytes = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+        self._kernels[index], self._spare_local_bytes[index] = kernel, device.local_mem_size - own_bytes
+        return kernel
+
+    def _new_case(self, shape: Shape) -> Case:
+        work, options = self._signature.mix.work(shape.items, shape.dimensions, shape.bounds), []
+        for build in self._builds:
+            timings = build.timings[self._name]
+            timing = timings[shape] = timings.get(shape) or Timing()
+            options.append(Option(build.device, self._engine.targets[build.device], timing, shape, work))
+            if len(timings) > MOST_SHAPES:
+                self._cases.pop(oldest := next(iter(timings)), None)
+                del timings[oldest]
+        case = self._cases[shape] = Case(options)
+        if self._by_scale:
+            case.learn_from(self._by_scale[min(self._by_scale, key=lambda scale: abs(scale - case.scale))])
+        if any(option.timing.seconds for option in options):
+            self._by_scale[case.scale] = case
+        return case

@@ -1,0 +1,99 @@
+"""What a second of a kernel costs beside the node's other jobs: placement's cost, for a job that brief."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_hetero.model.device import CPU
+from slurm_hetero.model.job import Job, State
+from slurm_hetero.model.node import Node
+from slurm_hetero.model.policy import NodePolicy, Policy
+from slurm_hetero.model.resources import Resources
+from slurm_hetero.opencl.neighbours import Neighbours
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.forecast import Excess, Forecast, Solo
+from slurm_hetero.place.host import CROWD, Host, Occupant, Opening, Stay, as_neighbour_on
+from slurm_hetero.place.request import Request
+from slurm_hetero.place.sharing import sharing
+from slurm_hetero.predict.knowledge import Knowledge
+from slurm_hetero.predict.load import Neighbour
+
+PRESSURE_STEPS = 4  # from a kernel that leaves the host's memory alone to one that saturates it
+_LAST_RESORT = 1000.0
+_KERNEL, _ON_HOST, _ON_GPU = "kernel", "on host", "on GPU"
+_KNOWLEDGE = Knowledge()
+_ONE_CORE = Resources(1)
+_REQUEST = Request(Job(0, "0", 0, State.RUNNING, (), _ONE_CORE), _KERNEL)
+
+
+class Price(NamedTuple):
+    slowdown: float = 1.0  # the kernel's own
+    cost: float = 1.0  # of each second that it would take alone
+
+
+Prices = tuple[tuple[Price, ...], ...]  # by the kernel's pressure, and then by device
+
+
+def prices(neighbours: Neighbours | None, devices: Sequence[tuple[str, int]], cores: int) -> Prices:
+    """`devices` are kinds with their compute units, and `cores` are the job's."""
+    return tuple(
+        tuple(
+            _price(neighbours, kind, units, cores, step / PRESSURE_STEPS) if neighbours and neighbours.jobs else Price()
+            for kind, units in devices
+        )
+        for step in range(PRESSURE_STEPS + 1)
+    )
+
+
+def taking_turns(threads: float, wanted: float, jobs: int, cores: float) -> tuple[float, float]:
+    """The slowdown of so many threads, and what they add to that of the jobs which want some of the same cores.
+
+    The threads fill the free cores, and the rest take turns with those jobs.
+    """
+    busy = min(wanted, cores)
+    crowding = min(threads, threads - (cores - busy))
+    if crowding <= 0 or busy <= 0:
+        return 1.0, 0.0
+    served = threads - crowding + crowding * busy / (wanted + crowding)
+    return threads / served, crowding / busy * min(1.0, wanted / max(1, jobs))
+
+
+class _Live(Forecast):
+    """The predictor's answers for memory and caches, with the wait for a core or a GPU on top."""
+
+    def __init__(self, pressure: float, waits: dict[tuple[str | None, str | None], float]) -> None:
+        super().__init__(_KNOWLEDGE)
+        self._pressure, self._waits = pressure, waits
+
+    def excess(self, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
+        if neighbour.app == _KERNEL:
+            neighbour = neighbour._replace(pressure=self._pressure)
+        likely, cautious, reach = super().excess(app, user, device, neighbour._replace(same_device=device == CPU))
+        turns = 1 + self._waits.get((app, neighbour.app), 0.0)
+        return Excess((1 + likely) * turns - 1, (1 + cautious) * turns - 1, reach)
+
+
+def _price(told: Neighbours, kind: str, units: int, cores: int, pressure: float) -> Price:
+    """The totals are dealt evenly among stand-ins for the neighbours, which outlast the kernel."""
+    count = min(told.jobs, CROWD)
+    on_gpu = min(told.gpu_jobs, count)
+    apps = [_ON_GPU] * on_gpu + [_ON_HOST] * (count - on_gpu)
+    if kind == CPU:
+        (slowdown, caused), rivals = taking_turns(units, told.cores, told.jobs, cores), apps
+    else:
+        slowdown, caused = taking_turns(1, told.gpu_pressure, told.gpu_jobs, 1)
+        rivals = apps[:on_gpu] if kind == "gpu" else []
+    waits: dict[tuple[str | None, str | None], float] = {(app, _KERNEL): caused for app in rivals}
+    waits |= {(_KERNEL, app): (slowdown - 1) / len(rivals) for app in rivals}
+
+    # What the agent measured includes this job's own doing, which the choice is about to replace.
+    before = max(1.0, (told.worst_slowdown or 1) - taking_turns(told.own_cores, told.cores, told.jobs, cores)[1])
+    each = (told.share if told.memory_pressure is None else told.memory_pressure) / count
+    occupants = [Occupant(app, CPU, _ONE_CORE, 0, Solo(None, math.inf, math.inf)) for app in apps]
+    stays = tuple(Stay(own, as_neighbour_on(cores, own.app, 1, each), before, math.inf, math.inf) for own in occupants)
+
+    policy = Policy().on_node(NodePolicy(fairness_weight=told.fairness_weight, max_slowdown=told.max_slowdown))
+    host = Host(Node("", Resources(cores), Resources(cores)), policy, Resources(cores))
+    cluster = Cluster([host], {}, _Live(pressure, waits), 0, policy, {})
+    shared = sharing(_REQUEST, cluster, host, Opening(_ONE_CORE, (), stays, None, None), kind, 1.0)
+    return Price(shared.slowdown, (shared.own + shared.harm) * (_LAST_RESORT if shared.fault else 1))
