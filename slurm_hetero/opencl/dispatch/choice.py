@@ -40,14 +40,14 @@ class Option:
 class Case:
     """One kernel, in one shape."""
 
-    __slots__ = ("best", "in_flight", "options", "prices", "scale", "seconds", "stride", "unlooked")
+    __slots__ = ("best", "in_flight", "options", "prices", "scale", "seconds", "unlooked")
 
     def __init__(self, options: list[Option]) -> None:
         self.options, self.best = options, options[0]
         self.scale = round(math.log2(options[0].roofline))
         self.prices: Prices | None = None  # those that it was last weighed with
         self.seconds = 0.0  # on the best device
-        self.unlooked = self.stride = 0  # launches left before the next look, and those since the last one
+        self.unlooked = 0  # launches left before the next look
         self.in_flight = 0  # launches whose timing is awaited
 
     def learn_from(self, near: "Case") -> None:
@@ -78,26 +78,24 @@ class Case:
                 least, self.best, self.seconds = option.cost, option, seconds
 
     def look(self, usual: Option, arrays: Collection[Data]) -> Option:
-        """Counts the launches since the last look, and returns a device that is due for a trial, or else `usual`.
+        """Returns a device that is due for a trial, or else `usual`, and sets the launches until the next look.
 
         A trial is due once what it may lose is a small share of the time for which its device was passed over.
         """
-        spent, chosen = self.stride * self.seconds, usual
         for option in self.options:
             timing = option.timing
-            timing.changed = True
-            if option.refused > 0:
-                option.refused -= spent
-            elif timing is usual.timing:
-                timing.passed_over = 0.0
-            else:
-                timing.passed_over += spent / (len(self.options) - 1)
-                if chosen is usual and self._is_due(option, usual, arrays):
-                    chosen, timing.passed_over, timing.samples = option, 0.0, timing.samples[-1:]
-        settled = chosen is usual and len(usual.timing.samples) + self.in_flight >= MOST_SAMPLES
+            if timing is not usual.timing and option.refused <= 0 and self._is_due(option, usual, arrays):
+                timing.passed_over, timing.samples, self.unlooked = 0.0, timing.samples[-1:], 0
+                return option
+        settled = len(usual.timing.samples) + self.in_flight >= MOST_SAMPLES
         self.unlooked = min(_MOST_UNLOOKED, int(_LOOK_SECONDS / self.seconds)) if settled else 0
-        self.stride = self.unlooked + 1
-        return chosen
+        coming = (self.unlooked + 1) * self.seconds
+        for option in self.options:
+            option.refused -= coming
+            option.timing.passed_over += coming / max(1, len(self.options) - 1)
+            option.timing.changed = True
+        usual.timing.passed_over = 0.0
+        return usual
 
     def refuse(self, refusing: Sequence[Option], accepting: Option) -> None:
         for option in refusing:

@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"\.?\d(?:[eE][+-]|[\w.])*|\w+|<<=?|>>=?|\+\+|--|&&|\|\||->|
 _GLOBAL_CAST = re.compile(r"\(([\w\s]*\b(?:__)?global\b[\w\s]*)\*[\w\s]*\)\s*[\w(&]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEEPEST_MACRO = 8
-_MOST_EXPANDED = 20_000  # tokens that macros may add to one function
+_MOST_EXPANDED = 3000  # tokens that macros may add to one function
 
 
 class Function(NamedTuple):

@@ -24,7 +24,8 @@ _BYTES = {"char": 1, "short": 2, "half": 2, "long": 8, "double": 8}
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,16}|\d{1,19})[uUlL]*")
 _SIDE = -1  # in a count, beside the positions of arguments: the global size in one dimension
 _UNKNOWN_TRIPS, _HALVING_TRIPS, _USUAL_GROUP, _MOST_TRIPS = 16, 8, 64, 1e15
-_MOST_STEPS, _DEEPEST = 5000, 16  # the rest of a larger kernel is left out, so that its first launch stays quick
+_MOST_POWERS = 6  # so that no product overflows
+_MOST_STEPS, _DEEPEST = 3000, 16  # the rest of a larger kernel is left out, so that its first launch stays quick
 
 
 class _Count(NamedTuple):
@@ -35,7 +36,7 @@ class _Count(NamedTuple):
 
     def times(self, other: "_Count", sign: int = 1) -> "_Count":
         powers = (*self.powers, *((position, sign * power) for position, power in other.powers))
-        return _Count(min(_MOST_TRIPS, self.factor * max(other.factor, 1 / _MOST_TRIPS) ** sign), powers[:_DEEPEST])
+        return _Count(min(_MOST_TRIPS, self.factor * max(other.factor, 1 / _MOST_TRIPS) ** sign), powers[:_MOST_POWERS])
 
     def value(self, values: Mapping[int, float]) -> float:
         product = self.factor * math.prod(values[position] ** power for position, power in self.powers)
@@ -105,7 +106,7 @@ class Mix:
                     work.streamed_bytes += scope.pointers[token]
                 else:
                     work.scattered += 1
-            elif following == "(" and token in self._source.functions:
+            elif following == "(" and token in self._source.functions and depth + 1 < _DEEPEST:
                 arguments = enumerate(split(tokens[at + 2 : closing(tokens, at + 1)], ","))
                 given = {position: count for position, each in arguments if (count := _count(each, scope))}
                 self._call(self._source.functions[token], given, loops, depth + 1)
