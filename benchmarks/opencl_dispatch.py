@@ -7,6 +7,7 @@ machine. The dispatcher starts with no timings, and its learning is timed with t
 
 import contextlib
 import os
+import random
 import shlex
 import statistics
 import subprocess
@@ -53,15 +54,13 @@ class Race:
     """`counts` are the co-runners' pieces of work so far."""
 
     def __init__(self, ways: dict[str, dict[str, Way]], blocks: dict[str, int], counts: Any = ()) -> None:
-        self._ways, self._blocks, self._counts, self._rounds = ways, blocks, counts, 0
+        self._ways, self._blocks, self._counts, self._random = ways, blocks, counts, random.Random(1)
         self.results: dict[str, dict[str, Result]] = defaultdict(lambda: defaultdict(Result))  # by kernel and way
         self.rest = Result()  # the co-runners with nothing beside them
 
     def round(self) -> None:
-        self._rounds += 1
         for task, ways in self._ways.items():
-            names, first = list(ways), self._rounds % len(ways)
-            for name in names[first:] + names[:first]:
+            for name in self._random.sample(list(ways), len(ways)):
                 (launch, finish), result = ways[name], self.results[task][name]
                 with self._counted(result):
                     events = [launch() for _ in range(self._blocks[task])]
@@ -94,9 +93,11 @@ def show(race: Race, alone: Race, names: dict[cl.Device, str]) -> None:
 
     def slowdowns(task: str, way: str) -> list[float]:
         """As in placement, its own is against the same devices with nothing beside them."""
-        result = results[task][way]
-        undisturbed = sum(count * alone.results[task][names[each]].each for each, count in result.launches.items())
-        return [result.seconds / undisturbed if len(rates) else 1.0, *(rates * result.seconds / result.pieces)]
+        if not len(rates):
+            return [1.0]
+        result, by_way, prefix = results[task][way], alone.results[task], f"{OURS} on " * (way == OURS)
+        undisturbed = sum(count * by_way[prefix + names[each]].each for each, count in result.launches.items())
+        return [result.seconds / undisturbed, *(rates * result.seconds / result.pieces)]
 
     print(f"{'µs a launch, and fairness':<32}" + "".join(f"{way:>17}" for way in (*fixed, OURS)) + "  chose")
     for task, by_way in results.items():
@@ -136,12 +137,12 @@ def sbatch(cores: Iterable[int], *arguments: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def co_runners(kinds: Sequence[str], path: str) -> Iterator[tuple[Any, list[psutil.Process]]]:
+def co_runners(kinds: Sequence[str], cores: Sequence[int], path: str) -> Iterator[tuple[Any, list[psutil.Process]]]:
     """Each has a core of its own, from the last one down."""
     if not kinds:
         yield (), []
         return
-    shared, cores = np.memmap(path, np.int64, "w+", shape=(2, len(kinds))), sorted(os.sched_getaffinity(0))
+    shared = np.memmap(path, np.int64, "w+", shape=(2, len(kinds)))
     commands = [sbatch([cores[-1 - slot]], "--co-runner", kind, path, str(slot)) for slot, kind in enumerate(kinds)]
     jobs = [subprocess.check_output(command, text=True, timeout=30).strip() for command in commands]
     try:
@@ -158,7 +159,7 @@ def stray_seconds(ours: Sequence[psutil.Process]) -> float:
 
 
 def job(folder: str, *scenarios: str) -> None:
-    queue, cores = dispatch.Dispatcher(cache_dir=folder), len(os.sched_getaffinity(0))
+    queue, cores = dispatch.Dispatcher(cache_dir=folder), sorted(os.sched_getaffinity(0))
     names = {device: f"device {number}" for number, device in enumerate(queue.devices, 1)}
     for device, name in names.items():
         print(f"{name}: {device.name}, {device.max_compute_units} compute units, driver {device.driver_version}")
@@ -167,15 +168,21 @@ def job(folder: str, *scenarios: str) -> None:
         task.name: {name: plain.way(task) for name, plain in plains.items()} | {OURS: dispatched(queue, program, task)}
         for task in tasks()
     }
-    # The driver's first launches compile. Then blocks are sized so that each kernel counts about as much.
     fixed = {task: {name: ways[task][name] for name in plains} for task in ways}
+    for device, name in names.items():  # so that its overhead is not taken for slowdown
+        single = dispatch.Dispatcher([device], cache_dir=f"{folder}/{name}")
+        program = dispatch.Program(single, SOURCE).build()
+        for task in tasks():
+            fixed[task.name][f"{OURS} on {name}"] = dispatched(single, program, task)
+    # The driver's first launches compile. Then blocks are sized so that each kernel counts about as much.
     Race(fixed, dict.fromkeys(ways, 1)).round()
-    (sizing := Race(fixed, dict.fromkeys(ways, 10))).round()
+    (sizing := Race(fixed, dict.fromkeys(ways, 5))).round()
     blocks = {task: round(BLOCK_SECONDS / min(way.each for way in sizing.results[task].values())) or 1 for task in ways}
 
+    os.sched_setaffinity(0, cores[:1])  # only this thread, which is also the one of PoCL's single-threaded device
     for title in scenarios:
-        kinds = SCENARIOS[title] * max(1, cores // 2)
-        with co_runners(kinds, f"{folder}/{title}") as (counts, others):
+        kinds = SCENARIOS[title] * max(1, len(cores) // 2)
+        with co_runners(kinds, cores, f"{folder}/{title}") as (counts, others):
             race, ours = Race(ways, blocks, counts), [psutil.Process(), *others]
             alone, stray, started = Race(fixed, blocks) if kinds else race, stray_seconds(ours), time.monotonic()
             for _ in range(ROUNDS * 2 // 3 if kinds else 2 * ROUNDS):
@@ -188,7 +195,7 @@ def job(folder: str, *scenarios: str) -> None:
                     time.sleep(NOTICE_SECONDS)
                 race.round()
             stray = (stray_seconds(ours) - stray) / (time.monotonic() - started)
-        print(f"\n{title}: co-runners on {len(kinds)} of {cores} cores. Other processes took {stray:.2f} cores.")
+        print(f"\n{title}: co-runners on {len(kinds)} of {len(cores)} cores. Other processes took {stray:.2f} cores.")
         show(race, alone, names)
 
 

@@ -6,15 +6,17 @@ from collections.abc import Collection, Sequence
 
 from slurm_hetero.model.device import CPU
 from slurm_hetero.opencl.dispatch.memory import Data, Memory
-from slurm_hetero.opencl.dispatch.notebook import MOST_SAMPLES, Shape, Timing
+from slurm_hetero.opencl.dispatch.notebook import Shape, Timing
 from slurm_hetero.opencl.dispatch.prices import PRESSURE_STEPS, Prices
 from slurm_hetero.opencl.dispatch.roofline import occupancy
 from slurm_hetero.opencl.dispatch.targets import Target
 from slurm_hetero.opencl.dispatch.work import Work
 
-_LOOK_SECONDS, _MOST_UNLOOKED = 0.002, 64  # short kernels are timed and weighed only every so many launches
-_FIRST_TRIAL_SHARE, _TRIAL_SHARE = 0.1, 0.015  # of a kernel's cost, that trials may add
-_LEAST_TRIAL_LOSS = 0.15  # of one launch: a change of device drains the queue, and starts with cold caches
+_LOOK_SECONDS, _MOST_UNLOOKED = 0.002, 200  # short kernels are timed and weighed only every so many launches
+_FIRST_TRIAL_SHARE, _TRIAL_SHARE = 0.1, 0.01  # of a kernel's cost, that trials may add
+_SAMPLES_TO_PROVE = 3
+_LEAST_TRIAL_LOSS = 0.15  # of one launch, which starts with cold caches
+_SWITCH_SECONDS = 3e-4  # to drain one queue and wake another, and back
 _DOUBT = 2.0  # a device without timings may be this much faster than predicted
 _TRUST_A_DOUBLING = 0.7  # of the work, between a shape that was timed and one that is predicted
 _FIRST_USE_SECONDS = 0.01  # a driver may finish compiling at the first launch
@@ -36,11 +38,15 @@ class Option:
         self.correction = 1.0  # of the roofline, from other shapes
         self.cost, self.slowdown, self.refused = math.inf, 1.0, 0.0
 
+    @property
+    def is_proven(self) -> bool:
+        return len(self.timing.samples) >= _SAMPLES_TO_PROVE
+
 
 class Case:
     """One kernel, in one shape."""
 
-    __slots__ = ("best", "in_flight", "options", "prices", "scale", "seconds", "unlooked")
+    __slots__ = ("best", "in_flight", "on_trial", "options", "prices", "scale", "seconds", "unlooked")
 
     def __init__(self, options: list[Option]) -> None:
         self.options, self.best = options, options[0]
@@ -48,6 +54,7 @@ class Case:
         self.prices: Prices | None = None  # those that it was last weighed with
         self.seconds = 0.0  # on the best device
         self.unlooked = 0  # launches left before the next look
+        self.on_trial: Option | None = None  # at the last launch
         self.in_flight = 0  # launches whose timing is awaited
 
     def learn_from(self, near: "Case") -> None:
@@ -85,10 +92,10 @@ class Case:
         for option in self.options:
             timing = option.timing
             if timing is not usual.timing and option.refused <= 0 and self._is_due(option, usual, arrays):
-                timing.passed_over, timing.samples, self.unlooked = 0.0, timing.samples[-1:], 0
+                timing.passed_over, self.on_trial, self.unlooked = 0.0, option, 0
                 return option
-        settled = len(usual.timing.samples) + self.in_flight >= MOST_SAMPLES
-        self.unlooked = min(_MOST_UNLOOKED, int(_LOOK_SECONDS / self.seconds)) if settled else 0
+        self.on_trial = None
+        self.unlooked = min(_MOST_UNLOOKED, int(_LOOK_SECONDS / self.seconds)) if usual.is_proven else 0
         coming = (self.unlooked + 1) * self.seconds
         for option in self.options:
             option.refused -= coming
@@ -97,18 +104,27 @@ class Case:
         usual.timing.passed_over = 0.0
         return usual
 
+    def is_guessing(self) -> bool:
+        """Whether to wait for its timings now. A host that runs ahead would stake all of its launches on a guess."""
+        if self.on_trial:
+            return True
+        return self.in_flight >= _SAMPLES_TO_PROVE and len(self.options) > 1 and not self.best.is_proven
+
     def refuse(self, refusing: Sequence[Option], accepting: Option) -> None:
         for option in refusing:
             option.refused = _REFUSAL_SECONDS
         accepting.refused, self.prices = 0.0, None
 
     def _is_due(self, option: Option, usual: Option, arrays: Collection[Data]) -> bool:
-        if option.timing.seconds:
-            share, loss = _TRIAL_SHARE, max(option.cost / usual.cost - 1, _LEAST_TRIAL_LOSS) * self.seconds
-        else:
-            share = _FIRST_TRIAL_SHARE
+        timing = option.timing
+        if not timing.seconds:
             loss = max(0.0, option.cost / _DOUBT / usual.cost - 1) * self.seconds + _FIRST_USE_SECONDS
-        spare = share * option.timing.passed_over - loss
+            spare = _FIRST_TRIAL_SHARE * timing.passed_over - loss
+        elif option is self.on_trial and option.cost * timing.samples[-1] < usual.cost * timing.seconds < option.cost * timing.seconds:
+            return True  # it goes on for as long as it wins
+        else:
+            loss = max(option.cost / usual.cost - 1, _LEAST_TRIAL_LOSS) * self.seconds + _SWITCH_SECONDS
+            spare = _TRIAL_SHARE * timing.passed_over - loss
         return spare >= 0 and spare >= _TRIAL_MOVES * sum(data.seconds_to(option.target.memory) for data in arrays)
 
 
@@ -118,26 +134,39 @@ def with_transfers(case: Case, arrays: Collection[Data], written: Sequence[Data]
     A move can pay off over many launches without paying for itself in any one. So arrays add up what they would have
     saved elsewhere, less what other kernels would have lost, and move once that covers the move.
     """
-    best, least, running = case.best, math.inf, []
+    if _stays(case.best.target.memory, arrays, written):
+        return case.best
+    running: dict[Option, float] = {}
+    best, least = case.best, math.inf
     for option in case.options:
         memory, cost = option.target.memory, option.cost
         for data in written:
             if data.fetched:
                 cost += memory.copy_seconds(data.size)
-        running.append(cost)
+        running[option] = cost
         for data in arrays:
             if memory not in data.copies:
                 cost += max(0.0, data.seconds_to(memory) - data.pull.get(memory, 0.0))
         if cost < least:
             best, least = option, cost
-    here = running[case.options.index(best)]
-    gains: dict[Memory, float] = {}
-    for option, cost in zip(case.options, running, strict=True):
-        if (memory := option.target.memory) is not best.target.memory:
-            gains[memory] = max(here - cost, gains.get(memory, -math.inf))
-    for memory, gain in gains.items():
-        away = [data for data in arrays if memory not in data.copies and (gain > 0 or memory in data.pull)]
-        size = sum(data.size for data in away) if away else 0
-        for data in away:
-            data.pull[memory] = max(0.0, data.pull.get(memory, 0.0) + gain * data.size / size)
+    counted = [best.target.memory]
+    for option in sorted(running, key=running.__getitem__):  # the cheapest device speaks for its memory
+        if (memory := option.target.memory) not in counted:
+            counted.append(memory)
+            _pull(memory, arrays, running[best] - running[option])
     return best
+
+
+def _stays(memory: Memory, arrays: Collection[Data], written: Sequence[Data]) -> bool:
+    for data in arrays:
+        if memory not in data.copies or data.pull or (data.fetched and data in written):
+            return False
+    return True
+
+
+def _pull(memory: Memory, arrays: Collection[Data], gain: float) -> None:
+    away = [data for data in arrays if memory not in data.copies]
+    size = sum([data.size for data in away])
+    for data in away:
+        if (pull := data.pull.pop(memory, 0.0) + gain * data.size / size) > 0:
+            data.pull[memory] = pull

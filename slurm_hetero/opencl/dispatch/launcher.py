@@ -90,6 +90,8 @@ class Launcher:
         case = self._cases.get(shape) or self._new_case(Shape(*shape))
         case.unlooked -= 1
         if looks := case.unlooked < 0 or case.prices is not engine.prices:
+            if case.is_guessing():
+                engine.drain()
             engine.learn(_MOST_LEARNED_AT_A_LAUNCH)
             case.weigh(engine.prices, engine.host_bytes_per_second)
         if device is not None:

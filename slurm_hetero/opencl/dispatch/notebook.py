@@ -23,7 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 FORMAT = 1
 MOST_SHAPES = 128  # of one kernel
 MOST_PROGRAMS = 1000  # on one device
-MOST_SAMPLES = 5
+MOST_SAMPLES = 15
 _ROOFLINE = "roofline.json"
 _Size = Annotated[int, Field(ge=0, le=1 << 64)]
 
@@ -61,8 +61,8 @@ class Timing:
         self.changed = False
 
     def add(self, seconds: float) -> None:
-        self.samples = [*self.samples[1 - MOST_SAMPLES :], seconds]
-        self.seconds = sorted(self.samples)[(len(self.samples) - 1) // 2]  # noise only ever adds time
+        samples = self.samples = [*self.samples[1 - MOST_SAMPLES :], seconds]
+        self.seconds = sorted(samples)[len(samples) * 2 // 5]  # below the median, since noise only ever adds time
 
 
 Timings = dict[str, dict[Shape, Timing]]  # by kernel, oldest first

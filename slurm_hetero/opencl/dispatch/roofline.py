@@ -18,6 +18,7 @@ _Positive = Annotated[float, Field(ge=1e-12, le=1e24)]
 _LINE_BYTES, _COPY_BYTES, _STREAM_BYTES = 64, 8 << 20, 128 << 20
 _START, _END = cl.profiling_info.START, cl.profiling_info.END
 _RUN_SECONDS = 0.004
+_BURST = 4  # launches for each wait: some programs wait for every one, and some for none
 _GPU_ITEMS_A_UNIT = 128  # fewer leave a GPU's compute unit partly idle
 _OPERATIONS_A_ROUND = 8
 _SOURCE = """
@@ -86,6 +87,10 @@ def measure(queue: cl.CommandQueue) -> Roofline:
 
     while (seconds := min(run(items, rounds) for _ in range(3))) < _RUN_SECONDS and rounds < 1 << 24:
         rounds *= 4
+
+    def burst() -> None:
+        [plain(queue, (items // 32,), None, data, 0) for _ in range(_BURST)][-1].wait()
+
     empty = statistics.median(run(items // 32, 0) for _ in range(21))
     return Roofline(
         peak_flops=peak.peak_flops,
@@ -93,7 +98,7 @@ def measure(queue: cl.CommandQueue) -> Roofline:
         operations_per_second=_OPERATIONS_A_ROUND * items * rounds / seconds,
         cache_bytes=cache_bytes(device),
         empty_kernel_seconds=empty,
-        launch_seconds=max(1e-7, _usual_seconds(lambda: run(items // 32, 0), 21) - empty),
+        launch_seconds=max(1e-7, _usual_seconds(burst, 21) / _BURST - empty),
         copy_bytes_per_second=2 * host.nbytes / _usual_seconds(there_and_back, 3),
     )
 
