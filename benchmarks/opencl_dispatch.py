@@ -31,8 +31,8 @@ from slurm_hetero.demo.layout import Layout, NodeLayout
 from slurm_hetero.model.fairness import fairness
 from slurm_hetero.opencl import dispatch
 
-NODE, OURS, ROUNDS, BLOCK_SECONDS = "node", "dispatcher", 9, 0.04
-AGENT_SECONDS, NOTICE_SECONDS, REST_SECONDS = 0.5, 1.6, 0.02
+NODE, OURS, ROUNDS, BLOCK_SECONDS = "node", "dispatcher", 15, 0.04
+AGENT_SECONDS, NOTICE_SECONDS, REST_SECONDS = 0.5, 1.3, 0.02
 # What the co-runners do, on each pair of cores.
 SCENARIOS = {"alone": (), "computing": ("compute",), "streaming": ("stream",), "both": ("compute", "stream")}
 
@@ -185,7 +185,7 @@ def job(folder: str, *scenarios: str) -> None:
         with co_runners(kinds, cores, f"{folder}/{title}") as (counts, others):
             race, ours = Race(ways, blocks, counts), [psutil.Process(), *others]
             alone, stray, started = Race(fixed, blocks) if kinds else race, stray_seconds(ours), time.monotonic()
-            for _ in range(ROUNDS * 2 // 3 if kinds else 2 * ROUNDS):
+            for _ in range(ROUNDS):
                 if kinds:
                     for each in others:
                         each.suspend()

@@ -20,7 +20,11 @@ HASHCAT = ["hashcat", "--hash-type=0", "--attack-mode=3", "-O", "--potfile-disab
 PROGRAMS = (
     (["clinfo"], r"Device Name +(.*)", r"Number of devices +\d+"),
     (["clpeak", "--compute-sp"], r"Device: (.*)", r"float16 *: .*"),
-    ([*HASHCAT, hashlib.md5(WORD.encode()).hexdigest(), "?l" * len(WORD)], r"\* Device #\d+: ([^,]*)", r"Status\.+: \w+"),
+    (
+        [*HASHCAT, hashlib.md5(WORD.encode()).hexdigest(), "?l" * len(WORD)],
+        r"\* Device #\d+: ([^,]*)",
+        r"Status\.+: \w+",
+    ),
 )
 
 

@@ -13,7 +13,6 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import pyopencl as cl
 from opencl_kernels import SOURCE, Plain, Task, Way, dispatched, tasks
 from scale import report
 

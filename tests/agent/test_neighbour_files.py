@@ -38,8 +38,15 @@ def test_a_job_that_asks_gets_rounded_totals_and_no_names(write):
     owner = (write() / "1").stat().st_uid
     [file] = write().iterdir()
     assert json.loads(file.read_text()) == {
-        "until": NEVER, "jobs": 2, "cores": 1.5, "own_cores": 0.5, "share": 0.3, "worst_slowdown": 2,
-        "gpu_jobs": 1, "gpu_pressure": 0.6, "max_slowdown": 3,
+        "until": NEVER,
+        "jobs": 2,
+        "cores": 1.5,
+        "own_cores": 0.5,
+        "share": 0.3,
+        "worst_slowdown": 2,
+        "gpu_jobs": 1,
+        "gpu_pressure": 0.6,
+        "max_slowdown": 3,
     }
     assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o711)
     assert file.stat().st_uid == owner == (os.geteuid() or 65534)

@@ -3,7 +3,7 @@ import pytest
 from slurm_hetero.opencl.dispatch.prices import Price, prices, taking_turns
 from slurm_hetero.opencl.neighbours import Neighbours
 
-DEVICES = [("cpu", 1), ("cpu", 2), ("gpu", 80)]
+DEVICES = ("cpu", 1), ("cpu", 2), ("gpu", 80)
 
 
 def costs(pressure=0, **told):

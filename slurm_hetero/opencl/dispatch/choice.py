@@ -16,7 +16,7 @@ _LOOK_SECONDS, _MOST_UNLOOKED = 0.002, 200  # short kernels are timed and weighe
 _FIRST_TRIAL_SHARE, _TRIAL_SHARE = 0.1, 0.01  # of a kernel's cost, that trials may add
 _SAMPLES_TO_PROVE = 3
 _LEAST_TRIAL_LOSS = 0.15  # of one launch, which starts with cold caches
-_SWITCH_SECONDS = 3e-4  # to drain one queue and wake another, and back
+_SWITCH_SECONDS = 0.002  # to wake another device, whose threads may have to wait for a core
 _DOUBT = 2.0  # a device without timings may be this much faster than predicted
 _TRUST_A_DOUBLING = 0.7  # of the work, between a shape that was timed and one that is predicted
 _FIRST_USE_SECONDS = 0.01  # a driver may finish compiling at the first launch
@@ -120,7 +120,10 @@ class Case:
         if not timing.seconds:
             loss = max(0.0, option.cost / _DOUBT / usual.cost - 1) * self.seconds + _FIRST_USE_SECONDS
             spare = _FIRST_TRIAL_SHARE * timing.passed_over - loss
-        elif option is self.on_trial and option.cost * timing.samples[-1] < usual.cost * timing.seconds < option.cost * timing.seconds:
+        elif (
+            option is self.on_trial
+            and option.cost * timing.samples[-1] < usual.cost * timing.seconds < option.cost * timing.seconds
+        ):
             return True  # it goes on for as long as it wins
         else:
             loss = max(option.cost / usual.cost - 1, _LEAST_TRIAL_LOSS) * self.seconds + _SWITCH_SECONDS

@@ -34,7 +34,7 @@ class Engine:
         self.awaited: deque[tuple[cl.Event, Case, Option, float]] = deque()  # with the slowdown expected of it
 
         self._file, self._told = neighbours_file, Neighbours(until=0)
-        self._devices, self._cores = [(each.kind, each.units) for each in targets], len(os.sched_getaffinity(0))
+        self._devices, self._cores = tuple((each.kind, each.units) for each in targets), len(os.sched_getaffinity(0))
         self.prices = prices(None, self._devices, self._cores)
         self._follow_neighbours()
         self._closed, self._pid = threading.Event(), os.getpid()

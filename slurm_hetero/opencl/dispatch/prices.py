@@ -1,7 +1,7 @@
 """What a second of a kernel costs beside the node's other jobs: placement's cost, for a job that brief."""
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_hetero.model.device import CPU
@@ -34,7 +34,8 @@ class Price(NamedTuple):
 Prices = tuple[tuple[Price, ...], ...]  # by the kernel's pressure, and then by device
 
 
-def prices(neighbours: Neighbours | None, devices: Sequence[tuple[str, int]], cores: int) -> Prices:
+@functools.lru_cache(maxsize=256)
+def prices(neighbours: Neighbours | None, devices: tuple[tuple[str, int], ...], cores: int) -> Prices:
     """`devices` are kinds with their compute units, and `cores` are the job's."""
     return tuple(
         tuple(
