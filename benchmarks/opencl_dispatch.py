@@ -31,7 +31,7 @@ from slurm_hetero.demo.layout import Layout, NodeLayout
 from slurm_hetero.model.fairness import fairness
 from slurm_hetero.opencl import dispatch
 
-NODE, OURS, ROUNDS, BLOCK_SECONDS = "node", "dispatcher", 15, 0.04
+NODE, OURS, ROUNDS, BLOCK_SECONDS = "node", "dispatcher", 12, 0.04
 AGENT_SECONDS, NOTICE_SECONDS, REST_SECONDS = 0.5, 1.3, 0.02
 # What the co-runners do, on each pair of cores.
 SCENARIOS = {"alone": (), "computing": ("compute",), "streaming": ("stream",), "both": ("compute", "stream")}

@@ -11,7 +11,8 @@ from slurm_hetero.opencl.neighbours import read_neighbours
 
 pytestmark = pytest.mark.cluster
 LAYOUT = Layout((NodeLayout("cpu1", "cpu", core=0),))
-LIST = "/usr/bin/env POCL_DEVICES='pthread basic' POCL_MAX_PTHREAD_COUNT=2 clinfo --raw | awk '/MAX_COMPUTE_U/ {print $NF}'"
+POCL = "POCL_DEVICES='pthread basic' POCL_MAX_PTHREAD_COUNT=2"
+LIST = f"/usr/bin/env {POCL} clinfo --raw | awk '/MAX_COMPUTE_UNITS/ {{print $NF}}'"
 
 
 def test_the_option_shows_a_job_and_its_steps_one_device_and_others_are_left_alone(site):

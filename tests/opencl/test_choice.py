@@ -96,7 +96,7 @@ def test_trials_cost_little_and_notice_a_device_that_has_become_the_better(bench
     bench.start()
     assert 2 <= Counter(bench.run(300))[ONE] <= 12
     bench.seconds[ONE] = 0.005
-    assert set(bench.run(60)[-10:]) == {ONE}
+    assert set(bench.run(100)[-10:]) == {ONE}, "1% of the time pays for a trial every 70 launches"
 
 
 def test_a_kernel_that_is_launched_once_a_run_is_still_tried_elsewhere(bench):

@@ -161,7 +161,7 @@ def with_transfers(case: Case, arrays: Collection[Data], written: Sequence[Data]
 
 
 def _stays(memory: Memory, arrays: Collection[Data], written: Sequence[Data]) -> bool:
-    for data in arrays:
+    for data in arrays:  # noqa: SIM110, since a generator is slower
         if memory not in data.copies or data.pull or (data.fetched and data in written):
             return False
     return True
