@@ -121,8 +121,8 @@ def show(race: Race, alone: Race, names: dict[cl.Device, str]) -> None:
         own, other = statistics.fmean(own for own, *_ in each), statistics.fmean(max(rest or [1]) for _, *rest in each)
         print(f"{name:<32}{seconds[name]:>10.2f}{fair[name]:>10.2f}{own:>14.2f}{other:>13.2f}")
     if len(rates):
-        fastest = max(fair["fastest in hindsight"], fair["fastest alone"])
-        report("fairness, beside that of the fastest device", f"{fair[OURS]:.2f} and {fastest:.2f}", "higher")
+        for rival in ("fastest alone", "fastest in hindsight"):
+            report(f"fairness, and that of the device {rival}", f"{fair[OURS]:.2f} and {fair[rival]:.2f}", "higher")
     else:
         best_fixed = min(seconds[way] for way in fixed)
         report("speed over hindsight's", f"{seconds['fastest in hindsight'] / seconds[OURS]:.1%}", "90%")

@@ -46,7 +46,7 @@ class Option:
 class Case:
     """One kernel, in one shape."""
 
-    __slots__ = ("best", "in_flight", "on_trial", "options", "prices", "scale", "seconds", "unlooked")
+    __slots__ = ("best", "in_flight", "on_trial", "options", "prices", "scale", "seconds", "tried", "unlooked")
 
     def __init__(self, options: list[Option]) -> None:
         self.options, self.best = options, options[0]
@@ -55,6 +55,7 @@ class Case:
         self.seconds = 0.0  # on the best device
         self.unlooked = 0  # launches left before the next look
         self.on_trial: Option | None = None  # at the last launch
+        self.tried = 0  # launches of that trial
         self.in_flight = 0  # launches whose timing is awaited
 
     def learn_from(self, near: "Case") -> None:
@@ -92,6 +93,7 @@ class Case:
         for option in self.options:
             timing = option.timing
             if timing is not usual.timing and option.refused <= 0 and self._is_due(option, usual, arrays):
+                self.tried = self.tried + 1 if option is self.on_trial else 1
                 timing.passed_over, self.on_trial, self.unlooked = 0.0, option, 0
                 return option
         self.on_trial = None
@@ -115,16 +117,20 @@ class Case:
             option.refused = _REFUSAL_SECONDS
         accepting.refused, self.prices = 0.0, None
 
+    def _goes_on(self, option: Option, usual: Option) -> bool:
+        """A trial lasts while it wins. A short kernel's first launches after a switch say little, and cost little."""
+        if self.tried < _SAMPLES_TO_PROVE and option.cost * _SAMPLES_TO_PROVE**2 < _SWITCH_SECONDS:
+            return True
+        timing = option.timing
+        return option.cost * timing.samples[-1] / (timing.seconds or 1) < usual.cost < option.cost
+
     def _is_due(self, option: Option, usual: Option, arrays: Collection[Data]) -> bool:
         timing = option.timing
         if not timing.seconds:
             loss = max(0.0, option.cost / _DOUBT / usual.cost - 1) * self.seconds + _FIRST_USE_SECONDS
             spare = _FIRST_TRIAL_SHARE * timing.passed_over - loss
-        elif (
-            option is self.on_trial
-            and option.cost * timing.samples[-1] < usual.cost * timing.seconds < option.cost * timing.seconds
-        ):
-            return True  # it goes on for as long as it wins
+        elif option is self.on_trial and self._goes_on(option, usual):
+            return True
         else:
             loss = max(option.cost / usual.cost - 1, _LEAST_TRIAL_LOSS) * self.seconds + _SWITCH_SECONDS
             spare = _TRIAL_SHARE * timing.passed_over - loss
