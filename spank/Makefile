@@ -3,7 +3,7 @@
 SLURM_INCLUDE ?= /usr/include
 OPENCL_INCLUDE ?= /usr/include
 OUT ?= .
-PREFIX ?= /usr/local
+PREFIX ?= /usr
 CFLAGS ?= -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 
 SOURCES = hetero.c deadline.c device.c notify.c opencl.c options.c version.c

@@ -1,6 +1,6 @@
 /* The SPANK hooks. In plugstack.conf:
  *
- *     optional /usr/local/lib/slurm-hetero/hetero.so service=HOST:PORT [agent=SOCKET]
+ *     optional /usr/lib/slurm-hetero/hetero.so service=HOST:PORT [agent=SOCKET]
  *
  * An error from a hook on a compute node drains that node, so every hook returns success.
  */
@@ -206,7 +206,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 	(void)count, (void)arguments;
 	int task;
 	if (layer_failed && spank_get_item(spank, S_TASK_ID, &task) == ESPANK_SUCCESS && task == 0)
-		slurm_error("--hetero-opencl has no effect on this node. Ask an admin to run `make install-layer` there");
+		slurm_error("--hetero-opencl has no effect on this node. Ask an admin to install the OpenCL layer there");
 	return ESPANK_SUCCESS;
 }
 

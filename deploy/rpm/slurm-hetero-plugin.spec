@@ -9,7 +9,7 @@ Version:        0.1.0
 Release:        1%{?dist}
 Summary:        SPANK plugin and Lua module of slurm-hetero
 License:        LicenseRef-Unspecified
-BuildRequires:  gcc make slurm-devel
+BuildRequires:  gcc make opencl-headers slurm-devel
 
 %description
 Gives sbatch the option --hetero-auto. Installing it changes no Slurm
@@ -18,7 +18,7 @@ places nothing. Removing the package leaves hetero.so, so that scripts with the
 option still submit.
 
 %install
-make -C spank install OUT=%{buildroot} DESTDIR=%{buildroot} PREFIX=/usr SLURM_INCLUDE=%{slurm_include}
+make -C spank install install-layer OUT=%{buildroot} DESTDIR=%{buildroot} SLURM_INCLUDE=%{slurm_include}
 rm %{buildroot}/*.so
 install -D -m 644 -t %{buildroot}/usr/share/doc/%{name}/examples deploy/slurm/*
 

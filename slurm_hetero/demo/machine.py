@@ -1,8 +1,7 @@
-"""What a private cluster needs from this machine: programs, loopback ports, and the plugin built for its Slurm."""
+"""What a private cluster needs from this machine: programs, a loopback address, and the plugin built for its Slurm."""
 
 import contextlib
 import os
-import random
 import shutil
 import socket
 import subprocess
@@ -25,7 +24,6 @@ _FOR_ACCOUNTING = {
     "mariadbd": "mariadb-server",
     "mariadb-install-db": "mariadb-server",
 }
-_PORTS = range(20000, 32000)  # below those that Linux hands to outgoing connections
 
 
 def program(name: str) -> str:
@@ -79,15 +77,3 @@ def loopback() -> Loopback:
             "On Debian: sudo apt-get install libnss-wrapper"
         )
     return Loopback("localhost", "127.0.0.1", wrapper)
-
-
-def free_ports(count: int) -> list[int]:
-    ports = []
-    for port in random.SystemRandom().sample(_PORTS, 50 * count):
-        with contextlib.suppress(OSError), socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
-            tcp.bind(("", port))
-            udp.bind(("", port))
-            ports.append(port)
-        if len(ports) == count:
-            return ports
-    raise HeteroError(f"found no {count} free ports between {_PORTS.start} and {_PORTS.stop}")

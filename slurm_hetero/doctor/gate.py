@@ -13,7 +13,7 @@ from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.switch import Switch
 
-_REBUILD = "Build it against this Slurm's headers: make -C spank install PREFIX=/usr"
+_REBUILD = "Build it against this Slurm's headers: make -C spank install"
 _TIMER = "On the controller: systemctl enable --now slurm-hetero-release.timer"
 _LATE_SECONDS, _MOST_INCLUDES = 180, 8
 

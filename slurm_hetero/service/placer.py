@@ -30,6 +30,7 @@ _JOBS_AT_ONCE = 60
 _FEW_TASKS = 4  # an array of no more is placed task by task, which lets its tasks be spread out
 _MOVES_A_PASS = 64  # of one array
 _STALL_SECONDS, _STALLED_REST_SECONDS = 90, 600  # backfill runs every 30 s by default
+_STARTING_SECONDS = 5  # Slurm starts a job that has room within this
 _UNDONE = "its steering was undone, so Slurm chooses"
 
 
@@ -56,6 +57,7 @@ class Placer:
         self._sent: dict[str, _Sent] = {}
         self._has_room_since: dict[str, float] = {}
         self._rests_until: dict[str, float] = {}
+        self._starting_until: dict[str, float] = {}
         self._activity = Activity(())
         # Only once in an outage: Redis may be out of reach for this replica alone, with another one steering.
         self._may_undo_all = True
@@ -65,6 +67,7 @@ class Placer:
         now = time.time()
         self._sent = {name: sent for name, sent in self._sent.items() if sent.time >= snapshot.time}
         self._rests_until = {name: until for name, until in self._rests_until.items() if until > now}
+        self._starting_until = {name: until for name, until in self._starting_until.items() if until > now}
         self._activity = Activity(snapshot.jobs)
         self._vetting.forget_started(snapshot)
         depth = _WINDOWS_DECIDED * cluster.policy.lookahead if cluster else 0
@@ -217,6 +220,10 @@ class Placer:
         # A job that cannot start before its gate lapses is not worth an update.
         open_gate = gated and (update is not None or not placement.far_back)
         starts = placement.step is Step.START and not job.is_whole_array
+        if starts:
+            self._starting_until[job.name] = now + _STARTING_SECONDS
+        elif not (update or open_gate) and job.name in self._starting_until:
+            return  # it may have started between the poll's two reads, and be what fills its node
         self._send(job, update, open_gate, decision, (request, placement.nodes) if starts else None)
 
     def _leave(self, job: Job, update: Update | None, outcome: Outcome, why: str) -> None:

@@ -12,6 +12,7 @@ import pytest
 from slurm_hetero.demo.machine import shipped
 
 DEPLOY = shipped("deploy")
+PLUGIN = {"hetero.so", "hetero.lua", "hetero-opencl.so"}
 
 
 def run(*command, **options):
@@ -54,7 +55,7 @@ def test_removing_the_debian_package_leaves_the_plugin_and_purging_does_not(tmp_
         run(*dpkg, *action)
         return {path.name for path in root.glob("usr/lib/slurm-hetero/*")}
 
-    assert files_after("--install", package) == files_after("--install", package) >= {"hetero.so", "hetero.lua"}
+    assert files_after("--install", package) == files_after("--install", package) == PLUGIN
     assert files_after("--remove", "slurm-hetero-plugin") == {"hetero.so"}
     assert files_after("--purge", "slurm-hetero-plugin") == set()
 
@@ -65,4 +66,4 @@ def test_the_rpm_builds(tmp_path):
     run(*build, f"--dbpath={tmp_path}", DEPLOY / "rpm/slurm-hetero-plugin.spec", cwd=DEPLOY.parent)
     (package,) = tmp_path.glob(f"RPMS/*/slurm-hetero-plugin-{version('slurm-hetero')}-*.rpm")
     files = run("rpm", f"--dbpath={tmp_path}", "--query", "--list", "--package", package).split()
-    assert {"/usr/lib/slurm-hetero/hetero.so", "/usr/lib/slurm-hetero/hetero.lua"} <= set(files)
+    assert {Path(each).name for each in files if each.startswith("/usr/lib/slurm-hetero/")} == PLUGIN

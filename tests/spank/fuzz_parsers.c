@@ -18,6 +18,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		assert(text[0] && strlen(text) <= MAX_APP_LENGTH && !strpbrk(text, special));
 	device_from_gres(text, device);
 	assert(!strcmp(device, "cpu") || !strncmp(device, "gpu", 3) || !strncmp(device, "phi", 3));
+	char layers[64];
+	if (with_layer("/l.so", text, layers, sizeof(layers)))
+		assert(strlen(layers) < sizeof(layers) && strstr(layers, "/l.so"));
 	free(text);
 	return 0;
 }

@@ -7,7 +7,7 @@ import pytest
 
 from slurm_hetero.demo.machine import shipped
 
-PARTS = "options", "device", "deadline"
+PARTS = "options", "device", "deadline", "opencl"
 FLAGS = "-D_GNU_SOURCE", "-fno-sanitize-recover=all", f"-I{shipped('spank')}"
 DRIVER = r"""
 #include <stdio.h>
