@@ -51,7 +51,7 @@ def test_the_prediction_for_a_shared_core_moves_from_the_prior_to_about_two(site
     (site.folder / "in.melt").write_text(MELT)
     # Open MPI would otherwise try to join Slurm's own launcher.
     lammps = "env -u SLURM_JOBID -u SLURM_NODELIST lmp -in in.melt -log none"
-    programs = [lammps, "sysbench cpu --events=1200 run"] * 3
+    programs = [lammps, "sysbench cpu --time=2 run"] * 3
     hog = site.start("--nodelist=cpu2", script="stress-ng --cpu 1 --temp-path /tmp")
     eventually(lambda: site.readings("cpu2", hog).get("cpu_cores", 0) > 0.7)
     predicted = []

@@ -128,8 +128,8 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
 
 @pytest.mark.quiet
 def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
-    site.start_measured("cpu1", BUSY)
-    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu1", HOG)
+    site.start_measured("cpu1", HOG)
     site.start_measured("cpu2", WAITING)
     # Two busy jobs halve each other's speed, and the waiting one keeps its own.
     eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)

@@ -6,7 +6,7 @@ import pwd
 import urllib.request
 
 import pytest
-from site_kit import BUSY, private_site
+from site_kit import HOG, private_site
 from waiting import eventually
 
 from slurm_hetero.agent.layout import SYSTEM, layout_of
@@ -57,7 +57,7 @@ def on_two_cores(site, command):
 @two_cores
 def test_a_busy_neighbour_and_too_many_threads_are_each_found_first(site):
     slowed = site.submit("--nodelist=cpu1", script=sysbench(1))
-    site.submit("--nodelist=cpu1", "--hetero-app=secret", script=BUSY)
+    site.submit("--nodelist=cpu1", "--hetero-app=secret", script=HOG)
     crowded = site.submit("--nodelist=cpu2", script=sysbench(6))
     found = when_finished(site, slowed)
     assert (kinds(found), "waiting for cores" in found["findings"][0]["evidence"]) == (["busy-neighbours"], True)
@@ -104,7 +104,7 @@ def test_a_job_is_compared_with_its_apps_other_devices(site):
 
 
 def test_an_arrays_task_is_found_by_its_name_while_it_runs_and_after_and_other_ids_are_refused(site):
-    array, held = site.submit("--array=1-2", "--nodelist=cpu1", script=BUSY), site.submit("--hold")
+    array, held = site.submit("--array=1-2", "--nodelist=cpu1", script=HOG), site.submit("--hold")
     site.node_of(f"{array}_1")
     running = eventually(lambda: "busy-neighbours" in kinds(each := diagnose(site, f"{array}_1")) and each)
     assert ("has run for" in running["summary"], "It is losing" in str(running["findings"])) == (True, True)
