@@ -15,11 +15,24 @@ def test_with_no_agent_or_no_neighbour_a_second_costs_a_second():
 
 
 @pytest.mark.parametrize(
-    ("threads", "wanted", "jobs", "slowdown", "caused"),
-    [(1, 1, 1, 1, 0), (2, 0, 0, 1, 0), (2, 1, 1, 4 / 3, 1), (1, 2, 2, 1.5, 0.5), (2, 2, 2, 2, 1), (2, 4, 4, 3, 1)],
+    ("threads", "wanted", "jobs", "turns"),
+    [
+        (1, 1, 1, (1, 0, 0)),
+        (2, 0, 0, (1, 0, 0)),
+        (2, 1, 1, (4 / 3, 1, 1)),
+        (1, 2, 2, (2, 1, 0.5)),
+        (1, 2, 1, (2, 0.5, 1)),
+        (2, 2, 2, (2, 1, 1)),
+        (2, 4, 4, (3, 1, 1)),
+    ],
 )
-def test_taking_turns_on_two_cores(threads, wanted, jobs, slowdown, caused):
-    assert taking_turns(threads, wanted, jobs, 2) == pytest.approx((slowdown, caused))
+def test_taking_turns_on_two_cores(threads, wanted, jobs, turns):
+    assert taking_turns(threads, wanted, jobs, 2) == pytest.approx(turns)
+
+
+def test_with_no_core_free_slowing_one_neighbour_of_two_is_dearer_than_slowing_both():
+    one, two, _ = costs(jobs=2, cores=2, share=1)
+    assert two < one
 
 
 def test_taking_a_neighbours_core_costs_more_than_it_gains_but_cores_of_ones_own_do_not():

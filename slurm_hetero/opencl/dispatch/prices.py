@@ -20,7 +20,7 @@ from slurm_hetero.predict.load import Neighbour
 
 PRESSURE_STEPS = 4  # from a kernel that leaves the host's memory alone to one that saturates it
 _LAST_RESORT = 1000.0
-_KERNEL, _ON_HOST, _ON_GPU = "kernel", "on host", "on GPU"
+_KERNEL, _ON_HOST, _ON_GPU, _MET = "kernel", "on host", "on GPU", "met"
 _KNOWLEDGE = Knowledge()
 _ONE_CORE = Resources(1)
 _REQUEST = Request(Job(0, "0", 0, State.RUNNING, (), _ONE_CORE), _KERNEL)
@@ -46,17 +46,26 @@ def prices(neighbours: Neighbours | None, devices: tuple[tuple[str, int], ...], 
     )
 
 
-def taking_turns(threads: float, wanted: float, jobs: int, cores: float) -> tuple[float, float]:
-    """The slowdown of so many threads, and what they add to that of the jobs which want some of the same cores.
+class Turns(NamedTuple):
+    slowdown: float = 1.0  # of the threads
+    caused: float = 0.0  # added to the slowdown of each job that they meet
+    met: float = 0.0  # the share of the jobs
 
-    The threads fill the free cores, and the rest take turns with those jobs.
+
+def taking_turns(threads: float, wanted: float, jobs: int, cores: float) -> Turns:
+    """So many threads, beside jobs that want some of the same cores.
+
+    The threads fill the free cores, and the rest take turns with those jobs. Linux moves a thread only now and then,
+    so a few jobs bear all of that, and the others none.
     """
     busy = min(wanted, cores)
     crowding = min(threads, threads - (cores - busy))
     if crowding <= 0 or busy <= 0:
-        return 1.0, 0.0
-    served = threads - crowding + crowding * busy / (wanted + crowding)
-    return threads / served, crowding / busy * min(1.0, wanted / max(1, jobs))
+        return Turns()
+    shared, jobs = min(crowding, busy), max(1, jobs)
+    served = threads - crowding + crowding * shared / (shared * wanted / busy + crowding)
+    met = math.ceil(jobs * shared / busy) / jobs
+    return Turns(threads / served, crowding / busy * min(1.0, wanted / jobs) / met, met)
 
 
 class _Live(Forecast):
@@ -75,20 +84,22 @@ class _Live(Forecast):
 
 
 def _price(told: Neighbours, kind: str, units: int, cores: int, pressure: float) -> Price:
-    """The totals are dealt evenly among stand-ins for the neighbours, which outlast the kernel."""
+    """The totals are dealt among stand-ins for the neighbours, which outlast the kernel."""
     count = min(told.jobs, CROWD)
     on_gpu = min(told.gpu_jobs, count)
     apps = [_ON_GPU] * on_gpu + [_ON_HOST] * (count - on_gpu)
     if kind == CPU:
-        (slowdown, caused), rivals = taking_turns(units, told.cores, told.jobs, cores), apps
+        slowdown, caused, met = taking_turns(units, told.cores, told.jobs, cores)
+        rivals = [_MET] * math.ceil(met * count)
+        apps = rivals + apps[len(rivals) :]
     else:
-        slowdown, caused = taking_turns(1, told.gpu_pressure, told.gpu_jobs, 1)
+        slowdown, caused, _ = taking_turns(1, told.gpu_pressure, told.gpu_jobs, 1)
         rivals = apps[:on_gpu] if kind == "gpu" else []
     waits: dict[tuple[str | None, str | None], float] = {(app, _KERNEL): caused for app in rivals}
     waits |= {(_KERNEL, app): (slowdown - 1) / len(rivals) for app in rivals}
 
     # What the agent measured includes this job's own doing, which the choice is about to replace.
-    before = max(1.0, (told.worst_slowdown or 1) - taking_turns(told.own_cores, told.cores, told.jobs, cores)[1])
+    before = max(1.0, (told.worst_slowdown or 1) - taking_turns(told.own_cores, told.cores, told.jobs, cores).caused)
     each = (told.share if told.memory_pressure is None else told.memory_pressure) / count
     occupants = [Occupant(app, CPU, _ONE_CORE, 0, Solo(None, math.inf, math.inf)) for app in apps]
     stays = tuple(Stay(own, as_neighbour_on(cores, own.app, 1, each), before, math.inf, math.inf) for own in occupants)
