@@ -75,7 +75,7 @@ def test_it_runs_from_a_wheel_and_without_root():
         folder.chmod(0o777)
         as_user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
         environment = {"PATH": "/usr/bin:/bin", "PYTHONPATH": f"{folder}:{folder}/libraries", "HOME": name}
-        job = "sbatch --hetero-auto=cpu,gpu --wait -o out --wrap 'id -u; srun printenv HETERO_DEVICE'"
+        job = "sbatch --hetero-auto=cpu,gpu --wait -o out --wrap 'id -u; srun -Q printenv HETERO_DEVICE'"
         command = [os.path.realpath(sys.executable), "-m", "slurm_hetero", "demo", "--", "sh", "-c", job]
         subprocess.run(command, cwd=folder, env=environment, check=True, timeout=150, **as_user)
         user, device = (folder / "out").read_text().split()

@@ -62,6 +62,7 @@ def test_with_the_service_dead_a_job_loses_only_the_gate(site, kill):
 
 def test_with_redis_dead_the_gate_opens(site, kill):
     kill("redis")
+    site.wait_for_pass()  # until then, it places by the last samples
     job = site.submit("--hetero-auto=cpu,gpu", script=SAY_DEVICE)
     assert (site.output(job), site.show(job)["ExcNodeList"]) == ("cpu", "(null)")
     assert site.metric("hetero_decisions_total", outcome="failed_open") == 1
@@ -78,7 +79,7 @@ def test_a_daemon_that_hangs_holds_up_no_job(site, daemon):
     try:
         # More steps than the agent's socket has room for.
         job = site.submit(
-            "--hetero-auto", "--exclude=cpu2", script=f"for i in $(seq 8); do srun true; done; {SAY_DEVICE}"
+            "--hetero-auto", "--exclude=cpu2", script=f"for i in $(seq 8); do srun --quiet true; done; {SAY_DEVICE}"
         )
         assert site.output(job) == "cpu"
     finally:

@@ -16,14 +16,16 @@ LIST = f"/usr/bin/env {POCL} clinfo --raw | awk '/MAX_COMPUTE_UNITS/ {{print $NF
 
 
 def test_the_option_shows_a_job_and_its_steps_one_device_and_others_are_left_alone(site):
-    script = f"{LIST}; srun {LIST}"
+    script = f"{LIST}; srun --quiet {LIST}"
     jobs = [site.submit("--export=NONE", *options, script=script) for options in (["--hetero-opencl"], [])]
     assert site.output(jobs[0]).split() == ["2", "2"]
     assert site.output(jobs[1]).split()[:2] == ["1", "2"]
 
 
 def test_a_jobs_own_layers_are_kept(site):
-    job = site.submit("--hetero-opencl", "--export=ALL,OPENCL_LAYERS=/own.so", script="srun printenv OPENCL_LAYERS")
+    job = site.submit(
+        "--hetero-opencl", "--export=ALL,OPENCL_LAYERS=/own.so", script="srun --quiet printenv OPENCL_LAYERS"
+    )
     assert site.output(job) == f"{site.folder}/hetero-opencl.so:/own.so"
 
 

@@ -92,7 +92,7 @@ def test_sbatch_prints_nothing_extra(site):
 
 
 def test_export_none_is_kept_and_the_device_still_arrives(site):
-    script = 'echo "$HETERO_DEVICE/$HETERO_URL"; /usr/bin/srun /bin/sh -c \'echo "$HETERO_DEVICE"\''
+    script = 'echo "$HETERO_DEVICE/$HETERO_URL"; /usr/bin/srun --quiet /bin/sh -c \'echo "$HETERO_DEVICE"\''
     job = site.submit(AUTO, "--export=NONE", script=script)
     assert site.output(job).splitlines()[-2:] == ["cpu/", "cpu"]
 
@@ -113,7 +113,7 @@ def test_an_array_runs_each_task_once_and_keeps_its_throttle(site):
 
 
 def test_a_job_on_two_nodes_gets_both(site):
-    job = site.submit(AUTO, "--nodes=2", script="srun sh -c 'echo $SLURMD_NODENAME $HETERO_DEVICE'")
+    job = site.submit(AUTO, "--nodes=2", script="srun --quiet sh -c 'echo $SLURMD_NODENAME $HETERO_DEVICE'")
     assert sorted(site.output(job).splitlines()) == ["cpu1 cpu", "cpu2 cpu"]
 
 
