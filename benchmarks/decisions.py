@@ -19,7 +19,7 @@ from slurm_hetero.demo import machine
 from slurm_hetero.demo.ports import free_ports
 from slurm_hetero.model.job import Job, Mark, State
 from slurm_hetero.model.node import Node, Partition
-from slurm_hetero.model.policy import NodePolicy
+from slurm_hetero.model.policy import NodePolicy, Policy
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import request_for
@@ -96,7 +96,7 @@ def handle(scheduler: Scheduler, event: events.Event) -> None:
 
 def leading(poll: events.QueueRead, knowledge: Knowledge) -> Scheduler:
     """It is shown only the running jobs, so that those that wait are left for `decide`."""
-    scheduler = Scheduler(Settings())
+    scheduler = Scheduler(Settings(policy=Policy(mode="on")))
     (fit,) = (
         each for each in scheduler.handle(events.RoleChanged(events.Role.LEADER), poll.asked) if isinstance(each, Fit)
     )
@@ -169,7 +169,7 @@ def main() -> None:
         decide("with room", poll, scheduler.view, DECIDED // 2, 2)
         full = made_up_poll(count, running, pending, spare=0)
         handle(scheduler, replace(full, jobs=[job for job in full.jobs if not job.pending]))
-        decide("full", full, scheduler.view, Settings().policy.lookahead, 200)
+        decide("full", full, scheduler.view, Policy().lookahead, 200)
         machine_speed()
 
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from slurm_hetero.model.job import Job, Mark, State
 from slurm_hetero.model.node import Node, Partition
+from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.agents import SimulatedAgents
@@ -65,7 +66,7 @@ def slowdown(each_adds: float, app: str, device: str, neighbours: Sequence[str],
 
 
 def play(submissions: Sequence[Submission], each_adds: float, marked: bool) -> Figures:
-    timeline, settings = Timeline(), Settings()
+    timeline, settings = Timeline(), Settings(policy=Policy(mode="on"))
     nodes = [Node(name, Resources(CORES), Resources(CORES)) for name in NAMES]
     slurm = SimulatedSlurm(timeline, nodes, {"all": Partition("all", frozenset(NAMES))}, packing)
     store = SimulatedStore(timeline, settings.keep_seconds)

@@ -31,12 +31,17 @@ def occupant(pressure=0.5, left=100.0, cores=1, gres=(), left_at_most=None, **fi
     return Occupant(None, "cpu", Resources(cores, 100, tuple(gres)), NOW, solo, pressure=pressure)._replace(**fields)
 
 
+def switched_on(policy):
+    """Unless the test names a mode."""
+    return Policy(**{"mode": "on"} | (policy.model_dump(exclude_unset=True) if policy else {}))
+
+
 def host(name, *occupants, cores=2, gres=(), policy=None, gpu_memory=(), reserved_from=math.inf, **fields):
     free = total = Resources(cores, 1000, tuple(gres))
     for each in occupants:
         free = free.without(each.holds)
     node = Node(name, total, total, gpus=gpus_of(total.gres), **fields)
-    return Host(node, policy or Policy(), free, list(occupants), gpu_memory, reserved_from)
+    return Host(node, switched_on(policy), free, list(occupants), gpu_memory, reserved_from)
 
 
 def cluster(*hosts, predictor=None, summaries=(), policy=None, spreads=False):
@@ -46,7 +51,7 @@ def cluster(*hosts, predictor=None, summaries=(), policy=None, spreads=False):
         members.setdefault(each.node.name.rstrip("0123456789"), set()).add(each.node.name)
     partitions = {name: Partition(name, frozenset(nodes), spreads=spreads) for name, nodes in members.items()}
     forecast = Forecast(Knowledge(predictor or Predictor(), Experience(summaries)))
-    return Cluster(hosts, partitions, forecast, NOW, policy or Policy(), OFFERS)
+    return Cluster(hosts, partitions, forecast, NOW, switched_on(policy), OFFERS)
 
 
 def timed(*rows):

@@ -111,8 +111,11 @@ class Replica(SimulatedService):
 
 
 class Story:
-    def __init__(self, *nodes, backfill_seconds=None, canary=None, poll_seconds=1, partitions=None, **policy):
+    def __init__(
+        self, *nodes, backfill_seconds=None, canary=None, poll_seconds=1, partitions=None, mode="on", **policy
+    ):
         """A node's partition is its kind of device. A GPU is billed so dearly that only a device list gets one."""
+        policy |= {"mode": mode} if mode else {}
         kinds = {node.name: kind_of(device_of(node)) for node in nodes}
         own_settings = partitions or {}
         partitions = {

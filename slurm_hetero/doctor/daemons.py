@@ -22,10 +22,10 @@ def check_service(health: Health) -> Iterator[Finding]:
         )
     else:
         yield Finding("service", "ok", f"version {health.version}")
-    if health.steers_by_default:
-        fix = 'Under [policy] in its config, write mode = "on", or mode = "shadow" to change no job'
-        yield Finding("mode", "warning", "the service's config names no mode, so it steers jobs", fix)
     if not health.steers:
+        what = 'no job is steered, since no node\'s mode is "on". A config with no mode only watches'
+        fix = 'To steer jobs, write mode = "on" under [policy] in the service\'s config, and restart it'
+        yield Finding("mode", "ok", what, fix)
         yield Finding("rights", "ok", "no node is on, so the service needs none")
     elif health.rights != "administrator":
         fix = "Run it as root or SlurmUser, or: sacctmgr modify user NAME set AdminLevel=Administrator"

@@ -30,7 +30,7 @@ class NodePolicy(Config):
 class Policy(Config):
     """The service's `[policy]`."""
 
-    mode: Mode = "on"
+    mode: Mode = "shadow"
     max_slowdown: Slowdown | None = None
     fairness_weight: Weight = 2.2
     objective: Objective = "time"

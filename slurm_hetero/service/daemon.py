@@ -69,10 +69,6 @@ class Service:
 
     def run(self) -> None:
         tune_interpreter()
-        if self._config.steers_by_default:
-            log.warning(
-                '[policy] has no `mode`, so jobs are steered. Write mode = "on" there, or "shadow" to change none'
-            )
         self._listen()
         keep_calling("pruning", self._prune, self._outage)
         keep_calling("forgetting", self._follow_forgetting, self._outage)

@@ -124,7 +124,7 @@ def as_placement_sees(slurm):
     slurm.read_settings()
     nodes = {each.name: replace(each, available=True, asleep=False) for each in slurm.nodes()}
     jobs, partitions = list(slurm.poll_jobs()), {each.name: each for each in slurm.partitions()}
-    view = View(Settings(), Outbox(), Knowledge())
+    view = View(Settings(policy={"mode": "on"}), Outbox(), Knowledge())
     view.take_poll(QueueRead(time.time(), 1, jobs, nodes, partitions))
     view.take_policies(dict.fromkeys(nodes))
     while view.is_behind:

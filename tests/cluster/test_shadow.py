@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 LAYOUT = Layout(
     nodes=(NodeLayout("cpu1", "cpu", core=0), NodeLayout("cpu2", "cpu", core=1)),
     slurm_conf={"JobSubmitPlugins": '""', "PlugStackConfig": "/dev/null"},
-    service={"policy": {"mode": "shadow"}},
+    service={"policy": {}},  # it is the default
     undo_timer=False,
 )
 
@@ -45,3 +45,4 @@ def test_doctor_asks_for_no_plugin_and_no_rights(site):
     assert {each["check"]: each["state"] for each in checks}["plugin"] == "ok"
     printed = site.hetero("doctor").stdout
     assert "not needed yet" in printed and "the service needs none" in printed
+    assert "no job is steered" in printed

@@ -26,13 +26,13 @@ def test_the_services_rights(rights, uid, state, fix):
     assert (found.state, fix in found.fix) == (state, True)
 
 
-@pytest.mark.parametrize(("policy", "warns"), [({}, True), ({"mode": "on"}, False), ({"mode": "shadow"}, False)])
-def test_a_config_that_names_no_mode_still_steers_and_is_warned_of(policy, warns):
-    config = ServiceConfig(policy=policy)
+@pytest.mark.parametrize(("policy", "told"), [({}, True), ({"mode": "shadow"}, True), ({"mode": "on"}, False)])
+def test_a_site_that_steers_nothing_is_told_why_and_how_to_begin(policy, told):
     same = {"version": "0", "time": 0, "uid": 0, "rights": "administrator", "moves": False, "switched_off": False}
-    health = Health(**same, steers=config.policy.mode == "on", steers_by_default=config.steers_by_default, agents=None)
-    assert ("mode" in {each.check for each in daemons.check_service(health)}) == warns
-    assert health.steers or not warns
+    health = Health(**same, steers=ServiceConfig(policy=policy).policy.mode == "on", agents=None)
+    assert ['mode = "on"' in each.fix for each in daemons.check_service(health) if each.check == "mode"] == [
+        True
+    ] * told
 
 
 def test_clocks():

@@ -3,8 +3,10 @@
 import pytest
 from story_kit import Story, cpu, gpu, two_gpus
 
+from slurm_hetero.model.job import Mark
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.scheduler.instructions import CountAddedWait, FetchScripts, UpdateJob
+from slurm_hetero.scheduler.settings import Settings
 
 ANYWHERE = ("cpu", "gpu")
 
@@ -115,6 +117,28 @@ def test_the_canary_steers_only_its_own_jobs_and_weighs_the_rest():
     story.end(outside)
     assert story.store.summaries[int(outside)].saving == decision.saving > 0.5
     assert story.node_of(story.submit("hog", account="staff")) == "cpu2"
+
+
+@pytest.mark.parametrize(
+    ("service", "agents", "node", "outcome"),
+    [(None, None, "cpu1", "shadow"), ("on", None, "cpu2", "steered"), (None, "on", "cpu2", "steered")],
+)
+def test_a_job_is_only_watched_unless_some_config_says_on(service, agents, node, outcome):
+    story = hogs(mode=service)
+    story.store.policies |= dict.fromkeys(story.slurm.nodes, NodePolicy(mode=agents))
+    story.occupy("cpu1", "hog", cores=1)
+    job = story.submit("hog", mark=Mark(app="hog"), wait=4)
+    assert (story.node_of(job), story.decision(job).outcome) == (node, outcome)
+
+
+def test_a_service_that_comes_back_with_no_mode_frees_the_jobs_that_were_steered():
+    story = two_gpus()
+    story.occupy("fast1", "brief")
+    job = story.submit("keen", gpus=1)
+    assert story.node_of(job) is None
+    story.settings = Settings(poll_seconds=1)
+    story.restart_service(wait=4)
+    assert story.node_of(job) == "slow1"
 
 
 def test_the_kill_switch_undoes_steering():
