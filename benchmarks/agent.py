@@ -56,7 +56,7 @@ def _be_a_step(path: Path, job: int, wait: int) -> None:
 
 def main() -> None:
     cgroups = os.access("/sys/fs/cgroup/freezer", os.W_OK)
-    settings = {"interval_seconds": 5, "disabled_sources": []}
+    settings = {"interval_seconds": 5, "read_all_output": True, "use_counters": True, "measure_peaks": True}
     layout = Layout(
         (NodeLayout(NODE, "cpu", 0, slots=JOBS),), cgroups=cgroups, agent=settings, slurm_conf={"DefMemPerCPU": 64}
     )

@@ -104,7 +104,9 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 
 int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 {
-	(void)count, (void)arguments;
+	/* hetero.lua sets this for a job that the site marks. A job that is submitted from it must not inherit that. */
+	if (spank_context() == S_CTX_ALLOCATOR)
+		unsetenv(IN_JOB("HETERO_MARKED"));
 	if (spank_remote(spank) == 1)
 		export_to_marked_job(spank, agent_socket(count, arguments));
 	else if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL)

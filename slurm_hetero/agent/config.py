@@ -23,6 +23,9 @@ class AgentConfig(RedisConfig):
     slurmd_spool_dir: Path | None = None
     slurm_conf: Path | None = None
     disabled_sources: tuple[SourceName, ...] = ()
+    read_all_output: bool = False
+    use_counters: bool = False
+    measure_peaks: bool = False
     probe_seconds: float | None = Field(None, ge=1, le=86400)
     idle_seconds: float = Field(60, ge=0)
     policy: NodePolicy = NodePolicy()

@@ -11,6 +11,8 @@ from slurm_hetero.agent.sources import LocalJob
 
 _MOST_PROCESSES, _MOST_FILES = 12, 4
 _SWITCHED_OFF = re.compile(r"(?:^|\0)HETERO_READ_OUTPUT=(?:no|off|false|0)\0", re.IGNORECASE)
+# The plugin sets the first for --hetero-auto, and hetero.lua the second for a job that the site marks.
+_MARKED = re.compile(r"(?:^|\0)SLURM_SPANK_HETERO_(?:AUTO|MARKED)=")
 
 
 @dataclass(slots=True)
@@ -25,6 +27,10 @@ class Found(NamedTuple):
     owner: int | None
     files: dict[str, OutputFile]  # by path
     is_switched_off: bool
+
+
+def is_marked(job: LocalJob) -> bool:
+    return any(_MARKED.search(files.text(f"/proc/{pids[0]}/environ")) for pids in job.steps.values() if pids)
 
 
 def find_output(job: LocalJob) -> Found:

@@ -28,6 +28,8 @@ _PATIENCE_SECONDS = 2.0
 
 def open_sources(config: AgentConfig, idle: Idle, passive: bool = False) -> Readers:
     """`passive` sources change nothing, so that they can be read beside a running agent."""
+    no_counters = Status("off", "it takes hardware counters, which jobs may want. To allow it, set use_counters = true")
+    no_peaks = Status("off", "it loads devices that a new job may want. To allow it, set measure_peaks = true")
     no_probe = Status("off", "it is optional, and of use where perf has no hardware counters. Set probe_seconds = 60")
     sources: dict[str, Source | Status] = {
         "host": Host(),
@@ -38,15 +40,15 @@ def open_sources(config: AgentConfig, idle: Idle, passive: bool = False) -> Read
         "identity": Identity(),
         "progress": Progress(config.socket, passive),
         "kernels": Kernels(config.socket, passive),
-        "output": Output(),
-        "perf": Perf(),
-        "resctrl": Resctrl(config.node, passive),
+        "output": Output(config.read_all_output),
+        "perf": Perf() if config.use_counters else no_counters,
+        "resctrl": Resctrl(config.node, passive) if config.use_counters else no_counters,
         "nvml": Nvml(),
-        "amd": Amd(),
+        "amd": Amd(use_counters=config.use_counters),
         "phi": Phi(),
         "rapl": Rapl(),
-        "opencl": OpenCl(idle, config.state_dir),
-        "bandwidth": Bandwidth(idle, config.state_dir),
+        "opencl": OpenCl(idle, config.state_dir) if config.measure_peaks else no_peaks,
+        "bandwidth": Bandwidth(idle, config.state_dir) if config.measure_peaks else no_peaks,
         "probe": Probe(idle, config.state_dir, config.probe_seconds) if config.probe_seconds else no_probe,
     }
     off = Status("off", "the config lists it in disabled_sources. Take it out of that list")

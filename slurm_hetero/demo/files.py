@@ -118,7 +118,6 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
             "interval_seconds": 1,
             "slurmd_spool_dir": str(folder / "spool" / node.name),
             "state_dir": str(folder / "state" / node.name),
-            "disabled_sources": ["opencl", "bandwidth"],  # an idle node would measure on a core that others share
             "policy": {},
             **layout.agent,
         }

@@ -11,7 +11,7 @@ JOBS = [LocalJob(1, {11: (), 12: ()}), LocalJob(2, {21: ()})]
 
 
 def test_amd_gpus_one_of_which_is_asleep(tmp_path):
-    source = Amd(tmp_path)
+    source = Amd(tmp_path, use_counters=True)
     with pytest.raises(Missing, match="amdgpu"):
         source.read(JOBS, 0)
     awake = {"mem_info_vram_used": 9, "gpu_busy_percent": 75, "hwmon/hwmon3/power1_average": 250_000_000}
@@ -40,6 +40,15 @@ def test_amd_gpus_one_of_which_is_asleep(tmp_path):
             "pcie_from_gpu_bytes_per_second": 5120,
         }
     }
+
+
+def test_the_pcie_counters_are_left_to_jobs_unless_the_site_allows_them(tmp_path, monkeypatch):
+    write(tmp_path / "drm/renderD128/device", {"mem_info_vram_total": 64, "pcie_bw": "10 20 256"})
+    write(tmp_path / "kfd/kfd/topology/nodes/1", {"gpu_id": 5, "properties": "drm_render_minor 128"})
+    write(tmp_path / "kfd/kfd/proc/11", {"vram_5": 8})
+    reads = []
+    monkeypatch.setattr("slurm_hetero.agent.sources.amd.in_background", reads.append)
+    assert (Amd(tmp_path).read(JOBS, 0).jobs[1]["gpus"], reads) == (1, [])
 
 
 def test_each_partition_of_an_mi300_is_a_gpu_and_has_none_of_the_whole_ones_activity(tmp_path):

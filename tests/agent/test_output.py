@@ -1,5 +1,6 @@
 """The output source, on real processes and files."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -41,7 +42,7 @@ def advance(source, job, now=0):
 
 
 def test_it_follows_a_file_as_it_grows_and_gives_only_numbers(tmp_path, start):
-    source, job = Output(), start(path := tmp_path / "out")
+    source, job = Output(unmarked_too=True), start(path := tmp_path / "out")
     assert advance(source, job) is None
     path.write_bytes(steps(1, 5))
     assert advance(source, job, 5) == 4
@@ -53,7 +54,7 @@ def test_it_follows_a_file_as_it_grows_and_gives_only_numbers(tmp_path, start):
 
 
 def test_of_a_flood_only_the_end_is_read(tmp_path, start, monkeypatch):
-    source, job, sizes, pread = Output(), start(path := tmp_path / "out"), [], os.pread
+    source, job, sizes, pread = Output(unmarked_too=True), start(path := tmp_path / "out"), [], os.pread
     monkeypatch.setattr(os, "pread", lambda file, size, offset: sizes.append(size) or pread(file, size, offset))
     os.truncate(path, 1 << 36)
     with path.open("ab") as file:
@@ -65,13 +66,13 @@ def test_a_fifo_is_not_opened(tmp_path, start):
     os.mkfifo(path := tmp_path / "out")
     with path.open("r+b", buffering=0) as pipe:
         pipe.write(steps(1, 5))
-        assert advance(Output(), start(path, mode="wb")) is None
+        assert advance(Output(unmarked_too=True), start(path, mode="wb")) is None
         assert pipe.read(999) == steps(1, 5)
 
 
 def test_a_job_can_switch_it_off(tmp_path, start):
     (path := tmp_path / "out").write_bytes(steps(1, 5))
-    assert advance(Output(), start(path, env={"HETERO_READ_OUTPUT": "no"})) is None
+    assert advance(Output(unmarked_too=True), start(path, env={"HETERO_READ_OUTPUT": "no"})) is None
 
 
 @AS_ROOT
@@ -80,7 +81,7 @@ def test_it_reads_only_what_is_the_owners_and_the_owner_may_read(tmp_path, start
     (path := tmp_path / "out").write_bytes(steps(1, 5))
     os.chown(path, owner, 0)
     path.chmod(mode)
-    assert advance(Output(), start(path, user=NOBODY)) == found
+    assert advance(Output(unmarked_too=True), start(path, user=NOBODY)) == found
     assert path.read_bytes(), "root has its own rights still"
 
 
@@ -95,7 +96,7 @@ def test_it_needs_only_the_units_capabilities_and_no_sight_of_homes(tmp_path, st
     names = re.search(r"^CapabilityBoundingSet=(.*)", unit, flags=re.MULTILINE)[1].lower().replace("cap_", "").split()
     kept = ",".join(f"+{name}" for name in names if name != without)
     code = f"""from slurm_hetero.agent.sources import LocalJob, output
-measured = output.Output().read([{start(path, user=NOBODY)!r}], 0)
+measured = output.Output(unmarked_too=True).read([{start(path, user=NOBODY)!r}], 0)
 print(measured.jobs.get(1, {{}}).get("progress_printed"), measured.lacking)"""
     confined = f'mount -t tmpfs none "$0" && exec setpriv --no-new-privs --bounding-set=-all,{kept} "$@"'
     command = ["unshare", "--mount", "sh", "-c", confined, tmp_path, sys.executable, "-c", code]
@@ -117,7 +118,14 @@ def test_a_file_system_that_hangs_holds_up_only_its_own_jobs_and_takes_one_threa
 
     monkeypatch.setattr(os, "fstat", hanging)
     monkeypatch.setattr(output, "_PATIENCE_SECONDS", 0.3)
-    source = Output()
+    source = Output(unmarked_too=True)
     measured = [source.read(jobs, now) for now in range(3)][-1]
     answers.set()
     assert (list(measured.jobs), len(calls), "does not answer" in measured.lacking) == ([2], 1, True)
+
+
+def test_a_mark_that_shows_only_once_the_script_starts_holds_from_then_on(tmp_path, start):
+    (path := tmp_path / "out").write_bytes(steps(1, 5))
+    source, job = Output(unmarked_too=False), start(path, env={"SLURM_SPANK_HETERO_AUTO": "cpu"})
+    started = dataclasses.replace(job, steps={1: list(job.threads)})
+    assert [advance(source, each, now) for now, each in enumerate([job, started, job, job])] == [None, 4, 4, 4]

@@ -37,8 +37,8 @@ class _Node(NamedTuple):
 
 
 class Amd:
-    def __init__(self, classes: Path = Path("/sys/class")) -> None:
-        self._classes = classes
+    def __init__(self, classes: Path = Path("/sys/class"), use_counters: bool = False) -> None:
+        self._classes, self._use_counters = classes, use_counters
         self._traffic: dict[int, Future[str]] = {}
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
@@ -57,7 +57,7 @@ class Amd:
                 whole.add(minor)
         used = {minor for minor in whole if gpus[minor].processes}
         self._traffic = {minor: read for minor, read in self._traffic.items() if minor in used or not read.done()}
-        for minor in used:
+        for minor in used if self._use_counters else ():  # the driver resets the GPU's PCIe counters at each read
             gpus[minor].readings |= self._last_traffic(minor, devices[minor] / "pcie_bw")
         measured = divide(list(gpus.values()), jobs)
         if not (kfd / "proc").is_dir():

@@ -1,4 +1,4 @@
-"""The progress that each job prints. Only numbers leave this file."""
+"""The progress that jobs print. Only numbers leave this file."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from slurm_hetero.agent.as_owner import CannotActAsOwner, open_as
-from slurm_hetero.agent.output_files import OutputFile, find_output
+from slurm_hetero.agent.output_files import OutputFile, find_output, is_marked
 from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.sources import LocalJob, Measured, is_look_due
 from slurm_hetero.model.sample import PRINTED, PRINTED_LEFT, PRINTED_TIME, PRINTED_UNIT, Readings
@@ -46,13 +46,16 @@ class _Piece(NamedTuple):
 
 
 class Output:
-    def __init__(self) -> None:
+    def __init__(self, unmarked_too: bool) -> None:
+        self._unmarked_too = unmarked_too
         self._jobs: dict[int, _Followed] = {}
+        self._unmarked: dict[int, int] = {}  # the samples that each has been in
         self._hung: dict[int | None, futures.Future[list[_Piece]]] = {}  # by mount
         self._last_read = float("-inf")
         self._lacks_rights = False
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
+        jobs = jobs if self._unmarked_too else self._marked(jobs)
         self._jobs = {job.id: self._jobs.get(job.id) or _Followed(float("-inf")) for job in jobs}
         due = sorted(jobs, key=lambda job: self._jobs[job.id].looked)[:_JOBS_A_SAMPLE]
         for job in due:
@@ -74,6 +77,13 @@ class Output:
                 own.readings |= {} if found.left is None else {PRINTED_LEFT: found.left}
         readings = {job_id: own.readings for job_id, own in self._jobs.items() if own.readings}
         return Measured(jobs=readings, lacking=_NOT_ROOT if self._lacks_rights else _HUNG if self._hung else None)
+
+    def _marked(self, jobs: Sequence[LocalJob]) -> list[LocalJob]:
+        """A job may be seen before its script has started, so one look does not settle it."""
+        self._unmarked = samples = {
+            job.id: self._unmarked.get(job.id, 0) + 1 for job in jobs if job.id not in self._jobs
+        }
+        return [job for job in jobs if job.id not in samples or (is_look_due(samples[job.id]) and is_marked(job))]
 
     def _search_if_due(self, job: LocalJob, own: _Followed) -> None:
         own.samples += 1
