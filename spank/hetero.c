@@ -5,7 +5,6 @@
  * docs/configuration.md has the settings. An error from a hook on a compute node drains that node, so every
  * hook returns success.
  */
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +18,15 @@
 #include "submit.h"
 
 static bool layer_failed, start_reported;
+
+static struct job_file {
+	const char *variable, *kind;
+	char path[PATH_MAX];
+	bool ends_with_step; /* or else the agent removes it */
+} job_files[] = { { .variable = "HETERO_PROGRESS", .kind = "progress" },
+		  { .variable = "HETERO_NEIGHBOURS", .kind = "neighbours" },
+		  { .variable = "HETERO_KERNELS", .kind = "kernels" },
+		  { 0 } };
 
 static bool job_variable(spank_t spank, const char *name, char *value, int size)
 {
@@ -36,18 +44,17 @@ static void guess_device(spank_t spank, const char *list, char device[DEVICE_SIZ
 		strcpy(device, "cpu");
 }
 
-/* A file that the job shares with the agent. With no agent's folder to put it in, the script still has one to use. */
-static void export_file(spank_t spank, const char *variable, const char *socket_path, const char *folder, uint32_t job,
-			bool fresh)
+/* With no agent to share them with, the script still has files to use. */
+static void export_files(spank_t spank, const char *socket_path, uint32_t job, bool is_batch)
 {
-	char path[PATH_MAX];
 	uid_t owner;
-	snprintf(path, sizeof(path), "%s.%s/%u", socket_path, folder, job);
-	int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | (fresh ? O_TRUNC : 0), 0600);
-	bool made = fd >= 0 && spank_get_item(spank, S_JOB_UID, &owner) == ESPANK_SUCCESS && fchown(fd, owner, -1) == 0;
-	if (fd >= 0)
-		close(fd);
-	spank_setenv(spank, variable, made ? path : "/dev/null", 1);
+	bool has_owner = spank_get_item(spank, S_JOB_UID, &owner) == ESPANK_SUCCESS;
+	for (struct job_file *file = job_files; file->variable; file++) {
+		bool made = has_owner && name_job_file(socket_path, file->kind, job, file->path, sizeof(file->path)) &&
+			    make_job_file(file->path, owner, is_batch);
+		spank_setenv(spank, file->variable, made ? file->path : "/dev/null", 1);
+		file->ends_with_step = made && is_batch;
+	}
 }
 
 static bool export_layer(spank_t spank)
@@ -68,9 +75,7 @@ static void export_to_marked_job(spank_t spank, const char *socket_path)
 	    spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
 	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
 		return;
-	export_file(spank, "HETERO_PROGRESS", socket_path, "progress", job, step == SLURM_BATCH_SCRIPT);
-	export_file(spank, "HETERO_NEIGHBOURS", socket_path, "neighbours", job, false);
-	export_file(spank, "HETERO_KERNELS", socket_path, "kernels", job, step == SLURM_BATCH_SCRIPT);
+	export_files(spank, socket_path, job, step == SLURM_BATCH_SCRIPT);
 	layer_failed = wants_layer && !export_layer(spank);
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
@@ -139,5 +144,8 @@ int slurm_spank_exit(spank_t spank, int count, char **arguments)
 		report(spank, agent_socket(count, arguments), "end");
 	else if (may_be_marked() && service && spank_context() == S_CTX_ALLOCATOR)
 		nudge_service(service);
+	for (const struct job_file *file = job_files; file->variable; file++)
+		if (file->ends_with_step)
+			unlink(file->path);
 	return ESPANK_SUCCESS;
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* Slurm loads many plugins into one process: keep our names to ourselves. */
 #pragma GCC visibility push(hidden)
@@ -45,6 +46,10 @@ bool run_with_deadline(work_f work, const void *input, int milliseconds, char *a
 void device_from_gres(const char *gres, char device[DEVICE_SIZE]);
 void device_on_node(const char *gres, const char *node_has, const char *node_uses, char device[DEVICE_SIZE]);
 bool device_from_controller(uint32_t job, char device[DEVICE_SIZE]);
+
+/* files.c: a file has no name on a node that has had no agent. A `fresh` one replaces the job's own too. */
+bool name_job_file(const char *socket_path, const char *kind, uint32_t job, char *path, size_t size);
+bool make_job_file(const char *path, uid_t owner, bool fresh);
 
 /* notify.c: both are single datagrams, and report no failure. */
 void nudge_service(const char *host_and_port);

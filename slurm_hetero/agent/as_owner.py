@@ -6,12 +6,15 @@ import os
 import stat
 from collections.abc import Iterator
 
+from slurm_hetero.agent.sources import Missing
+
 _libc = ctypes.CDLL(None)
 _ASK = ctypes.c_uint(-1)
 
 
-class CannotActAsOwner(Exception):
-    """The agent is not root, or lacks CAP_SETUID."""
+class CannotActAsOwner(Missing):
+    def __init__(self) -> None:
+        super().__init__("it cannot take on a job's owner's rights. Run the agent as root, with CAP_SETUID")
 
 
 @contextlib.contextmanager
@@ -22,7 +25,7 @@ def open_as(owner: int, link: str) -> Iterator[tuple[int, os.stat_result]]:
     """
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, place := os.open(link, os.O_PATH))  # this opens no device or FIFO
-        with _rights_of(owner):
+        with rights_of(owner):
             status = os.fstat(place)
             if not stat.S_ISREG(status.st_mode) or status.st_uid != owner:
                 raise PermissionError(f"{link} is not a plain file of the job's owner")
@@ -31,7 +34,7 @@ def open_as(owner: int, link: str) -> Iterator[tuple[int, os.stat_result]]:
 
 
 @contextlib.contextmanager
-def _rights_of(owner: int) -> Iterator[None]:
+def rights_of(owner: int) -> Iterator[None]:
     """For this thread alone. The kernel takes away root's power over files meanwhile."""
     before = _libc.setfsuid(ctypes.c_uint(owner))
     try:

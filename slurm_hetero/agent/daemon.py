@@ -3,14 +3,15 @@
 import logging
 import signal
 import time
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 
 from slurm_hetero.agent.events import EventSocket
-from slurm_hetero.agent.job_files import empty_large_files
-from slurm_hetero.agent.neighbour_files import NeighbourFiles
+from slurm_hetero.agent.neighbour_files import tell_of_neighbours
 from slurm_hetero.agent.policy_file import PolicyFile
+from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.watcher import Watcher, clock
-from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.outage import Outage
 from slurm_hetero.store.connection import Connection, StoreError
@@ -28,7 +29,7 @@ class Agent:
         self._config = self._file.config
         self._store = LiveStore(Connection(self._config.redis))
         self._watcher, self._outage = Watcher(self._config), Outage(log)
-        self._neighbour_files = NeighbourFiles(self._config.socket)
+        self._telling: Future[None] | None = None
         self._fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * self._config.interval_seconds)
         self._reachable = True
         self._clock_offset: float | None = None
@@ -45,7 +46,7 @@ class Agent:
                 news = False
                 if clock() >= policy_due:
                     policy_due, news = clock() + _POLICY_SECONDS, self._file.refresh()
-                    empty_large_files(self._config.socket)
+                    self._watcher.job_files.tidy()
                 if clock() >= sample_due:
                     sample_due, news = clock() + self._config.interval_seconds, True
                     self._watcher.measure()
@@ -60,8 +61,15 @@ class Agent:
             self._watcher.stop()
 
     def _tell_jobs(self, sample: NodeSample) -> None:
-        with self._outage.of("telling jobs of their neighbours", HeteroError):
-            self._neighbour_files.write(sample, self._watcher.cores, self._file.policy, clock() + self._fresh_seconds)
+        """In the background, since the way to a container's /dev/shm leads through its file system."""
+        if self._telling and not self._telling.done():
+            return
+        if self._telling:
+            self._telling.result()
+        watcher, until = self._watcher, clock() + self._fresh_seconds
+        self._telling = in_background(
+            partial(tell_of_neighbours, watcher.job_files, sample, watcher.cores, self._file.policy, until)
+        )
 
     def _publish(self, sample: NodeSample | None = None) -> None:
         config, reports, self._reachable = self._config, self._watcher.reports, False

@@ -1,13 +1,13 @@
-"""Fills in each job's $HETERO_NEIGHBOURS: a file that the plugin makes beside the agent's socket."""
+"""Fills in each job's $HETERO_NEIGHBOURS."""
 
+import contextlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
-from slurm_hetero.agent import files
-from slurm_hetero.agent.job_files import tidy
-from slurm_hetero.model.base import HeteroError
+from slurm_hetero.agent.as_owner import CannotActAsOwner
+from slurm_hetero.agent.job_files import JobFile, JobFiles
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.sample import GPU_NEIGHBOURS, NodeSample, Readings
 from slurm_hetero.model.signals import gpu_pressure, measured_slowdown, memory_pressure, wanted_cores
@@ -25,33 +25,26 @@ class _Use(NamedTuple):
     shares_gpu: bool
 
 
-class NeighbourFiles:
-    def __init__(self, socket: Path) -> None:
-        self._folder = socket.with_name(f"{socket.name}.neighbours")
+def tell_of_neighbours(
+    job_files: JobFiles, sample: NodeSample, cores: Mapping[int, frozenset[int]], policy: NodePolicy, until: float
+) -> None:
+    if not (asking := list(filter(job_files.has, sample.jobs))):
+        return
+    uses = {job: _use(own.readings, sample.readings, cores.get(job, frozenset())) for job, own in sample.jobs.items()}
+    with contextlib.suppress(CannotActAsOwner):  # the source `progress` reports that
+        for job in asking:
+            content = _summed(job, uses, sample.readings, policy, until).model_dump_json(exclude_none=True)
+            job_files.each(job, "neighbours", partial(_replace, content.encode()))
 
-    def write(self, sample: NodeSample, cores: Mapping[int, frozenset[int]], policy: NodePolicy, until: float) -> None:
+
+def _replace(content: bytes, file: JobFile) -> None:
+    new = file._replace(name=f"{file.name}.{os.urandom(8).hex()}")
+    with new.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL) as (descriptor, _):
         try:
-            tidy(self._folder, present := set(map(str, sample.jobs)))
-            names = set(files.names(self._folder))
-            if not names & present:
-                return
-            uses = {
-                job: _use(own.readings, sample.readings, cores.get(job, frozenset()))
-                for job, own in sample.jobs.items()
-            }
-            for name in names & present:
-                self._replace(name, _summed(int(name), uses, sample.readings, policy, until))
-        except OSError as error:
-            raise HeteroError(f"cannot write in {self._folder}: {error.strerror}") from error
-
-    def _replace(self, name: str, neighbours: Neighbours) -> None:
-        """The old file is never opened: its owner could hold that up with a lease."""
-        path, new = self._folder / name, self._folder / "new"
-        new.unlink(missing_ok=True)
-        new.touch(0o600)
-        new.write_text(neighbours.model_dump_json(exclude_none=True))
-        os.chown(new, path.stat().st_uid, -1)
-        new.replace(path)
+            os.write(descriptor, content)
+            os.replace(new.name, file.name, src_dir_fd=file.folder, dst_dir_fd=file.folder)
+        except OSError:
+            new.remove()
 
 
 def _use(job: Readings, node: Readings, allowed: frozenset[int]) -> _Use:

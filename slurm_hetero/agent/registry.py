@@ -1,6 +1,7 @@
 """Every source, under the name by which the config and the metrics know it."""
 
 from slurm_hetero.agent.config import AgentConfig
+from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.readers import Readers, Status
 from slurm_hetero.agent.sources import Source
 from slurm_hetero.agent.sources.amd import Amd
@@ -26,7 +27,7 @@ from slurm_hetero.agent.subprocess_probes import Idle
 _PATIENCE_SECONDS = 2.0
 
 
-def open_sources(config: AgentConfig, idle: Idle, passive: bool = False) -> Readers:
+def open_sources(config: AgentConfig, idle: Idle, job_files: JobFiles, passive: bool = False) -> Readers:
     """`passive` sources change nothing, so that they can be read beside a running agent."""
     no_counters = Status("off", "it takes hardware counters, which jobs may want. To allow it, set use_counters = true")
     no_peaks = Status("off", "it loads devices that a new job may want. To allow it, set measure_peaks = true")
@@ -38,8 +39,8 @@ def open_sources(config: AgentConfig, idle: Idle, passive: bool = False) -> Read
         "pressure": Pressure(),
         "topology": Topology(),
         "identity": Identity(),
-        "progress": Progress(config.socket, passive),
-        "kernels": Kernels(config.socket, passive),
+        "progress": Progress(job_files, passive),
+        "kernels": Kernels(job_files, passive),
         "output": Output(config.read_all_output),
         "perf": Perf() if config.use_counters else no_counters,
         "resctrl": Resctrl(config.node, passive) if config.use_counters else no_counters,

@@ -7,6 +7,7 @@ from slurm_hetero.agent.config import AgentConfig
 from slurm_hetero.agent.discovery import Discovery
 from slurm_hetero.agent.events import StepEvent
 from slurm_hetero.agent.gpu_order import GpuOrder
+from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import Measured
 from slurm_hetero.agent.subprocess_probes import Idle
@@ -28,7 +29,8 @@ class Watcher:
             Discovery(config.slurmd_spool_dir),
             Idle(float("inf") if passive else config.idle_seconds),
         )
-        self.readers = open_sources(config, self._idle, passive)
+        self.job_files = JobFiles(config.socket)
+        self.readers = open_sources(config, self._idle, self.job_files, passive)
         self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._trackers: dict[int, Tracker] = {}
         self._latest, self._gpu_order = Measured(), GpuOrder(config.node, config.slurm_conf)
@@ -55,6 +57,7 @@ class Watcher:
         started = time.process_time()
         jobs, now = [job for job in self._discovery.jobs() if job.id != in_flux], clock()
         self._idle.observe(self._discovery.is_allocated or in_flux is not None, now)
+        self.job_files.follow(jobs)
         self._latest = self.readers.read(jobs, now)
         self._count(self._latest)
         self.cores = {job.id: job.cores for job in jobs}

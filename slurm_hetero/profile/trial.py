@@ -53,7 +53,7 @@ def _run_script(script: Path, cap: float, cores: set[int]) -> tuple[int | None, 
     """Its exit status, its seconds, and its seconds for a count of progress."""
     with script.open(errors="replace") as file:
         interpreter = shlex.split(file.readline().removeprefix("#!"))
-    with tempfile.NamedTemporaryFile(prefix="hetero-progress-") as progress:
+    with tempfile.NamedTemporaryFile(prefix="hetero-progress-", dir="/dev/shm") as progress:  # containers see that
         started = time.monotonic()
         process = subprocess.Popen(
             [*interpreter, script],

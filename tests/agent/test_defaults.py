@@ -7,6 +7,7 @@ import pytest
 
 from slurm_hetero.agent import perf_events, subprocess_probes
 from slurm_hetero.agent.config import AgentConfig
+from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import LocalJob
 from slurm_hetero.agent.sources.resctrl import Resctrl
@@ -17,7 +18,7 @@ def sample(tmp_path):
     def sample(jobs, **settings):
         idle = subprocess_probes.Idle(0)
         idle.observe(bool(jobs), 0)
-        return open_sources(AgentConfig(socket=tmp_path / "s", state_dir=tmp_path, **settings), idle).read(jobs, 0)
+        return open_sources(AgentConfig(state_dir=tmp_path, **settings), idle, JobFiles(tmp_path)).read(jobs, 0)
 
     return sample
 

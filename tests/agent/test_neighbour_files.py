@@ -1,11 +1,8 @@
 import json
-import os
 
-import pytest
+from shared_memory import SharedMemory
 
-from slurm_hetero.agent import job_files
-from slurm_hetero.agent.neighbour_files import NeighbourFiles
-from slurm_hetero.model.base import HeteroError
+from slurm_hetero.agent.neighbour_files import tell_of_neighbours
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.sample import JobSample, NodeSample
 from slurm_hetero.opencl.neighbours import read_neighbours
@@ -20,24 +17,17 @@ CORES = {1: frozenset({0, 1}), 2: frozenset({1}), 3: frozenset({1, 2, 3, 4}), 4:
 NEVER = 1e12
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(until=NEVER):
-        jobs = {job: JobSample(app="secret", command="secret", readings=own) for job, own in JOBS.items()}
-        sample = NodeSample(readings={"cores": 10}, jobs=jobs)
-        NeighbourFiles(tmp_path / "socket").write(sample, CORES, NodePolicy(max_slowdown=3), until)
-        return tmp_path / "socket.neighbours"
-
-    return write
+def tell(shm, until=NEVER):
+    jobs = {job: JobSample(app="secret", command="secret", readings=own) for job, own in JOBS.items()}
+    sample = NodeSample(readings={"cores": 10}, jobs=jobs)
+    tell_of_neighbours(shm.files, sample, CORES, NodePolicy(max_slowdown=3), until)
 
 
-def test_a_job_that_asks_gets_rounded_totals_and_no_names(write):
-    (write() / "1").touch()
-    if os.geteuid() == 0:
-        os.chown(write() / "1", 65534, -1)
-    owner = (write() / "1").stat().st_uid
-    [file] = write().iterdir()
-    assert json.loads(file.read_text()) == {
+def test_a_job_that_asks_gets_rounded_totals_and_no_names(tmp_path):
+    given = (shm := SharedMemory(tmp_path)).give(1)
+    tell(shm)
+    assert set(shm.folder.iterdir()) == set(given.values())
+    assert json.loads(given["neighbours"].read_text()) == {
         "until": NEVER,
         "jobs": 2,
         "cores": 1.5,
@@ -49,25 +39,13 @@ def test_a_job_that_asks_gets_rounded_totals_and_no_names(write):
         "gpu_pressure": 0.6,
         "max_slowdown": 3,
     }
-    assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o711)
-    assert file.stat().st_uid == owner == (os.geteuid() or 65534)
+    assert given["neighbours"].stat().st_mode & 0o777 == 0o600
 
 
-def test_a_file_that_is_empty_missing_or_stale_tells_nothing(write):
-    (file := write() / "1").touch()
+def test_a_file_that_is_empty_missing_or_stale_tells_nothing(tmp_path):
+    file = (shm := SharedMemory(tmp_path)).give(1)["neighbours"]
     assert (read_neighbours(file), read_neighbours(file.with_name("2"))) == (None, None)
-    assert (read_neighbours(write() / "1").jobs, read_neighbours(write(until=1) / "1")) == (2, None)
-
-
-def test_the_file_of_a_job_that_has_left_is_removed_in_time(write, monkeypatch):
-    (file := write() / "9").touch()
-    assert (write() / "9").exists()
-    monkeypatch.setattr(job_files, "_KEEP_SECONDS", -1)
-    write()
-    assert not file.exists()
-
-
-def test_a_folder_that_cannot_be_made_is_named(write, tmp_path):
-    (tmp_path / "socket.neighbours").touch()
-    with pytest.raises(HeteroError, match=r"cannot write in .*socket\.neighbours"):
-        write()
+    tell(shm)
+    assert read_neighbours(file).jobs == 2
+    tell(shm, until=1)
+    assert read_neighbours(file) is None

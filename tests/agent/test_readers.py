@@ -4,6 +4,7 @@ from typing import get_args
 from waiting import eventually
 
 from slurm_hetero.agent.config import AgentConfig, SourceName
+from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.readers import Readers
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import Measured, Missing
@@ -39,8 +40,8 @@ def test_a_source_that_hangs_or_fails_costs_only_its_own_readings():
     assert eventually(lambda: readers.read([], 4) and readers.statuses["stuck"].state == "ok")
 
 
-def test_every_source_can_be_switched_off():
-    readers = open_sources(AgentConfig(disabled_sources=get_args(SourceName)), Idle(0))
+def test_every_source_can_be_switched_off(tmp_path):
+    readers = open_sources(AgentConfig(disabled_sources=get_args(SourceName)), Idle(0), JobFiles(tmp_path))
     assert readers.read([], 0) == Measured()
     assert {name: status.state for name, status in readers.statuses.items()} == dict.fromkeys(
         get_args(SourceName), "off"

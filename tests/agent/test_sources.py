@@ -13,7 +13,6 @@ from slurm_hetero.agent.sources.identity import Identity
 from slurm_hetero.agent.sources.phi import Phi
 from slurm_hetero.agent.sources.pressure import Pressure
 from slurm_hetero.agent.sources.processes import Processes
-from slurm_hetero.agent.sources.progress import Progress
 from slurm_hetero.agent.sources.rapl import Rapl
 from slurm_hetero.agent.sources.topology import Topology
 
@@ -228,18 +227,3 @@ def test_knights_corner_cards(tmp_path):
     measured = Phi(tmp_path).read([], 0)
     assert measured.node == {"phi_cards": 2, "phi_cards_online": 1}
     assert [device.name for device in measured.devices] == ["mic0: Xeon Phi x100 B1"]
-
-
-@pytest.mark.parametrize(
-    ("content", "count"),
-    [("12", 12), ("1\n2\n3.5\r", 3.5), ("step 7", 7), ("", None), ("-3", None), ("inf", None), ("9" * 40, None)],
-)
-def test_the_count_in_a_progress_file(tmp_path, content, count):
-    write(tmp_path, {"s.progress/7": content})
-    assert Progress(tmp_path / "s").read(JOBS, 100).jobs[7].get("progress") == count
-
-
-def test_a_progress_file_that_grows_too_large_is_emptied(tmp_path):
-    write(tmp_path, {"s.progress/7": "1\n" * 40_000 + "2"})
-    assert Progress(tmp_path / "s").read(JOBS, 100).jobs[7]["progress"] == 2
-    assert (tmp_path / "s.progress/7").read_text() == ""

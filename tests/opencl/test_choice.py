@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pyopencl as cl
 import pytest
+from shared_memory import SharedMemory
 from waiting import eventually
 
 from slurm_hetero.agent.sources import LocalJob
@@ -201,9 +202,9 @@ def test_the_agent_hears_how_much_slower_than_alone_the_kernels_run(bench, tmp_p
     def heard():
         return agent.read([LocalJob(7, {})], 0).jobs.get(7, {}).get("kernel_slowdown")
 
-    agent = Kernels(tmp_path / "socket")
+    agent = Kernels((shm := SharedMemory(tmp_path)).files)
+    file = shm.give(7)["kernels"]
     assert heard() is None
-    (file := tmp_path / "socket.kernels/7").touch()
     monkeypatch.setenv("HETERO_NEIGHBOURS", str(tmp_path / "told"))
     monkeypatch.setenv("HETERO_KERNELS", str(file))
     monkeypatch.setattr(engine, "_POLL_SECONDS", 0.01)

@@ -22,7 +22,6 @@ _LINES_A_SECOND, _FEWEST_LINES, _MOST_LINES = 40, 4, 1000  # the first is for al
 _JOBS_A_SAMPLE = 12  # on a fuller node, they take turns
 _PATIENCE_SECONDS = 1.0
 _MOST_HUNG = 16  # file systems, each of which keeps a thread
-_NOT_ROOT = "it cannot take on a job's owner's rights. Run the agent as root, with CAP_SETUID"
 _HUNG = "a file system does not answer, and the output on it is skipped until it does"
 
 
@@ -52,7 +51,7 @@ class Output:
         self._unmarked: dict[int, int] = {}  # the samples that each has been in
         self._hung: dict[int | None, futures.Future[list[_Piece]]] = {}  # by mount
         self._last_read = float("-inf")
-        self._lacks_rights = False
+        self._lacks_rights = ""
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
         jobs = jobs if self._unmarked_too else self._marked(jobs)
@@ -76,7 +75,7 @@ class Output:
                 own.readings = {PRINTED: found.advance, PRINTED_TIME: found.time, PRINTED_UNIT: found.number}
                 own.readings |= {} if found.left is None else {PRINTED_LEFT: found.left}
         readings = {job_id: own.readings for job_id, own in self._jobs.items() if own.readings}
-        return Measured(jobs=readings, lacking=_NOT_ROOT if self._lacks_rights else _HUNG if self._hung else None)
+        return Measured(jobs=readings, lacking=self._lacks_rights or (_HUNG if self._hung else None))
 
     def _marked(self, jobs: Sequence[LocalJob]) -> list[LocalJob]:
         """A job may be seen before its script has started, so one look does not settle it."""
@@ -125,6 +124,6 @@ class Output:
                         content = os.pread(descriptor, status.st_size - start, start)
                         pieces.append(_Piece(own, path, content, start == file.offset, status.st_mtime))
                         file.inode, file.offset = status.st_ino, start + len(content)
-            except CannotActAsOwner:
-                self._lacks_rights = True
+            except CannotActAsOwner as error:
+                self._lacks_rights = str(error)
         return pieces

@@ -1,18 +1,13 @@
-"""The rising count that a job writes to $HETERO_PROGRESS: a file that the plugin makes beside the agent's socket."""
+"""The rising count that a job writes to $HETERO_PROGRESS."""
 
-import contextlib
 import os
 import re
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
-from slurm_hetero.agent import files
-from slurm_hetero.agent.job_files import tidy
+from slurm_hetero.agent.job_files import JobFile, JobFiles, is_large
 from slurm_hetero.agent.sources import LocalJob, Measured
-from slurm_hetero.model.sample import Readings
 
-MAX_BYTES = 64 * 1024  # a larger file is emptied
 TAIL_BYTES = 128
 
 
@@ -23,25 +18,22 @@ def last_count(tail: bytes) -> float | None:
 
 
 class Progress:
-    def __init__(self, socket: Path, passive: bool = False) -> None:
-        self._folder, self._passive = socket.with_name(f"{socket.name}.progress"), passive
+    def __init__(self, job_files: JobFiles, passive: bool = False) -> None:
+        self._files, self._passive = job_files, passive
 
     def read(self, jobs: Sequence[LocalJob], now: float) -> Measured:
-        measured, present = Measured(), {str(job.id) for job in jobs}
-        if not self._passive:
-            tidy(self._folder, present)
-        for name in present.intersection(files.names(self._folder)):
-            with contextlib.suppress(OSError):
-                measured.jobs[int(name)] = _readings(self._folder / name, now, self._passive)
+        measured = Measured()
+        for job in jobs:
+            if counts := list(filter(None, self._files.each(job.id, "progress", self._take))):
+                written, count = max(counts)
+                # The time of the write, so that a count that rises in rare steps still gives a true rate.
+                measured.jobs[job.id] = {"progress": count, "progress_time": now - (time.time() - written)}
         return measured
 
-
-def _readings(path: Path, now: float, passive: bool) -> Readings:
-    with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        file.seek(max(0, status.st_size - TAIL_BYTES))
-        count = last_count(file.read(TAIL_BYTES))
-    if status.st_size > MAX_BYTES and not passive:
-        os.truncate(path, 0)
-    # The time of the write, not of our look, so that a count that rises in rare steps still gives a true rate.
-    return {} if count is None else {"progress": count, "progress_time": now - (time.time() - status.st_ctime)}
+    def _take(self, file: JobFile) -> tuple[float, float] | None:
+        """When the count was written, and the count."""
+        with file.open(os.O_RDONLY if self._passive else os.O_RDWR) as (descriptor, status):
+            count = last_count(os.pread(descriptor, TAIL_BYTES, max(0, status.st_size - TAIL_BYTES)))
+            if is_large(status) and not self._passive:
+                os.ftruncate(descriptor, 0)
+        return None if count is None else (status.st_ctime, count)
