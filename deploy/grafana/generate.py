@@ -45,12 +45,17 @@ def ranked(order: str, label: str, metric: str) -> tuple[str, str]:
     return f"{order}(5, {query})", legend
 
 
+def withheld() -> stat.Panel:
+    about = "If so, PrivateData hides most panels. Give Prometheus the output of slurm-hetero metrics-token."
+    return figure("Metrics withheld", about, "bool_yes_no", "max(hetero_metrics_withheld)").span(24).height(3)
+
+
 def board(uid: str, title: str, *panels: Panel) -> dashboard.Dashboard:
     links = dashboard.DashboardLink("slurm-hetero").type("dashboards").tags(["slurm-hetero"]).keep_time(True)  # type: ignore[arg-type]
     built = dashboard.Dashboard(f"slurm-hetero: {title}").uid(f"hetero-{uid}").tags(["slurm-hetero"]).link(links)
     built.refresh("30s").time("now-6h", "now")
     built.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-    for number, panel in enumerate(panels, 1):
+    for number, panel in enumerate([*panels, withheld()], 1):
         built.with_panel(panel.id(number))
     return built
 
@@ -129,7 +134,7 @@ def node() -> dashboard.Dashboard:
             "short",
             (f"max(hetero_node_policy_error{own})", "policy file"),
             by("source, state", f"hetero_node_source_fault{own}"),
-        ).no_value("none"),
+        ).no_value("none, or withheld"),
     ).with_variable(nodes)
 
 

@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The service cannot prune its records in Redis. Its log says why.
+      - alert: HeteroMetricsAreWithheld
+        expr: max by (instance) (hetero_metrics_withheld) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: PrivateData hides most metrics of {{ $labels.instance }}, so their alerts are silent. Give Prometheus the output of slurm-hetero metrics-token.
       - alert: HeteroJobsFailOpen
         expr: sum by (reason) (increase(hetero_fail_opens_total[15m])) > 10
         for: 5m

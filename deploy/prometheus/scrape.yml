@@ -5,5 +5,7 @@ rule_files:
 scrape_configs:
   - job_name: slurm-hetero
     scrape_interval: 15s
+    # On a cluster with PrivateData, save the output of `slurm-hetero metrics-token` in this file, and add:
+    # authorization: {credentials_file: /etc/prometheus/slurm-hetero.token}
     static_configs:
       - targets: ["head:9787"]

@@ -53,7 +53,7 @@ def _row(option: Option) -> tuple[str, ...]:
     return (
         option.node,
         option.device,
-        _duration(option.wait_seconds) if option.wait_seconds else "none",
+        _wait(option),
         time,
         f"{option.slowdown:.2f}×",
         "unknown"
@@ -63,6 +63,12 @@ def _row(option: Option) -> tuple[str, ...]:
         else f"{option.billing:.0f}",
         option.lost_because or "best",
     )
+
+
+def _wait(option: Option) -> str:
+    if option.wait_seconds is not None:
+        return _duration(option.wait_seconds) if option.wait_seconds else "none"
+    return f"up to {_duration(option.wait_at_most_seconds)}" if option.wait_at_most_seconds else "some"
 
 
 def _duration(seconds: float) -> str:

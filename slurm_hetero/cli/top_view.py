@@ -42,16 +42,21 @@ def watch(url: str, names: str, interval: float | None, as_json: bool = False) -
 
 def _view(status: ClusterStatus) -> Iterator[RenderableType]:
     fairness = "".join(f", {basis} fairness {value:.2f}" for basis, value in status.fairness.items())
-    yield Text(f"{status.node_count} nodes, {status.job_count} jobs{fairness}. A dash is not measured.\n")
+    if status.node_count is None or status.job_count is None:
+        yield Text("The site's PrivateData hides the rest of the cluster. A dash is hidden, or not measured.\n")
+    else:
+        yield Text(f"{status.node_count} nodes, {status.job_count} jobs{fairness}. A dash is not measured.\n")
     resources = [name for name in _RESOURCES if any(name in node.pressure for node in status.nodes)]
     nodes = plain_table("node", "mode", "devices", "jobs", *resources, "")
     for node in status.nodes:
         shares = (f"{node.pressure[name]:.0%}" if name in node.pressure else UNKNOWN for name in resources)
-        nodes.add_row(node.name, node.mode, ",".join(node.devices), str(node.running), *shares, _trouble(node))
-    yield nodes
+        running = UNKNOWN if node.running is None else str(node.running)
+        nodes.add_row(node.name, node.mode, ",".join(node.devices), running, *shares, _trouble(node))
+    if status.node_count is not None:
+        yield from (nodes, Text())
     jobs = plain_table("job", "node", "app", "device", "cores", "slowdown", "predicted")
     rows = [(node.name, job) for node in status.nodes for job in node.jobs]
-    for name, job in sorted(rows, key=lambda row: -(row[1].measured_slowdown or row[1].predicted_slowdown)):
+    for name, job in sorted(rows, key=lambda row: -(row[1].measured_slowdown or row[1].predicted_slowdown or 1)):
         app = printable((job.app or UNKNOWN).removeprefix(f"{job.user}/"))
         cores = UNKNOWN if job.cpu_cores is None else f"{job.cpu_cores:.1f}"
         jobs.add_row(
@@ -63,7 +68,7 @@ def _view(status: ClusterStatus) -> Iterator[RenderableType]:
             *map(_slowdown, (job.measured_slowdown, job.predicted_slowdown)),
         )
     if rows:
-        yield from (Text(), jobs)
+        yield jobs
 
 
 def _trouble(node: NodeStatus) -> Text:

@@ -1,4 +1,4 @@
-"""A placement decision, as its job's owner may see it: it never says who or what a neighbour is."""
+"""A placement decision. It never says who or what a neighbour is, and the service screens it for each caller."""
 
 from typing import Literal
 
@@ -10,19 +10,20 @@ Outcome = Literal["steered", "moved", "left", "failed_open", "shadow"]
 
 
 class Option(Message):
-    """A node and device that the job could use. Times are absent for an app with no runs."""
+    """A node and device that the job could use. Times are absent for an app with no runs that the owner may see."""
 
     node: str
     device: str
     partition: str
-    wait_seconds: float
+    wait_seconds: float | None
+    wait_at_most_seconds: float | None = None  # by the time limits of the jobs in its way
     seconds: float | None
     low: float | None
     high: float | None
     slowdown: float
     neighbour_slowdown: float | None  # the worst among the jobs already there
     billing: float | None  # billing units times minutes
-    cost: float
+    cost: float | None
     lost_because: str | None = None
 
 
@@ -45,3 +46,4 @@ class Decision(Message):
     rejected: tuple[Rejection, ...] = ()
     actual: Option | None = None  # in shadow mode, the slot that Slurm chose
     saving: float | None = None  # of `chosen` over that, to the job and its neighbours, as a share of the job's time
+    screened: bool = False  # its times and `learned_from` rest only on runs that its owner may see

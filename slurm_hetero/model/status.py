@@ -15,23 +15,25 @@ class JobStatus(Message):
     device: str
     cpu_cores: float | None
     measured_slowdown: float | None
-    predicted_slowdown: float
+    predicted_slowdown: float | None
 
 
 class NodeStatus(Message):
+    """What PrivateData hides is absent."""
+
     name: str
-    mode: str
-    devices: tuple[str, ...]
-    has_sample: bool
+    mode: str | None = None
+    devices: tuple[str, ...] = ()
+    has_sample: bool | None = None
     pressure: dict[str, float] = Field(default_factory=dict)  # from 0 to 1, by resource
     faults: tuple[str, ...] = ()
-    running: int = 0
+    running: int | None = None
     jobs: tuple[JobStatus, ...] = ()  # those that the caller may see
 
 
 class ClusterStatus(Message):
-    node_count: int = 0
-    job_count: int = 0
+    node_count: int | None = None
+    job_count: int | None = None
     fairness: dict[str, float] = Field(default_factory=dict)  # by basis
     nodes: tuple[NodeStatus, ...] = ()
     unknown_nodes: tuple[str, ...] = ()  # the first few that were asked for, and that Slurm lacks

@@ -11,7 +11,9 @@ from slurm_hetero.model.decision import Decision, Option, Outcome, Rejection
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.options import Options, rank
+from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
+from slurm_hetero.place.sharing import sharing
 
 _RUNNERS_UP = 5
 _NODES_NAMED = 8
@@ -47,17 +49,23 @@ class Placement:
         request, best = self.options.request, self.best
         others = sorted((each for each in (*self.options.rooms, *self.options.waits) if each is not best), key=rank)
         others = [each for each in others if self.step is not Step.START or each.host.node.name not in self.nodes]
+
+        def shown(each: Score, lost_because: str | None = None) -> Option:
+            return option_of(_as_its_owner_may_see(each, request, cluster), lost_because, cluster.now)
+
+        user = request.job.user
         return Decision(
             job=request.job.id,
-            user=request.job.user,
+            user=user,
             time=cluster.now,
             app=request.app,
-            learned_from=cluster.forecast.predictor.sources(request.app, request.job.user),
+            learned_from=cluster.forecast.knowledge.for_showing(request.app, user).sources(request.app, user),
             outcome=self.outcome,
             why=self.why,
-            chosen=best and option_of(best),
-            runners_up=tuple(option_of(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
+            chosen=best and shown(best),
+            runners_up=tuple(shown(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
             rejected=_rejections(self.options, cluster),
+            screened=True,
         )
 
 
@@ -114,7 +122,28 @@ def _why_lost(each: Score, best: Score) -> str:
     return "better kept for another job" if each.cost > best.cost + 1e-6 else "no better"
 
 
-def option_of(each: Score, lost_because: str | None = None) -> Option:
+def _as_its_owner_may_see(each: Score, request: Request, cluster: Cluster) -> Score:
+    """With no time or slowdown that rests on a few other users' runs of a shared app."""
+    shown, app, job = cluster.forecast.knowledge.shown, request.app, request.job
+    if shown.has_others(app, job.user):
+        estimate = shown.predictor.job_seconds(job.with_needs(each.pool.needs), app, each.device)
+        each = each._replace(solo=each.solo._replace(estimate=estimate, likely=estimate.value if estimate else 0.0))
+    if not shown.allows_slowdowns(app, each.device, job.user):
+        unknown = sharing(Request(job), cluster, each.host, each.opening._replace(start=None), each.device, 1.0)
+        each = each._replace(
+            slowdown=unknown.slowdown, reach=unknown.reach, neighbour_slowdown=unknown.neighbour_slowdown
+        )
+    return each
+
+
+def _wait_by_limits(each: Score, now: float) -> float | None:
+    """As anyone could work it out from squeue."""
+    staying = {id(stay.occupant) for stay in each.opening.neighbours}
+    ends = [job.start + (job.time_limit or math.inf) for job in each.host.occupants if id(job) not in staying]
+    return max(0.0, max(ends) - now) if ends and math.isfinite(max(ends)) else None
+
+
+def option_of(each: Score, lost_because: str | None = None, now: float = 0.0) -> Option:
     low = high = None
     if estimate := each.solo.estimate:
         reach = math.hypot(math.log(estimate.high / estimate.value), each.reach)
@@ -124,6 +153,7 @@ def option_of(each: Score, lost_because: str | None = None) -> Option:
         device=each.device,
         partition=each.pool.partition.name,
         wait_seconds=each.wait,
+        wait_at_most_seconds=0.0 if each.has_room else _wait_by_limits(each, now),
         seconds=each.seconds if estimate else None,
         low=low,
         high=high,

@@ -19,6 +19,7 @@ _UNCHECKED_STEP = 0.6  # taken off the weight of rates from different jobs, of w
 _MOST_SQUARE = 8.0
 _BLOCK = 5  # runs; a change in an app shows once it has most of the newest block
 _SMALLEST_CHANGE = 0.1
+_Heard = tuple[int | None, str]  # by whom, and the app
 
 
 class Unit(NamedTuple):
@@ -70,7 +71,7 @@ class Ratio(NamedTuple):
 class Evidence:
     alone: dict[Unit, Cell] = field(default_factory=dict)
     beside: dict[Unit, dict[Company, Cell]] = field(default_factory=dict)
-    wall_variances: dict[str, float] = field(default_factory=dict)  # by app
+    wall_variances: dict[_Heard, float] = field(default_factory=dict)
     sizes: Sizes = field(default_factory=Sizes)  # wall times have been scaled to the usual size by it
     runs: dict[tuple[int | None, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by source
     ratios: list[Ratio] = field(default_factory=list)
@@ -108,13 +109,18 @@ def is_own(owner: int | None, app: str) -> bool:
     return app.startswith(f"{owner}/")
 
 
-def _wall_variances(units: Iterable[Sequence[Run]]) -> dict[str, float]:
+def heard_by(owner: int | None, app: str) -> int | None:
+    """The one user for whom a run counts, or None for all. A user's word on a shared app is for them alone."""
+    return None if is_own(owner, app) else owner
+
+
+def _wall_variances(units: Iterable[Sequence[Run]]) -> dict[_Heard, float]:
     """Of each app's log wall times in one company, drawn toward that of all apps."""
-    squares, repeats = defaultdict[str, float](float), defaultdict[str, int](int)
+    squares, repeats = defaultdict[_Heard, float](float), defaultdict[_Heard, int](int)
     shared_squares, shared_repeats = _PRIOR_REPEATS * _PRIOR_WALL_SPREAD**2, _PRIOR_REPEATS
     for runs in (runs for runs in units if runs[0].source == WALL):
         last: dict[object, float] = {}
-        app = runs[0].app
+        app = heard_by(runs[0].owner, runs[0].app), runs[0].app
         squares[app] += 0
         for run in runs:
             if before := last.get(company := (run.neighbours, run.host_neighbours)):
@@ -157,7 +163,7 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
         if unit.source in RATES and unit.job is None and runs[0].job is not None:
             weight -= _UNCHECKED_STEP
         if unit.source == WALL:
-            variance = evidence.wall_variances[unit.app]
+            variance = evidence.wall_variances[heard_by(unit.owner, unit.app), unit.app]
             wall = Wall(variance / cell.runs, variance / max(1, len(solo)), len(evidence.beside))
             weight = min(_WALL_WEIGHT * cell.runs, RATE_SPREAD**2 / (wall.own + wall.alone))
         ratios = evidence.ratios if company.same_device else evidence.host_ratios

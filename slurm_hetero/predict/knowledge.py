@@ -10,6 +10,7 @@ from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.accuracy import Accuracy, accuracy
 from slurm_hetero.predict.experience import Experience
 from slurm_hetero.predict.predictor import Predictor
+from slurm_hetero.predict.shown import Shown
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,23 @@ class Knowledge:
     accuracy: Accuracy | None = None
     runs: int = 0
     forgotten: Forgotten = field(default_factory=dict)  # it holds nothing of these apps from before those times
+    shown: Shown = field(default_factory=Shown)
 
     def without(self, forgotten: Forgotten) -> "Knowledge":
         """Until a fit has left these apps out, they are taken for ones that were never seen."""
         if not forgotten:
             return self
-        predictor, experience = self.predictor.without(forgotten), self.experience.without(forgotten)
-        return replace(self, predictor=predictor, experience=experience, forgotten={**self.forgotten, **forgotten})
+        return replace(
+            self,
+            predictor=self.predictor.without(forgotten),
+            experience=self.experience.without(forgotten),
+            shown=self.shown.without(forgotten),
+            forgotten={**self.forgotten, **forgotten},
+        )
+
+    def for_showing(self, app: str | None, user: int) -> Predictor:
+        """The one whose times of this app the user may see."""
+        return self.shown.predictor if self.shown.has_others(app, user) else self.predictor
 
     @cached_property
     def for_placing(self) -> Predictor:
@@ -38,10 +49,12 @@ def learn(
     summaries: Sequence[JobSummary],
     traits: Sequence[AppTraits] = (),
     pairs_from: Predictor | None = None,
+    vouched: Sequence[Run] = (),
 ) -> Knowledge:
-    """`summaries` and `traits` are oldest first."""
+    """`summaries` and `traits` are oldest first. `vouched` are those of the runs that an admin stands behind."""
     experience = Experience(summaries)
     for app, own in {each.app: each.traits for each in traits}.items():
         experience.features[app] |= own.features
     predictor = Predictor(runs, experience.features, summaries, pairs_from)
-    return Knowledge(predictor, experience, accuracy(summaries), len(runs))
+    shown = Shown(predictor, runs, vouched, experience.features, summaries)
+    return Knowledge(predictor, experience, accuracy(summaries), len(runs), shown=shown)

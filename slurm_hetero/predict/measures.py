@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_hetero.model.run import CORE_WAIT, PROFILE, RATES, WALL
 from slurm_hetero.predict.estimate import Z90, LogEstimate
-from slurm_hetero.predict.evidence import Cell, Company, Evidence, Unit
+from slurm_hetero.predict.evidence import Cell, Company, Evidence, Unit, heard_by
 
 Slowdown = Callable[[Unit, Company], LogEstimate]
 _RATE_SPREAD, _MEASURED_SPREAD = 0.05, 0.01  # between repeats, before any are seen
@@ -38,7 +38,10 @@ def solo_times(evidence: Evidence, slowdown: Slowdown) -> Iterator[SoloTime]:
         if unit.source == WALL or not alone:  # wall times are too noisy to do without any
             most_run = sorted(evidence.beside.get(unit, {}).items(), key=lambda entry: -entry[1].runs)
             cells += [(cell, slowdown(unit, company)) for company, cell in most_run[:_MOST_COMPANIES]]
-        spread = math.sqrt(evidence.wall_variances[unit.app]) if unit.source == WALL else _pooled([cells[0][0]], prior)
+        if unit.source == WALL:
+            spread = math.sqrt(evidence.wall_variances[heard_by(unit.owner, unit.app), unit.app])
+        else:
+            spread = _pooled([cells[0][0]], prior)
         runs, (centre, variance) = sum(cell.runs for cell, _ in cells), _combined(cells, spread)
         reach = Z90 * math.sqrt(spread**2 + variance)
         variance += _ODD_INPUT / runs**2 if unit.source == WALL else _ODD_STEP / runs**3 if is_by_jobs else 0

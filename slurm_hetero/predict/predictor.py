@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.estimate import Estimate, LogEstimate
-from slurm_hetero.predict.evidence import Company, Unit, gather
+from slurm_hetero.predict.evidence import Company, Unit, gather, heard_by
 from slurm_hetero.predict.features import Features, Standardiser
 from slurm_hetero.predict.lengths import Length, LengthModel
 from slurm_hetero.predict.load import Load, Neighbour
@@ -40,8 +40,9 @@ class Predictor:
         }
         self._solo = SoloModel(evidence, self._features.by_app, self._slowdown_of_run)
         self._sizes, self._runs = evidence.sizes, dict(evidence.runs)
-        self._suffered = Counter((each.app, each.device) for each in evidence.ratios)
-        self._pressed = Counter((app, each.device) for each in evidence.ratios for app in set(each.neighbours))
+        heard = [(heard_by(each.owner, each.app), each) for each in evidence.ratios]
+        self._suffered = Counter((user, each.app, each.device) for user, each in heard)
+        self._pressed = Counter((user, app, each.device) for user, each in heard for app in set(each.neighbours))
         self._slowest: dict[tuple[str, int], float] = {}
         self._lengths = LengthModel(self._lengths_of(finished))
 
@@ -60,9 +61,10 @@ class Predictor:
     def apps(self) -> set[str]:
         return {app for _, app in self._runs} - self._forgotten
 
-    def sharing_measures(self, app: str, device: str) -> tuple[int, int]:
+    def sharing_measures(self, app: str, device: str, user: int | None = None) -> tuple[int, int]:
         """How many slowdowns have been measured: of the app, and of others beside it."""
-        return (0, 0) if app in self._forgotten else (self._suffered[app, device], self._pressed[app, device])
+        keys = [(each, app, device) for each in {None, user} if app not in self._forgotten]
+        return sum(self._suffered[key] for key in keys), sum(self._pressed[key] for key in keys)
 
     def has_times(self, app: str | None, user: int | None = None) -> bool:
         return app not in self._forgotten and self._solo.has_times(app, user)

@@ -19,7 +19,7 @@ def saved_seconds(job: JobSummary, decision: Decision | None, predictor: Predict
         return None
     asked_for_cpu = decision.outcome == "moved" or chosen.device == CPU
     own = [each for each in (chosen, *decision.runners_up) if each.device == CPU or not asked_for_cpu]
-    soonest = min((each.wait_seconds for each in own), default=0.0)
+    soonest = min((each.wait_seconds or 0 for each in own), default=0.0)
     slots = [(each.device, each.slowdown) for each in own if each.wait_seconds == soonest] or [(CPU, 1.0)]
     app, devices = job.app or "", {job.device, *(device for device, _ in slots)}
     if len(devices) > 1 and not devices <= predictor.timed_devices(app, job.user):

@@ -83,9 +83,9 @@ class Service:
         host, port, loop = self._config.host, self._config.port, self._loop
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         stores = self._history, self._live
-        handlers = Handlers(
-            self._config, self._metrics, *stores, Access(self._slurm), loop, lambda: self._scheduler.knowledge
-        )
+        access = Access(self._slurm, Control(self._connection).metrics_token)
+        keep_calling("settings", lambda: time.sleep(access.read_settings()), self._outage)
+        handlers = Handlers(self._config, self._metrics, *stores, access, loop, lambda: self._scheduler.knowledge)
         try:
             nudges = Nudges(family, host, port)
             serve(make_app(handlers, lambda: self._leadership.other), family, host, port)

@@ -15,6 +15,26 @@ from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_ga
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.pruning import StoreSize
 
+# These tell only of slurm-hetero itself, or are counts such as sdiag gives to all. PrivateData hides any other.
+_OPEN = (
+    "decision_seconds errors fail_opens job_updates last_pass_timestamp_seconds leader loop_lag_seconds model_runs "
+    "policy_errors prediction_fallback running_jobs stale_agents store_bytes store_limit_bytes switched_off"
+)
+_OPEN_NAMES = frozenset(f"hetero_{name}" for name in _OPEN.split())
+
+
+class Scrape(Collector):
+    """The metrics that one caller gets."""
+
+    def __init__(self, registry: CollectorRegistry, sees_all: bool) -> None:
+        self._registry, self._sees_all = registry, sees_all
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("hetero_metrics_withheld", "1 if PrivateData hides most of these.", not self._sees_all)
+        for family in self._registry.collect():
+            if self._sees_all or family.name in _OPEN_NAMES or family.name.startswith("process_"):
+                yield family
+
 
 class Metrics(Collector):
     def __init__(self, leads: Callable[[], bool], seconds_since_turn: Callable[[], float]) -> None:

@@ -1,17 +1,15 @@
 """The running jobs and their slowdowns at one poll, for the metrics and for `top`. Worked out on demand."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from slurm_hetero.model.device import CPU
-from slurm_hetero.model.fairness import fairness
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import NodeSample, Readings
 from slurm_hetero.model.signals import measured_slowdown, node_pressure
-from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS, Agents, ClusterStatus, JobStatus, NodeStatus
+from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS, Agents
 from slurm_hetero.scheduler.standing import FRESH_POLLS
 from slurm_hetero.scheduler.view import View
 
@@ -71,15 +69,18 @@ class Overview:
     def running(self) -> dict[str, list[Running]]:
         running: dict[str, list[Running]] = {name: [] for name in self.nodes}
         for name, stays in self._stays.items():
-            seen = self.states.get(name, _NO_SAMPLE).jobs
+            seen = self.state(name).jobs
             started = [(stay, job) for stay in stays if (job := self._jobs.get(stay.occupant.job or 0))]
             for stay, job in started:
                 measured = (1.0 if len(started) == 1 else seen[job.raw_id][0]) if job.raw_id in seen else None
                 running[name].append(Running(job, stay.occupant.app, stay.occupant.device, measured, stay.slowdown))
         return running
 
+    def state(self, node: str) -> NodeState:
+        return self.states.get(node, _NO_SAMPLE)
+
     def faults(self, node: str) -> list[str]:
-        sample = self.states.get(node, _NO_SAMPLE)
+        sample = self.state(node)
         faults = [f"{name} {state}" for name, state in sample.sources.items() if state in ("failed", "hung")]
         return faults + ["invalid policy file"] * bool(sample.policy_error)
 
@@ -94,53 +95,5 @@ class Overview:
             ),
             skewed_clock=tuple(
                 n for n, each in samples.items() if abs(each.clock_offset or 0) > MOST_CLOCK_SKEW_SECONDS
-            ),
-        )
-
-    def status(self, names: Sequence[str], limit: int, only_user: int | None) -> ClusterStatus:
-        """The nodes with faults and the most slowed jobs come first."""
-
-        def urgency(name: str) -> tuple[bool, float, str]:
-            return (
-                not self.faults(name),
-                -max((each.measured or each.predicted for each in self.running[name]), default=0),
-                name,
-            )
-
-        everyone = [each for own in self.running.values() for each in own]
-        slowdowns = {basis: list(filter(None, (getattr(each, basis) for each in everyone))) for basis in BASES}
-        shown = sorted(self.nodes.keys() & names if names else self.nodes, key=urgency)[:limit]
-        return ClusterStatus(
-            node_count=len(self.nodes),
-            job_count=len({each.job.raw_id for each in everyone}),
-            fairness={basis: fairness(each) for basis, each in slowdowns.items() if each},
-            nodes=tuple(self._node_status(name, only_user) for name in shown),
-            unknown_nodes=tuple(name for name in names if name not in self.nodes)[:5],
-        )
-
-    def _node_status(self, name: str, only_user: int | None) -> NodeStatus:
-        sample = self.states.get(name, _NO_SAMPLE)
-        visible = [each for each in self.running[name] if only_user in (None, each.job.user)]
-        return NodeStatus(
-            name=name,
-            mode=self.modes[name],
-            devices=tuple(
-                dict.fromkeys([CPU, *(each.device for each in self.nodes[name].total.gres if each.is_accelerator)])
-            ),
-            has_sample=name in self.states,
-            pressure=sample.pressure,
-            faults=tuple(self.faults(name)),
-            running=len(self.running[name]),
-            jobs=tuple(
-                JobStatus(
-                    job=job.id,
-                    user=job.user,
-                    app=app,
-                    device=device,
-                    cpu_cores=sample.jobs[job.raw_id][1] if job.raw_id in sample.jobs else None,
-                    measured_slowdown=measured,
-                    predicted_slowdown=predicted,
-                )
-                for job, app, device, measured, predicted in visible
             ),
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from slurm_hetero.model.node import Ageing, Pace
+from slurm_hetero.model.sight import Sight
 from slurm_hetero.slurm import words
 
 Rights = Literal["administrator", "operator", "user"]
@@ -34,6 +35,20 @@ def ageing_from(settings: Mapping[str, str]) -> Ageing:
     if settings.get("PriorityWeightAge", "0") == "0" or "ACCRUE_ALWAYS" in settings.get("PriorityFlags", ""):
         return Ageing.FIXED
     return Ageing.LAST_BEGIN if "limits" in settings.get("AccountingStorageEnforce", "") else Ageing.FIRST_BEGIN
+
+
+def sight_from(settings: Mapping[str, str]) -> Sight:
+    """A plain user's. `events` and `cloud` hide nothing that slurm-hetero knows."""
+    if "PrivateData" not in settings:
+        return Sight()
+    private = set(words.names(settings["PrivateData"].lower()))
+    return Sight(
+        jobs=private.isdisjoint({"jobs", "usage"}),
+        nodes="nodes" not in private,
+        partitions="partitions" not in private,
+        reservations="reservations" not in private,
+        accounts=private.isdisjoint({"accounts", "users"}),
+    )
 
 
 def rights_from(settings: dict[str, str], users: str) -> dict[int, Rights]:

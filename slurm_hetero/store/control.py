@@ -1,10 +1,11 @@
-"""What the service's replicas and the admin agree on: who leads, and whether placement is switched off."""
+"""What the service's replicas and the admin agree on: who leads, the kill switch, and Prometheus's token."""
 
+import secrets
 from typing import NamedTuple
 
 from slurm_hetero.store.connection import PREFIX, Connection
 
-_LEASE, _OFF = f"{PREFIX}:lease", f"{PREFIX}:off"
+_LEASE, _OFF, _TOKEN = f"{PREFIX}:lease", f"{PREFIX}:off", f"{PREFIX}:metrics-token"
 _CLAIM = """
 local holder = redis.call('PTTL', KEYS[1]) >= 0 and redis.call('GET', KEYS[1]) -- one that never ends is damage
 if not holder or holder == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
@@ -39,3 +40,13 @@ class Control:
     def set_off(self, off: bool) -> None:
         with self._connection.use() as client:
             client.set(_OFF, 1) if off else client.delete(_OFF)
+
+    def metrics_token(self) -> str:
+        """Empty until an admin has asked for one."""
+        with self._connection.use() as client:
+            return str((client.get(_TOKEN) or b"").decode(errors="replace"))
+
+    def make_metrics_token(self, replace: bool = False) -> str:
+        with self._connection.use() as client:
+            client.set(_TOKEN, secrets.token_hex(32), nx=not replace)
+        return self.metrics_token()

@@ -1,4 +1,4 @@
-"""Every panel's query, on a real Prometheus that scrapes the private cluster."""
+"""Every panel's query, on a real Prometheus that scrapes the private cluster with its token."""
 
 import json
 import re
@@ -10,13 +10,14 @@ import pytest
 from site_kit import BUSY, HOG
 from waiting import eventually
 
-from slurm_hetero.client.service import ServiceClient
+from slurm_hetero.demo.layout import Layout
 from slurm_hetero.demo.machine import shipped
 from slurm_hetero.demo.ports import free_ports
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 DEPLOY = shipped("deploy")
+LAYOUT = Layout(slurm_conf={"PrivateData": "jobs,usage,accounts,users"})
 ODD_ACCOUNT = 'a"b\\c{d}'
 
 
@@ -25,6 +26,8 @@ def ask_prometheus(site):
     config = (DEPLOY / "prometheus/scrape.yml").read_text()
     for sites, ours in (("head:9787", site.cluster.url[7:]), ("15s", "1s"), ("alerts", f"{DEPLOY}/prometheus/alerts")):
         config = config.replace(sites, ours)
+    (site.folder / "slurm-hetero.token").write_text(site.hetero("metrics-token").stdout)
+    config = config.replace("# authorization", "authorization").replace("/etc/prometheus", str(site.folder))
     (site.folder / "prometheus.yml").write_text(config)
     address = f"127.0.0.1:{free_ports(1)[0]}"
     site.cluster.start("prometheus", ["prometheus", f"--web.listen-address={address}", "--storage.tsdb.path=tsdb",
@@ -78,7 +81,11 @@ def test_every_panel_gets_data(site, ask_prometheus):
     assert (empty, len(list(queries())) > 30) == ([], True)
     assert ODD_ACCOUNT in {each["account"] for each in ask_prometheus("hetero_account_jain_index")}
 
-    exported = ServiceClient(site.cluster.url).metrics()
+    login = {"Authorization": f"Bearer {site.hetero('metrics-token').stdout.strip()}"}
+    with urllib.request.urlopen(
+        urllib.request.Request(f"{site.cluster.url}/metrics", headers=login), timeout=30
+    ) as reply:
+        exported = reply.read().decode()
     site.run("promtool", "check", "metrics", input=exported)
     names = set(re.findall(r"^# TYPE (\w+)", exported, flags=re.MULTILINE))
     assert all(name.startswith(("hetero_", "process_")) for name in names)

@@ -15,6 +15,7 @@ tests:
       - {series: hetero_put_back_jobs_total, values: 0x40 3x50}
       - {series: hetero_idle_room_core_seconds_total, values: 0+120x90}
       - {series: hetero_cores, values: 100x90}
+      - {series: hetero_metrics_withheld, values: 1x2 0x88}
       - {series: hetero_stale_agents, values: 0x20 2x5 0x64}
       - {series: hetero_prediction_fallback, values: 0x90}
       - {series: 'hetero_switched_off{instance="a"}', values: 0x90}
@@ -54,10 +55,12 @@ tests:
       - {series: hetero_put_back_jobs_total, values: 0+1x1500}
       - {series: hetero_idle_room_core_seconds_total, values: 0+360x1500}
       - {series: hetero_cores, values: 100x1500}
+      - {series: hetero_metrics_withheld, values: 1x1500}
     promql_expr_test:
       - expr: count by (alertname, node, reason) (ALERTS{alertstate="firing"})
         eval_time: 1450m
         exp_samples:
+          - {labels: '{alertname="HeteroMetricsAreWithheld"}', value: 1}
           - {labels: '{alertname="HeteroCannotReadSlurm"}', value: 1}
           - {labels: '{alertname="HeteroJobsFailOpen",reason="gate_lapsed"}', value: 1}
           - {labels: '{alertname="HeteroAgentsAreStale"}', value: 1}

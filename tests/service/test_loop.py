@@ -4,6 +4,7 @@ from unittest.mock import Mock
 from slurm_hetero.outage import Outage
 from slurm_hetero.scheduler.events import StoreUnreachable, Tick
 from slurm_hetero.service import loop as loop_module
+from slurm_hetero.service.api.access import Access
 from slurm_hetero.service.api.handlers import Handlers
 from slurm_hetero.service.api.routes import make_app
 from slurm_hetero.service.loop import STALLED_SECONDS, Loop
@@ -17,7 +18,7 @@ def test_a_stalled_loop_shows_in_the_probe_and_the_metrics(monkeypatch):
     now = 0.0
     loop = Loop(OUTAGE)
     metrics = Metrics(lambda: True, lambda: loop.seconds_since_turn)
-    get = make_app(Handlers(None, metrics, None, None, None, loop, None), lambda: None).test_client().get
+    get = make_app(Handlers(None, metrics, None, None, Access(None, str), loop, None), lambda: None).test_client().get
     assert get("/healthz").status_code == 200
     now += STALLED_SECONDS + 1
     assert (get("/healthz").status_code, "hetero_loop_lag_seconds 31.0" in get("/metrics").text) == (503, True)

@@ -28,9 +28,11 @@ from slurm_hetero.service.api.access import Access, Refusal
 from slurm_hetero.service.api.drafts import job_of
 from slurm_hetero.service.api.job_files import job_file, running_summary
 from slurm_hetero.service.api.neighbours import learned_of
+from slurm_hetero.service.api.nodes import cluster_status
 from slurm_hetero.service.api.own_apps import app_list, apps_of
 from slurm_hetero.service.api.own_jobs import job_list
 from slurm_hetero.service.api.profiles import case_traits, profile_runs
+from slurm_hetero.service.api.screening import screened_decision
 from slurm_hetero.service.config import ServiceConfig
 from slurm_hetero.service.loop import Loop
 from slurm_hetero.service.metrics import Metrics
@@ -62,11 +64,11 @@ class Handlers:
     _runs_sent: Counter[tuple[int, int]] = field(default_factory=Counter)  # by user and day
 
     def decision(self, caller: int, job: str) -> bytes:
-        decision = self.history.decision(job)
+        decision, sight = self.history.decision(job), self.access.sight(caller)
         # The same answer for another user's job as for none, so that it tells nothing.
-        if decision is None or not (caller == decision.user or self.access.sees_all(caller)):
+        if decision is None or not (caller == decision.user or sight.is_operator):
             raise Refusal(HTTPStatus.NOT_FOUND, "no decision on a job of yours with this id")
-        return decision.model_dump_json().encode()
+        return screened_decision(decision, sight).model_dump_json().encode()
 
     def job(self, caller: int, job: str) -> bytes:
         overview = self._fresh_overview()
@@ -75,11 +77,11 @@ class Handlers:
             finished = None
         if finished and running and finished.start == running.start:  # it has ended since the poll
             running = None
-        summary = running or finished
-        if summary is None or not (caller == summary.user or self.access.sees_all(caller)):
+        summary, sight = running or finished, self.access.sight(caller)
+        if summary is None or not (caller == summary.user or sight.is_operator):
             self._overview()  # refuses if there is none, since the job may then be running
             raise Refusal(HTTPStatus.NOT_FOUND, "no running or finished job of yours with this id")
-        found = job_file(summary, summary is running, self.history, self.knowledge(), self.config.devices)
+        found = job_file(summary, summary is running, self.history, self.knowledge(), self.config.devices, sight)
         return found.model_dump_json().encode()
 
     def neighbours(self, caller: int, job: str, node: str) -> bytes:
@@ -87,21 +89,23 @@ class Handlers:
         own = next((each for each in everyone if job == str(each.job.raw_id) and each.job.user == caller), None)
         if own is None:
             raise Refusal(HTTPStatus.NOT_FOUND, "no job of yours with this id runs on this node")
-        others = [each for each in everyone if each is not own]
-        return learned_of(own, others, self.knowledge().for_placing).model_dump_json().encode()
+        others, sight = [each for each in everyone if each is not own], self.access.sight(caller)
+        return learned_of(own, others, self.knowledge(), sight).model_dump_json().encode()
 
     def own_jobs(self, caller: int, asked: Mapping[str, str]) -> bytes:
         limit = words.number(asked.get("limit", str(MOST_JOBS_LISTED))[:9]) or 0
         if not 0 < limit <= MOST_JOBS_LISTED:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"`limit` is a number from 1 to {MOST_JOBS_LISTED}")
-        return job_list(caller, limit, self._overview(), self.history).model_dump_json().encode()
+        return (
+            job_list(caller, limit, self._overview(), self.history, self.knowledge().shown).model_dump_json().encode()
+        )
 
     def apps(self, caller: int, name: str) -> bytes:
         knowledge = self.knowledge()
         apps = [app for app in self._apps_of(caller, knowledge) if not name or app in (f"{caller}/{name}", name)]
         if name and not apps:
             raise Refusal(HTTPStatus.NOT_FOUND, _NO_APP)
-        return app_list(caller, apps, knowledge).model_dump_json().encode()
+        return app_list(caller, apps, knowledge, self.access.sight(caller)).model_dump_json().encode()
 
     def forget(self, caller: int, body: bytes) -> bytes:
         asked = _parsed(AppName, body)
@@ -138,12 +142,13 @@ class Handlers:
             limit, names = int(asked.get("limit", MOST_NODES_SHOWN)), words.hosts_from_a_user(asked.get("names", ""))
         except ValueError as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"`limit` is a number, and `names` a host list: {error}") from error
-        only_user = None if self.access.sees_all(caller) else caller
-        return (
-            self._overview().status(names, max(1, min(limit, MOST_NODES_SHOWN)), only_user).model_dump_json().encode()
-        )
+        limit, sight = max(1, min(limit, MOST_NODES_SHOWN)), self.access.sight(caller)
+        status = cluster_status(self._overview(), names, limit, caller, sight, self.knowledge())
+        return status.model_dump_json().encode()
 
-    def health(self) -> bytes:
+    def health(self, caller: int) -> bytes:
+        if not self.access.sight(caller).nodes:
+            raise Refusal(HTTPStatus.FORBIDDEN, "the site's PrivateData hides the nodes. Ask as root or as an operator")
         overview = self._fresh_overview()
         health = Health(
             version=version("slurm-hetero"),
@@ -168,6 +173,9 @@ class Handlers:
         return Advice(node=node, why=decision.why, unmanaged=unmanaged).model_dump_json().encode()
 
     def _decide(self, caller: int, body: bytes, is_batch: bool) -> Decision:
+        sight = self.access.sight(caller)
+        if not (sight.nodes and sight.partitions):  # a draft can name any partition, and exclude any node
+            raise Refusal(HTTPStatus.FORBIDDEN, "the site's PrivateData hides which nodes have room")
         draft, answer = _parsed(Draft, body), Future[Decision | None]()
         busy = Refusal(HTTPStatus.TOO_MANY_REQUESTS, "the service is busy placing jobs. Try again")
         if not self._drafts.acquire(blocking=False):
@@ -185,7 +193,7 @@ class Handlers:
         if decision is None:
             why = "the service cannot read Slurm or Redis now. Jobs run where Slurm puts them"
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, why)
-        return decision
+        return screened_decision(decision, sight)
 
     def store_profile(self, caller: int, body: bytes) -> bytes:
         runs = profile_runs(_parsed(Profile, body), caller, is_trusted(caller), self.config.apps)

@@ -8,8 +8,10 @@ from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
 from slurm_hetero.model.forgetting import ran_old_code
 from slurm_hetero.model.run import Allocation, JobSummary
 from slurm_hetero.model.sample import PEAK_BANDWIDTH, NodeSample
+from slurm_hetero.model.sight import Sight
 from slurm_hetero.model.signals import power_readings, sharing_now
 from slurm_hetero.predict.knowledge import Knowledge
+from slurm_hetero.service.api.screening import screened_slowdown
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
@@ -45,14 +47,25 @@ def running_summary(name: str, overview: Overview, live: LiveStore) -> JobSummar
     return None
 
 
-def job_file(job: JobSummary, running: bool, history: History, knowledge: Knowledge, offered: Iterable[str]) -> JobFile:
+def job_file(
+    job: JobSummary, running: bool, history: History, knowledge: Knowledge, offered: Iterable[str], sight: Sight
+) -> JobFile:
+    job = _screened(job, sight, knowledge)
     if job.app is None:
         return JobFile(facts=_facts(job, running))
     return JobFile(
         facts=_facts(job, running),
-        elsewhere=tuple(_outlooks(job, job.app, history, knowledge, offered)),
+        elsewhere=tuple(_outlooks(job, job.app, history, knowledge, offered, sight)),
         traits=history.traits(f"{job.user}/{job.app}") or history.traits(job.app),
     )
+
+
+def _screened(job: JobSummary, sight: Sight, knowledge: Knowledge) -> JobSummary:
+    predicted = screened_slowdown(job.predicted_slowdown, job.app, job.device, job.user, sight, knowledge)
+    timeline = job.timeline
+    if timeline and not sight.jobs:  # these are when other jobs started and ended
+        timeline = timeline.model_copy(update={"arrivals": (), "departures": ()})
+    return job.model_copy(update={"predicted_slowdown": predicted, "timeline": timeline})
 
 
 def _facts(job: JobSummary, running: bool = False) -> JobFacts:
@@ -83,9 +96,10 @@ def _facts(job: JobSummary, running: bool = False) -> JobFacts:
 
 
 def _outlooks(
-    job: JobSummary, app: str, history: History, knowledge: Knowledge, offered: Iterable[str]
+    job: JobSummary, app: str, history: History, knowledge: Knowledge, offered: Iterable[str], sight: Sight
 ) -> Iterator[Outlook]:
-    predictor, cores = knowledge.predictor, job.allocation.cores * job.allocation.nodes if job.allocation else None
+    predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, job.user)
+    cores = job.allocation.cores * job.allocation.nodes if job.allocation else None
     timed = predictor.timed_devices(app, job.user)
     known = timed | {job.device}
     untried = {CPU, *offered} - known - set(map(kind_of, known))
@@ -94,10 +108,12 @@ def _outlooks(
         there, latest = predictor.seconds(app, device, (), job.user, cores), history.latest(job.user, app, device)
         tried = {device, job.device} <= timed
         informed = tried or (timed and predictor.compares(job.device, device))
+        shows_watts = sight.is_operator or knowledge.shown.allows_watts(app, device, job.user)
+        is_current = latest and not ran_old_code(knowledge.forgotten, app, latest.start)
         yield Outlook(
             device=device,
             tried=tried,
             time_ratio=(there.value / here, there.low / here, there.high / here) if informed else None,
-            watts=knowledge.experience.watts(app, device),
-            latest=_facts(latest) if latest and not ran_old_code(knowledge.forgotten, app, latest.start) else None,
+            watts=knowledge.experience.watts(app, device) if shows_watts else None,
+            latest=_facts(_screened(latest, sight, knowledge)) if latest and is_current else None,
         )

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.learned import LEAST_FACTOR, MOST_FACTOR, Factors, Learned
+from slurm_hetero.model.sight import Sight
+from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.overview import Running
@@ -12,8 +14,16 @@ from slurm_hetero.service.overview import Running
 _UNTAUGHT, _MOST_ASKED, _SHARE = Predictor(), 16, 0.5
 
 
-def learned_of(own: Running, others: Sequence[Running], predictor: Predictor) -> Learned:
+def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, sight: Sight) -> Learned:
+    user = own.job.user
+    others = [each for each in others if sight.jobs or each.job.user == user]
+
     def on(device: str) -> Factors:
+        asked = [(own.app, device), *((each.app, each.device) for each in others)]
+        hidden = [
+            app for app, its_device in asked if app and not knowledge.shown.allows_slowdowns(app, its_device, user)
+        ]
+        predictor = knowledge.for_placing.without(() if sight.is_operator else hidden)
         suffered, caused = zip(*(_excesses(each, own, device, others) for each in (predictor, _UNTAUGHT)), strict=True)
         return Factors(suffered=_factor(*suffered), caused=_factor(*caused))
 

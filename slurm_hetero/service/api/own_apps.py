@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from slurm_hetero.model.own import MOST_APPS_LISTED, AppList, AppOnDevice, AppRow, Figure
 from slurm_hetero.model.run import PROFILING_APP
+from slurm_hetero.model.sight import Sight
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.experience import Use
 from slurm_hetero.predict.knowledge import Knowledge
@@ -22,14 +23,15 @@ def apps_of(user: int, knowledge: Knowledge, catalogue: Iterable[str]) -> list[s
     return sorted(apps, key=lambda app: (-uses.get(app, Use()).last_end, app))
 
 
-def app_list(user: int, apps: Sequence[str], knowledge: Knowledge) -> AppList:
+def app_list(user: int, apps: Sequence[str], knowledge: Knowledge, sight: Sight) -> AppList:
     uses = knowledge.experience.uses_by(user)
-    rows = (_row(user, app, uses.get(app, Use()), knowledge) for app in apps[:MOST_APPS_LISTED])
+    rows = (_row(user, app, uses.get(app, Use()), knowledge, sight) for app in apps[:MOST_APPS_LISTED])
     return AppList(apps=tuple(rows), more=len(apps) > MOST_APPS_LISTED)
 
 
-def _row(user: int, app: str, use: Use, knowledge: Knowledge) -> AppRow:
-    predictor, crashes = knowledge.predictor, knowledge.experience.crashes.of(user, app)
+def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> AppRow:
+    predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, user)
+    crashes = knowledge.experience.crashes.of(user, app)
     times = {device: predictor.seconds(app, device, (), user) for device in sorted(predictor.timed_devices(app, user))}
     doubts = {device: predictor.doubt(app, device, user) for device in times}
     reference = min(doubts, key=doubts.__getitem__, default=None)
@@ -41,9 +43,10 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge) -> AppRow:
         return _figure(LogEstimate(math.log(times[reference].value / times[device].value), reach).plain())
 
     def on(device: str) -> AppOnDevice:
-        suffered, pressed = predictor.sharing_measures(app, device)
-        sensitivity = predictor.slowdown(app, device, [Neighbour(None, _HALF_A_NODE)], user)
-        pressure = predictor.slowdown(None, device, [Neighbour(app, _HALF_A_NODE)])
+        is_shown = sight.is_operator or knowledge.shown.allows_slowdowns(app, device, user)
+        suffered, pressed = knowledge.predictor.sharing_measures(app, device, user) if is_shown else (0, 0)
+        sensitivity = knowledge.predictor.slowdown(app, device, [Neighbour(None, _HALF_A_NODE)], user)
+        pressure = knowledge.predictor.slowdown(None, device, [Neighbour(app, _HALF_A_NODE)])
         return AppOnDevice(
             device=device,
             jobs=use.jobs[device],

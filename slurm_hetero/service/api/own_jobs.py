@@ -6,13 +6,14 @@ import time
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.own import JobList, JobRow
 from slurm_hetero.model.run import JobSummary, wait_of
+from slurm_hetero.predict.shown import Shown
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.history import History
 
 _MOST_UNMEASURED = 0.1  # of a job's time, for its slowdown to be shown
 
 
-def job_list(user: int, limit: int, overview: Overview, history: History) -> JobList:
+def job_list(user: int, limit: int, overview: Overview, history: History, shown: Shown) -> JobList:
     """The newest `limit`, oldest first. Jobs that wait count as newer than those that run, and those than the rest."""
     now, stored = time.time(), history.summaries_of(user, limit + 1)
     ends = {(each.job, each.end) for each in stored}
@@ -25,13 +26,13 @@ def job_list(user: int, limit: int, overview: Overview, history: History) -> Job
 
     jobs: list[Job | JobSummary] = [*stored, *unstored]
     rows = [
-        _stored(job) if isinstance(job, JobSummary) else _in_slurm(job, overview, now)
+        _stored(job, shown) if isinstance(job, JobSummary) else _in_slurm(job, overview, now)
         for job in reversed(heapq.nlargest(limit, jobs, key=order))
     ]
     return JobList(jobs=tuple(rows), more=len(jobs) > limit)
 
 
-def _stored(job: JobSummary) -> JobRow:
+def _stored(job: JobSummary, shown: Shown) -> JobRow:
     sharing = job.sharing
     # Only its owner sees this, so their own count of progress may speak, as it does in `diagnose`.
     is_measured = sharing and sharing.beside - sharing.known < _MOST_UNMEASURED and sharing.lost < 1
@@ -47,7 +48,7 @@ def _stored(job: JobSummary) -> JobRow:
         wait_seconds=job.wait_seconds,
         run_seconds=job.seconds or (job.start and job.end - job.start),
         slowdown=1 / (1 - sharing.lost) if sharing and is_measured else None,
-        saved_seconds=job.saved_seconds,
+        saved_seconds=job.saved_seconds if job.saved_seconds == 0 or shown.allows_times(job.app, job.user) else None,
         added_wait_seconds=job.harm.wait_seconds if job.harm else None,
     )
 

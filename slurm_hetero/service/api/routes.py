@@ -29,6 +29,7 @@ from slurm_hetero.client.service import (
 )
 from slurm_hetero.service.api.access import Refusal
 from slurm_hetero.service.api.handlers import Handlers
+from slurm_hetero.service.metrics import Scrape
 from slurm_hetero.store.connection import StoreError
 
 Leader = Callable[[], tuple[str, int] | None]  # the address of another replica, if that one leads
@@ -64,7 +65,7 @@ def make_app(handlers: Handlers, leader: Leader) -> Flask:
     route("GET", APPS, lambda caller: handlers.apps(caller, request.args.get("name", "")), needs_leader=True)
     route("POST", FORGET, lambda caller: handlers.forget(caller, request.get_data()), needs_leader=True)
     route("GET", DEVICES, lambda _: handlers.devices())
-    route("GET", HEALTH, lambda _: handlers.health(), needs_leader=True)
+    route("GET", HEALTH, handlers.health, needs_leader=True)
     route("GET", NODES, lambda caller: handlers.nodes(caller, request.args.to_dict()), needs_leader=True)
     route("POST", DRY_RUN, lambda caller: handlers.dry_run(caller, request.get_data()), needs_leader=True)
     route("POST", ADVICE, lambda caller: handlers.advice(caller, request.get_data()), needs_leader=True)
@@ -74,7 +75,8 @@ def make_app(handlers: Handlers, leader: Leader) -> Flask:
     @app.get("/metrics")
     def metrics() -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(handlers.metrics.registry), content_type=content_type)
+        sees_all = handlers.access.sees_all_metrics(request.headers.get("Authorization", ""))
+        return Response(encode(Scrape(handlers.metrics.registry, sees_all)), content_type=content_type)
 
     @app.get("/healthz")
     def probe() -> Response:
