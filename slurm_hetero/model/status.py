@@ -57,5 +57,4 @@ class Health(Message):
     steers: bool  # some node's mode is on
     moves: bool  # it offers devices
     switched_off: bool
-    steers_by_default: bool = False  # its config names no mode
     agents: Agents | None  # absent while it cannot read the cluster

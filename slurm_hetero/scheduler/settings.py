@@ -25,9 +25,5 @@ class Settings(Config):
         return self
 
     @property
-    def steers_by_default(self) -> bool:
-        return "mode" not in self.policy.model_fields_set
-
-    @property
     def keep_seconds(self) -> float:
         return self.keep_days * 86400

@@ -157,7 +157,6 @@ class Handlers:
             rights=self.access.rights(os.geteuid()),
             steers="on" in (overview.modes.values() if overview else [self.config.policy.mode]),
             moves=bool(self.config.devices),
-            steers_by_default=self.config.steers_by_default,
             switched_off=self.metrics.is_off,
             agents=overview.agents() if overview else None,
         )
