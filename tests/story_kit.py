@@ -6,6 +6,7 @@
     assert story.node_of(job) == "fast1"
 
 Each step lets a little simulated time pass. A job runs until the story ends it, unless it is given `seconds`.
+A fault that the scheduler reports fails the story, unless the story has asked for it in `allowed_faults`.
 """
 
 import contextlib
@@ -34,6 +35,7 @@ from slurm_hetero.simulate.timeline import Timeline
 
 USER = 1000
 UNDO_TIMER_SECONDS = 30
+STORE_ERROR = "Redis: timeout"
 STORE_QUESTIONS = (instructions.FetchRecords, instructions.StoreFinished, instructions.Fit)
 
 
@@ -90,11 +92,15 @@ class Replica(SimulatedService):
     def carry_out(self, instruction):
         story = self.story
         story.told.append(instruction)
+        if isinstance(instruction, instructions.CheckAdmission):
+            story.polled_before.setdefault(instruction, self.scheduler.view.polled)
         if isinstance(instruction, story.hanging):
             story.unanswered.append(instruction)
         elif isinstance(instruction, STORE_QUESTIONS) and not story.store_is_up:
-            self.deliver(events.Unanswered(instruction, "Redis: timeout"))
+            self.deliver(events.Unanswered(instruction, STORE_ERROR))
         elif isinstance(instruction, instructions.ReportFault):
+            if not any(words in str(instruction.error) for words in story.allowed_faults):
+                raise AssertionError(f"the scheduler reported a fault in `{instruction.part}`") from instruction.error
             story.faults.append(instruction)
         else:
             super().carry_out(instruction)
@@ -147,6 +153,8 @@ class Story:
         self.crashes_on = set()  # the apps and nodes for which a job ends with an error
         self.slurm.on_start = self._start
         self.told, self.faults, self.unanswered = [], [], []
+        self.polled_before = {}  # for each check of admission, the time of the last poll that the service had seen
+        self.allowed_faults = set()  # words from the message of each error that the scheduler may report
         self.store_is_up, self.is_off, self.hanging = True, False, ()
         self.fates = deque()  # for each of the next events, the delays after which it arrives: none, one or several
         self.knowledge, self.ageing = None, Ageing.FIXED
@@ -272,6 +280,7 @@ class Story:
     def lose_store(self):
         """The lease lapses four seconds later, as the real one does."""
         self.store_is_up = False
+        self.allowed_faults.add(STORE_ERROR)
         self.timeline.after(4, lambda: self.store_is_up or self.service.handle(events.RoleChanged(Role.NO_LEASE)))
 
     def regain_store(self):

@@ -139,7 +139,7 @@ def test_an_answer_that_comes_too_late_moves_no_job():
 
 def test_a_hung_fit_is_ended_and_counted_and_the_last_model_serves():
     story = solver_site()
-    story.hanging = (Fit,)
+    story.hanging, story.allowed_faults = (Fit,), {"Fit got no answer"}
     story.wait(75)
     assert (len(story.all_told(EndFit)), [each.part for each in story.faults]) == (1, ["learning"])
     assert story.node_of(story.submit("solver", ANYWHERE)) == "gpu1"
@@ -155,6 +155,7 @@ def test_a_job_that_raises_fails_open_and_the_rest_are_placed(monkeypatch):
 
     monkeypatch.setattr(Forecast, "solo", solo)
     story = Story(cpu("cpu1"), cpu("cpu2"))
+    story.allowed_faults.add("division by zero")
     jobs = [story.submit(app, wait=0) for app in ("first", "poison", "last")]
     story.wait(3)
     assert [story.decision(job).outcome for job in jobs] == ["steered", "failed_open", "steered"]
@@ -184,12 +185,14 @@ def test_with_any_settings_a_job_gets_the_device_that_frees_for_it(**values):
     *_, on_gpu = (story.occupy(node) for node in ("cpu1", "cpu2", "gpu1"))
     job = story.submit("solver", ANYWHERE, wait=12)
     story.end(on_gpu, wait=2 * values["poll_seconds"] + 2)
-    assert (story.node_of(job), story.faults) == ("gpu1", [])
+    assert story.node_of(job) == "gpu1"
 
 
 def test_after_the_clock_steps_back_polls_are_still_taken():
     story = solver_site()
-    story.service.scheduler.handle(events.Tick(), story.now + 3600)
+    story.allowed_faults.add("Fit got no answer")  # the step back ends every open question
+    for instruction in story.service.scheduler.handle(events.Tick(), story.now + 3600):
+        story.service.carry_out(instruction)
     story.wait(3)
     assert story.node_of(story.submit("solver", ANYWHERE)) == "gpu1"
 

@@ -46,7 +46,7 @@ def test_it_is_gone_before_any_fit_and_after_one_and_after_a_restart(story):
 def test_a_fit_from_before_does_not_bring_it_back(story):
     with story.slow(Fit):
         story.wait(11)
-        story.service.scheduler.handle(AppsForgotten({SOLVER: story.now}), story.now)  # the fitter has yet to hear
+        story.service.handle(AppsForgotten({SOLVER: story.now}))  # the fitter has yet to hear
         story.knowledge = story.store.learner.refit(story.now) or story.knowledge
         story.service.handle(Answered(story.unanswered.pop(), Fitted(story.knowledge, 0.0)))
         assert SOLVER in story.knowledge.predictor.apps() and known(story) == {OTHER}

@@ -1,12 +1,11 @@
 """Whatever is lost, late, repeated, down or restarted, the product's first five promises hold."""
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from slurm_kit import REQUEUE_SECONDS
 from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 
-from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.job import GATE_SECONDS, Blocker, Mark, State
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.place import steering
@@ -33,6 +32,7 @@ class Promises(RuleBasedStateMachine):
         story.gpus_a_user, story.before_update = GPUS_A_USER, self.check_update
         story.ageing = ageing
         self.submitted, self.yields_until = {}, {}
+        self.came_back = {}  # when a job was last released or requeued
 
     @rule(
         app=st.sampled_from([*SECONDS, "new"]),
@@ -62,12 +62,14 @@ class Promises(RuleBasedStateMachine):
         if pending := self.jobs(State.WAITING, State.BLOCKED):
             job, slurm = pending[index % len(pending)], self.story.slurm
             (slurm.release if job.blocker is Blocker.HOLD else slurm.hold)(job.id)
+            self.came_back[job.id] = self.story.now
             self.yields_until.pop(job.id, None)
 
     @rule(index=st.integers(0, 9))
     def requeue(self, index):
         if running := [job for job in self.jobs(State.RUNNING) if not job.tasks]:
             self.story.requeue((job := running[index % len(running)]).id)
+            self.came_back[job.id] = self.story.now
             self.yields_until.pop(job.id, None)
 
     @rule(index=st.integers(0, 9))
@@ -82,9 +84,11 @@ class Promises(RuleBasedStateMachine):
     @rule(fates=st.lists(st.sampled_from([LOST, LATE, VERY_LATE, REPEATED, ON_TIME, ON_TIME]), max_size=15))
     def meddle_with_events(self, fates):
         self.story.fates.extend(fates)
+        self.story.allowed_faults.add("got no answer")
 
     @rule(kind=st.sampled_from(SLOW), seconds=st.sampled_from([2, 8, 12]), rivals=st.sampled_from([0, 3]))
     def answer_slowly_during_a_move(self, kind, seconds, rivals):
+        self.story.allowed_faults.add(f"{kind.__name__} got no answer")
         with self.story.slow(kind):
             self.submit("keen", {"devices": ("cpu", "gpu")}, {}, None, 0.2)
             for _ in range(rivals):
@@ -123,7 +127,10 @@ class Promises(RuleBasedStateMachine):
         if update.add_gres and job.pending:
             assert "gpu" in job.mark.devices, "3: without a list, nothing is billed more"
             moved = [each for each in self.jobs(State.WAITING, State.RUNNING) if steering.is_moved(each)]
-            assert sum(each.user == USER for each in moved) < GPUS_A_USER, "3: no limit is passed"
+            *_, polled = (time for check, time in story.polled_before.items() if check.claim.job.id == question.job.id)
+            # One that its owner brings back during the move is as unforeseeable as a new job.
+            known = [each for each in moved if each.start or self.came_back.get(each.id, 0) < polled]
+            assert sum(each.user == USER for each in known) < GPUS_A_USER, "3: no limit is passed"
             node, seen = story.slurm.nodes[min(job.mark.to)], story.all_told(instructions.ReadNode)
             just_taken = any(
                 each.nodes == (node.name,) and each.start > story.now - 6 for each in self.jobs(State.RUNNING)
@@ -151,15 +158,11 @@ class Promises(RuleBasedStateMachine):
     @invariant()
     def every_wait_is_bounded(self):
         for job in (job for job in self.jobs(State.WAITING) if steering.is_steered(job)):
-            assert -UNDO_TIMER_SECONDS - 1 <= job.mark.until - self.story.now <= PATIENCE + 1
+            # A requeue brings back the steering of its last run, which is due back from then on.
+            due = job.mark.until if job.mark.restarts == job.restarts else job.submitted + 1
+            assert -UNDO_TIMER_SECONDS - 1 <= due - self.story.now <= PATIENCE + 1
             if job.yields and not job.is_whole_array:
                 assert job.mark.until <= self.yields_until.setdefault(job.id, job.mark.until)
-
-    @invariant()
-    def the_scheduler_meets_no_fault_of_its_own(self):
-        for fault in self.story.faults:
-            if not isinstance(fault.error, HeteroError):
-                raise fault.error
 
     def teardown(self):
         """Promise 1: in whatever state the service is left, every job runs."""
@@ -170,6 +173,7 @@ class Promises(RuleBasedStateMachine):
         deadline = story.now + REQUEUE_SECONDS + (count + 1) * (PATIENCE + UNDO_TIMER_SECONDS + GATE_SECONDS)
         for job in self.jobs(State.BLOCKED):
             story.slurm.release(job.id)
+            self.came_back[job.id] = story.now
         while self.jobs(State.WAITING, State.STUCK, State.BLOCKED):
             assert story.now < deadline
             for job in self.jobs(State.RUNNING):
@@ -178,4 +182,5 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(max_examples=80, stateful_step_count=30)
+# Shrinking a failure takes longer than a test may.
+TestPromises.settings = settings(max_examples=80, stateful_step_count=30, phases=[Phase.generate])
