@@ -57,6 +57,7 @@ class Page:
 
     def save(self, path: Path) -> None:
         try:
+            path.touch(0o600)  # it tells of users' jobs
             path.write_text(_TEMPLATE.render(title=self._title, parts=self._parts), encoding="utf-8", errors="replace")
         except OSError as error:
             raise HeteroError(f"{path}: {error.strerror}. Give a file in a folder that you may write to") from error

@@ -37,6 +37,7 @@ def export_runs(
     if file is None:
         return write(sys.stdout)
     try:
+        file.touch(0o600)  # it tells of all users' jobs
         with file.open("w", encoding="utf-8", newline="") as output:
             return write(output)
     except OSError as error:
