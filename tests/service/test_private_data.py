@@ -7,6 +7,8 @@ import pytest
 from builders import cluster, decide, host, job, occupant, timed
 from prometheus_client.parser import text_string_to_metric_families
 
+from slurm_hetero.cli.explanation import print_explanation
+from slurm_hetero.client.explain import Explanation
 from slurm_hetero.model.decision import Rejection
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import Timeline
@@ -88,14 +90,16 @@ def beside(pressure=0.5, **fields):
     return decide(Request(job(), MINE), cluster(*hosts, host("cpu3", occupant(cores=2, left=1e5)), predictor=PREDICTOR))
 
 
-@pytest.mark.parametrize(("private", "at_most"), [("none", 3600), ("jobs", None)])
-def test_a_wait_is_no_neighbours_predicted_end(private, at_most):
+@pytest.mark.parametrize(("private", "at_most", "words"), [("none", 3600, "up to 60 min"), ("jobs", None, "some")])
+def test_a_wait_is_no_neighbours_predicted_end(private, at_most, words, capsys):
     def seen(left):
         full = cluster(host("cpu1", occupant(left=left, cores=2, user=2, time_limit=3600)), predictor=PREDICTOR)
         return screened_decision(decide(Request(job(), MINE), full), sight(private))
 
     assert seen(123) == seen(456)
     assert (seen(123).chosen.wait_seconds, seen(123).chosen.wait_at_most_seconds) == (None, at_most)
+    print_explanation(Explanation(job="7", summary="", nodes=(), decision=seen(123)))
+    assert f"  {words}  " in capsys.readouterr().out
 
 
 def test_with_private_jobs_no_figure_is_a_fingerprint_of_a_neighbour():
