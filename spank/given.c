@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "hetero.h"
+#include "submit.h"
 
 typedef bool (*next_option_f)(void *options, char **name, char **value, size_t *state);
+typedef bool (*reset_option_f)(void *options, const char *name);
 typedef int (*set_option_f)(void *options, const char *name, const char *value, bool early);
 
 struct names {
@@ -50,4 +52,28 @@ bool set_option(const char *name, const char *value)
 	void *options = dlsym(RTLD_DEFAULT, "opt");
 	set_option_f set = (set_option_f)dlsym(RTLD_DEFAULT, "slurm_option_set");
 	return options && set && set(options, name, value, false) == 0;
+}
+
+static bool copy_exclusion(const char *name, const char *value, void *copy)
+{
+	if (value && strcmp(name, "exclude") == 0)
+		*(char **)copy = strdup(value);
+	return true;
+}
+
+char *exclusion_given(void)
+{
+	char *copy = NULL;
+	each_option_given(copy_exclusion, &copy);
+	return copy;
+}
+
+void set_exclusion(const char *hosts)
+{
+	void *options = dlsym(RTLD_DEFAULT, "opt");
+	reset_option_f reset = (reset_option_f)dlsym(RTLD_DEFAULT, "slurm_option_reset");
+	if (hosts)
+		set_option("exclude", hosts);
+	else if (options && reset)
+		reset(options, "exclude");
 }

@@ -9,7 +9,7 @@
 
 #define NO_LIST "known"
 #define MOST_VARIANTS 8
-#define GPU_MEMORY_MILLISECONDS 60000
+#define LIMITS_MILLISECONDS 60000
 #define ADVICE_MILLISECONDS "900"
 
 /* Where Slurm keeps our options for child jobs, in which they would override the child's own #SBATCH lines. */
@@ -25,12 +25,24 @@ static char gpu_memory[MAX_SIZE_LENGTH + 1];
 static char variants[MOST_VARIANTS][MAX_VARIANT_LENGTH + 1];
 static bool opencl, opted_out, offered_to_site;
 
+/* scrontab takes a plugin's options, but passes none on. And slurmctld lets nobody change a job from a crontab. */
+static bool refused_in_crontab(void)
+{
+	if (strcmp(program_invocation_short_name, "scrontab") != 0)
+		return false;
+	slurm_error("the --hetero options cannot work in #SCRON lines, since Slurm lets nothing change such a job. "
+		    "Let the entry run sbatch, and give the options to that");
+	return true;
+}
+
 static int take_devices(int value, const char *list, int remote)
 {
 	(void)value;
 	if (remote)
 		return ESPANK_SUCCESS;
 	opted_out = list && strcmp(list, "off") == 0;
+	if (!opted_out && refused_in_crontab())
+		return -1;
 	if (list && !opted_out && !valid_device_list(list)) {
 		slurm_error("--hetero-auto takes off, or devices joined by commas, at most %d characters. "
 			    "Valid devices: cpu, gpu, phi, or a model such as gpu:a100 or phi:knl", MAX_LIST_LENGTH);
@@ -45,6 +57,8 @@ static int take_app(int value, const char *name, int remote)
 	(void)value;
 	if (remote)
 		return ESPANK_SUCCESS;
+	if (refused_in_crontab())
+		return -1;
 	if (!name || !valid_app_name(name)) {
 		slurm_error("--hetero-app takes a name of 1 to %d characters. "
 			    "Valid characters: letters, digits, '.', '_' and '-'", MAX_APP_LENGTH);
@@ -59,6 +73,8 @@ static int take_size(int value, const char *number, int remote)
 	(void)value;
 	if (remote)
 		return ESPANK_SUCCESS;
+	if (refused_in_crontab())
+		return -1;
 	if (!number || !valid_size(number)) {
 		slurm_error("--hetero-size takes a number above zero with no unit, such as 250, 0.5 or 2e6");
 		return -1;
@@ -72,6 +88,8 @@ static int take_gpu_memory(int value, const char *size, int remote)
 	(void)value;
 	if (remote)
 		return ESPANK_SUCCESS;
+	if (refused_in_crontab())
+		return -1;
 	if (!size || !valid_gpu_memory(size)) {
 		slurm_error("--hetero-gpu-mem takes a whole number with the unit M, G or T, such as 40G");
 		return -1;
@@ -86,6 +104,8 @@ static int take_variant(int value, const char *text, int remote)
 	(void)value;
 	if (remote)
 		return ESPANK_SUCCESS;
+	if (refused_in_crontab())
+		return -1;
 	const char *fault = variant_fault(text ? text : "");
 	for (int i = 0; !fault && i < MOST_VARIANTS; i++) {
 		if (!variants[i][0] || strncmp(variants[i], text, strcspn(text, ",") + 1) == 0) {
@@ -100,7 +120,9 @@ static int take_variant(int value, const char *text, int remote)
 
 static int take_opencl(int value, const char *argument, int remote)
 {
-	(void)value, (void)argument, (void)remote;
+	(void)value, (void)argument;
+	if (!remote && refused_in_crontab())
+		return -1;
 	opencl = true;
 	return ESPANK_SUCCESS;
 }
@@ -182,15 +204,44 @@ static void offer_to_site(spank_t spank, int count, char **arguments)
 	}
 }
 
+/* Only then does a list change the job's request, and only then is it worth starting Python. */
+static bool has_model_to_keep_to(void)
+{
+	char names[MAX_OPTIONS_LENGTH + 1];
+	return strchr(devices, ':') && built_for_this_slurm() && options_given(names, sizeof(names)) &&
+	       (strstr(names, "gres") || strstr(names, "gpu") || strstr(names, "tres-per-task"));
+}
+
+/* With no answer, hetero.lua keeps the job to its list's first model. Each part of a heterogeneous job has its own
+ * size and exclusions, but Slurm hands --exclude on from one part to the next. */
+static void keep_to_limits(spank_t spank, const char *command, const char *const *words)
+{
+	static char *own, *with_ours;
+	char *inherited = with_ours ? exclusion_given() : NULL;
+	if (inherited && strcmp(inherited, with_ours) == 0)
+		set_exclusion(own);
+	free(inherited), free(own), free(with_ours);
+	own = with_ours = NULL;
+	spank_job_control_unsetenv(spank, "HETERO_NARROWED");
+	spank_job_control_unsetenv(spank, "HETERO_GPU_MODELS");
+	if (!gpu_memory[0] && !has_model_to_keep_to())
+		return;
+	own = built_for_this_slurm() ? exclusion_given() : NULL;
+	if (run_hook(spank, command, words, LIMITS_MILLISECONDS))
+		with_ours = exclusion_given();
+	else if (gpu_memory[0])
+		REFUSE("--hetero-gpu-mem needs the command %s, which did not answer. Ask for a GPU by its model, and "
+		       "tell an admin", command);
+	gpu_memory[0] = '\0';
+}
+
 static void ask_hooks(spank_t spank, int count, char **arguments, bool wants_advice)
 {
 	const char *command = setting(count, arguments, "command=", "slurm-hetero");
-	const char *words[] = { "ask", "gpu-memory", "size", gpu_memory, "devices", devices, "app", app, "work", work_size,
+	const char *words[] = { "ask", "limits", "size", gpu_memory, "devices", devices, "app", app, "work", work_size,
 				"models", setting(count, arguments, "gpu_memory=", ""),
 				"service", setting(count, arguments, "service=", ""), NULL };
-	if (gpu_memory[0] && !run_hook(spank, command, words, GPU_MEMORY_MILLISECONDS))
-		REFUSE("--hetero-gpu-mem needs the command %s, which did not answer. Ask for a GPU by its model, and "
-		       "tell an admin", command);
+	keep_to_limits(spank, command, words);
 	words[1] = "node";
 	int milliseconds = atoi(setting(count, arguments, "interactive_ms=", ADVICE_MILLISECONDS));
 	if (wants_advice && milliseconds > 0 && !run_hook(spank, command, words, milliseconds))
@@ -220,8 +271,8 @@ void prepare_submission(spank_t spank, int count, char **arguments)
 		setenv(IN_JOB(APP), app, 1);
 	}
 	if (devices[0]) {
-		if (built_for_this_slurm())
-			spank_job_control_setenv(spank, AUTO, devices, 1);
+		/* A job that cannot be marked still keeps to its list. */
+		spank_job_control_setenv(spank, built_for_this_slurm() ? AUTO : "HETERO_LIST", devices, 1);
 		setenv(IN_JOB(AUTO), devices, 1);
 	} else if (!opted_out && is_sbatch() && built_for_this_slurm()) {
 		offer_to_site(spank, count, arguments);

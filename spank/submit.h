@@ -18,6 +18,10 @@ void register_options(spank_t spank);
 void prepare_submission(spank_t spank, int count, char **arguments);
 bool may_be_marked(void);
 
+/* given.c: a copy of --exclude, and its new value. Each is NULL for none. */
+char *exclusion_given(void);
+void set_exclusion(const char *hosts);
+
 /* hook.c: runs `command hook`, and does as it answers. `words` are names and values by turns, and end with NULL.
  * Returns false if no whole answer came in time. */
 bool run_hook(spank_t spank, const char *command, const char *const *words, int milliseconds);

@@ -4,10 +4,11 @@ from pydantic import ValidationError
 
 from slurm_hetero.client.drafts import draft_of, why_left
 from slurm_hetero.client.explain import Explanation
-from slurm_hetero.client.gpu_memory import narrow_request
 from slurm_hetero.client.service import ServiceClient
+from slurm_hetero.client.submission import narrow_request, other_clusters
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.draft import Draft
+from slurm_hetero.model.narrowing import Narrowing
 from slurm_hetero.naming.script import read_script
 from slurm_hetero.slurm import plugstack
 from slurm_hetero.slurm.client import Slurm, Tested
@@ -19,6 +20,8 @@ def explain_script(script: Script, url: str) -> Explanation:
     if "hetjob" in options:
         return _explanation("It would be left to Slurm, since it is a heterogeneous job.")
     tested = slurm.test_submission(script.text)
+    if other := other_clusters(tested.options):
+        raise HeteroError(f"{script.path} is for the cluster {other}. Run this on one of its hosts")
     if (
         why := "it has --hetero-auto=off"
         if options.get("hetero-auto") == "off"
@@ -27,7 +30,8 @@ def explain_script(script: Script, url: str) -> Explanation:
         return _explanation(f"It would be left to Slurm, since {why}.")
     default_seconds = next((each.default_seconds for each in slurm.partitions() if each.name == tested.partition), None)
     try:
-        draft = _draft(script, tested, default_seconds, slurm)
+        narrowing = _narrowing(script, tested, slurm, url)
+        draft = _draft(script, tested, default_seconds, narrowing)
     except (ValidationError, ValueError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise HeteroError(f"{script.path}: an #SBATCH line cannot be read ({cause}). Correct it") from error
@@ -38,21 +42,30 @@ def explain_script(script: Script, url: str) -> Explanation:
         summary = f"{start}, {what} would be {decision.outcome} to {decision.chosen.device} on {decision.chosen.node}"
     else:
         summary = f"{start}, {what} would not be steered to one node"
-    return Explanation(job="", summary=f"{summary}: {decision.why}.", nodes=(), decision=decision)
+    unknown = f" It is kept off {narrowing.unknown}, where the GPUs' memory is not known." if narrowing.unknown else ""
+    return Explanation(job="", summary=f"{summary}: {decision.why}.{unknown}", nodes=(), decision=decision)
 
 
 def _explanation(summary: str) -> Explanation:
     return Explanation(job="", summary=summary, nodes=(), decision=None)
 
 
-def _draft(script: Script, tested: Tested, default_seconds: float | None, slurm: Slurm) -> Draft:
+def _devices(script: Script) -> tuple[str, ...]:
+    return tuple(filter(None, script.options.get("hetero-auto", "").split(",")))
+
+
+def _narrowing(script: Script, tested: Tested, slurm: Slurm, url: str) -> Narrowing:
+    """sbatch prints its options before the plugin has changed them."""
+    size = script.options.get("hetero-gpu-mem", "")
+    table = size and plugstack.setting(plugstack.plugin_line(plugstack.plugstack_path(slurm.settings())), "gpu_memory")
+    return narrow_request(tested.options, _devices(script), size, table or "", url)
+
+
+def _draft(script: Script, tested: Tested, default_seconds: float | None, narrowing: Narrowing) -> Draft:
     """sbatch has read the options, all but our own."""
-    own, models = script.options, list[str]()
-    devices = tuple(filter(None, own.get("hetero-auto", "").split(",")))
-    if memory := own.get("hetero-gpu-mem"):
-        table = plugstack.setting(plugstack.plugin_line(plugstack.plugstack_path(slurm.settings())), "gpu_memory")
-        changed, models = narrow_request(memory, table or "", tested.options, devices, slurm)
-        tested = tested._replace(options=tested.options | changed)
+    own, tested = script.options, tested._replace(options=tested.options | narrowing.changes_to(tested.options))
     size = float(own["hetero-size"]) if "hetero-size" in own else None
-    draft = draft_of(tested, default_seconds, read_script(script.text), devices, own.get("hetero-app") or None, size)
-    return Draft.model_validate(dict(draft) | {"variants": own.get("hetero-variant", "").split(), "gpu_models": models})
+    reading, app = read_script(script.text), own.get("hetero-app") or None
+    draft = draft_of(tested, default_seconds, reading, _devices(script), app, size)
+    own_fields = {"variants": own.get("hetero-variant", "").split(), "gpu_models": narrowing.gpu_models}
+    return Draft.model_validate(dict(draft) | own_fields)

@@ -12,11 +12,10 @@ The answer is lines, and the last is `end`:
 import os
 from collections.abc import Iterator
 
-from slurm_hetero.client.gpu_memory import narrow_request
 from slurm_hetero.client.interactive import Wish, advise
+from slurm_hetero.client.submission import narrow_request
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.text import printable
-from slurm_hetero.slurm.client import Slurm
 
 
 def answer(question: bytes) -> str:
@@ -24,22 +23,26 @@ def answer(question: bytes) -> str:
     given = dict(zip(words[::2], words[1::2], strict=False))
     options = {name[2:]: value for name, value in given.items() if name.startswith("--")}
     devices = () if given["devices"] in ("", "known") else tuple(given["devices"].split(","))
-    lines = _gpu_memory(given, options, devices) if given["ask"] == "gpu-memory" else _node(given, options, devices)
+    url = os.environ.get("HETERO_URL") or f"http://{given['service'] or 'localhost:9787'}"
+    lines = (_node if given["ask"] == "node" else _limits)(given, options, devices, url)
     return "\n".join(["", *map(printable, lines), "end"])
 
 
-def _gpu_memory(given: dict[str, str], options: dict[str, str], devices: tuple[str, ...]) -> Iterator[str]:
+def _limits(given: dict[str, str], options: dict[str, str], devices: tuple[str, ...], url: str) -> Iterator[str]:
     try:
-        changed, models = narrow_request(given["size"], given["models"], options, devices, Slurm())
+        narrowing = narrow_request(options, devices, given["size"], given["models"], url)
     except HeteroError as error:
-        yield f"refuse --hetero-gpu-mem={given['size']}: {error}"
-    else:
-        yield from (f"set {name} {value}" for name, value in changed.items())
-        yield f"pass HETERO_GPU_MODELS {','.join(models)}"
+        own = {"--hetero-auto": ":" in given["devices"] and given["devices"], "--hetero-gpu-mem": given["size"]}
+        yield f"refuse {' '.join(f'{name}={value}' for name, value in own.items() if value)}: {error}"
+        return
+    yield from (f"set {name} {value}" for name, value in narrowing.changes_to(options).items())
+    parts = ",".join(narrowing.open_kinds), ",".join(narrowing.partitions), narrowing.excluded
+    yield f"pass HETERO_NARROWED {';'.join(parts)}"
+    if narrowing.gpu_models:
+        yield f"pass HETERO_GPU_MODELS {','.join(narrowing.gpu_models)}"
 
 
-def _node(given: dict[str, str], options: dict[str, str], devices: tuple[str, ...]) -> Iterator[str]:
-    url = os.environ.get("HETERO_URL") or f"http://{given['service'] or 'localhost:9787'}"
+def _node(given: dict[str, str], options: dict[str, str], devices: tuple[str, ...], url: str) -> Iterator[str]:
     wish = Wish(options, devices, given["app"] or None, float(given["work"]) if given["work"] else None)
     try:
         yield f"pass HETERO_ADVICE {';'.join(advise(wish, url))}"

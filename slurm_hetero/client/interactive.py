@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from slurm_hetero.client.drafts import draft_of, why_left
 from slurm_hetero.client.service import ServiceClient
+from slurm_hetero.client.submission import other_clusters
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.naming.script import read_script
 from slurm_hetero.slurm import option_classes, words
@@ -39,6 +40,8 @@ def advise(wish: Wish, url: str) -> Steering:
     """Raises HeteroError with why Slurm should choose."""
     slurm = Slurm()
     options = {name: value for name, value in wish.options.items() if name not in option_classes.ONLY_FOR_STEPS}
+    if other_clusters(options):
+        raise HeteroError("it is for another cluster")
     if why := why_left(options, 1):
         raise HeteroError(why)
     options = {name: value for name, value in options.items() if name in option_classes.MODELLED}

@@ -17,6 +17,7 @@ from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Advice, Draft
 from slurm_hetero.model.facts import JobFile
 from slurm_hetero.model.learned import Learned
+from slurm_hetero.model.narrowing import Limits, Narrowing, ReportedMemory
 from slurm_hetero.model.own import AppList, AppName, JobList
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
@@ -28,6 +29,7 @@ DECISIONS, DEVICES, NODES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/node
 CASES, DRY_RUN, HEALTH, JOBS = "/v1/cases", "/v1/dry-run", "/v1/health", "/v1/jobs/"
 ADVICE, NEIGHBOURS = "/v1/advice", "/v1/neighbours/"
 OWN_JOBS, APPS, FORGET = "/v1/jobs", "/v1/apps", "/v1/apps/forget"
+GPU_MEMORY, NARROWING = "/v1/gpu-memory", "/v1/narrowing"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
 _TIMEOUT_SECONDS, _PROBE_SECONDS = 12, 3
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a credential is for the service alone
@@ -43,10 +45,12 @@ class _NotFound(HeteroError):
 
 
 class ServiceClient:
-    def __init__(self, url: str, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, url: str, environment: Mapping[str, str] | None = None, seconds: float = _TIMEOUT_SECONDS
+    ) -> None:
         if not url.startswith(("http://", "https://")):
             raise HeteroError(f"{url!r} is not an HTTP address. Set HETERO_URL to one such as http://head:9787")
-        self._url, self._munge = url.rstrip("/"), Munge(environment)
+        self._url, self._munge, self._seconds = url.rstrip("/"), Munge(environment), seconds
 
     def metrics(self) -> str:
         with _DIRECT.open(f"{self._url}/metrics", timeout=4 * _TIMEOUT_SECONDS) as reply:
@@ -90,6 +94,13 @@ class ServiceClient:
     def advice(self, draft: Draft) -> Advice:
         return self._call(TypeAdapter(Advice), ADVICE, draft.model_dump_json().encode())
 
+    def gpu_memory(self) -> ReportedMemory:
+        return self._call(TypeAdapter(ReportedMemory), GPU_MEMORY)
+
+    def narrowing(self, limits: Limits, cluster: str | None) -> Narrowing:
+        query = f"?{urllib.parse.urlencode({'cluster': cluster})}" if cluster else ""
+        return self._call(TypeAdapter(Narrowing), NARROWING + query, limits.model_dump_json().encode())
+
     def health(self) -> Health:
         return self._call(TypeAdapter(Health), HEALTH)
 
@@ -111,9 +122,7 @@ class ServiceClient:
     def _call(self, answer: TypeAdapter[T], path: str, body: bytes | None = None) -> T:
         headers = {"Authorization": f"Munge {self._munge.sign(purpose(path, body))}"}
         try:
-            with _DIRECT.open(
-                urllib.request.Request(self._url + path, body, headers), timeout=_TIMEOUT_SECONDS
-            ) as reply:
+            with _DIRECT.open(urllib.request.Request(self._url + path, body, headers), timeout=self._seconds) as reply:
                 return answer.validate_json(reply.read())
         except urllib.error.HTTPError as error:
             kind = _NotFound if error.code == 404 else HeteroError

@@ -23,7 +23,7 @@ class Draft(Message):
     gres: _Word = ""
     time_limit: float | None = Field(None, gt=0, le=1e10)
     constraint: _Word = ""
-    exclude: _Word = ""
+    exclude: str = Field("", max_length=32_768)
     exclusive: bool = False
     account: _Word | None = None
     qos: _Word | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from slurm_hetero.model.device import is_listed, kind_of
 from slurm_hetero.model.job import Job
+from slurm_hetero.model.narrowing import UNTYPED
 from slurm_hetero.model.node import Node, Partition
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.resources import Gres, Resources
@@ -163,14 +164,34 @@ def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str
             continue
         wanted = with_device(job.request, added)
         offering = cluster.members[partition.name] & cluster.columns.has_gres(name, model)
+        lapses = _why_list_would_lapse(request, cluster, partition, wanted)
         for device, members in _by_device(cluster, wanted).items():
             if is_listed(device, [offered]) and is_listed(device, request.listed or request.known_devices):
                 members, needs = members & offering, needs_on(device, job.mark.variants if job.mark else ())
                 closed = _why_no_move(job.with_needs(needs), offered, offer, partition)
-                if refusal := closed or request.refused.get((partition.name, device)):
+                if refusal := closed or lapses or request.refused.get((partition.name, device)):
                     found.sift(members, False, refusal)
                 found.sift(members, cluster.columns.managed(request.in_shadow), _OFF)
                 _add_pool(found, request, cluster, members, Pool(partition, device, wanted, added, needs=needs))
+
+
+def _why_list_would_lapse(request: Request, cluster: Cluster, partition: Partition, wanted: Resources) -> str | None:
+    """A GRES that has no type, as shards may not, can be on any model once the job's steering is undone."""
+    added = wanted.accelerator
+    if not (request.listed and added) or added.model:
+        return None
+    serves = cluster.columns.of(added, lambda host: any(each.serves(added) for each in host.node.total.gres))
+    reach = cluster.members[partition.name] & serves & _not_excluded(request.job, cluster)
+    unlisted = (mask for device, mask in _by_device(cluster, wanted).items() if not is_listed(device, request.listed))
+    if any((reach & mask).any() for mask in unlisted):
+        return f"Slurm knows no models of {added.name} there, so a move could not keep the job to its list"
+    return None
+
+
+def _not_excluded(job: Job, cluster: Cluster) -> Mask:
+    allowed = np.ones(len(cluster.hosts), bool)
+    allowed[[cluster.positions[name] for name in job.excluded if name in cluster.positions]] = False
+    return allowed
 
 
 def _why_no_move(job: Job, offered: str, offer: DeviceOffer, partition: Partition) -> str | None:
@@ -190,9 +211,7 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
         return
     job, columns, device = request.job.with_needs(pool.needs), cluster.columns, pool.device
     if job.excluded:
-        allowed = np.ones_like(left)
-        allowed[[cluster.positions[name] for name in job.excluded if name in cluster.positions]] = False
-        found.sift(left, allowed, "the job excludes it")
+        found.sift(left, _not_excluded(job, cluster), "the job excludes it")
     found.sift(left, columns.available, "it is down, drained, reserved or powered off")
     if not job.features or all(job.features):
         suited = columns.of(job.features, lambda host: any(each <= host.node.features for each in job.features))
@@ -219,8 +238,9 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
         largest = columns.of("gpu memory", lambda host: max((all for all, _ in host.gpu_memory), default=math.inf))
         forbidden |= found.sift(left, largest > peak, "its GPUs have less memory than the app has needed")
     if kind_of(device) == "gpu" and job.mark and (large := job.mark.gpu_models):
-        has_it = columns.of((device, large), lambda host: _has_gpu_memory(device, host.node, large))
-        forbidden |= found.sift(left, has_it, "its GPUs have less memory than --hetero-gpu-mem asks for")
+        gpu = pool.wanted.accelerator
+        has_it = columns.of((gpu, large), lambda host: _has_gpu_memory(gpu, host.node, large))
+        forbidden |= found.sift(left, has_it, "its GPUs are not known to meet --hetero-gpu-mem")
     found.has_forbidden |= forbidden and not pool.added
     for wanted, members in demands.items():
         if (mask := left & members).any():
@@ -230,12 +250,10 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
             )
 
 
-def _has_gpu_memory(device: str, node: Node, large: tuple[str, ...]) -> bool:
-    """A GPU that has no model is known by a feature of its node."""
-    own = (
-        [device.partition(":")[2]] if ":" in device else [each.model for each in node.total.gres if each.name == "gpu"]
-    )
-    return all(model in large if model else not node.features.isdisjoint(large) for model in own)
+def _has_gpu_memory(wanted: Gres | None, node: Node, large: tuple[str, ...]) -> bool:
+    """The job's own exclusions cover the nodes on which one of these models is smaller."""
+    could_get = [each for each in node.total.gres if wanted and each.serves(wanted)]
+    return all(each.name == "gpu" and (each.model or UNTYPED) in large for each in could_get)
 
 
 def _busy_until(job: Job, cluster: Cluster) -> float | None:

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from slurm_hetero.model.narrowing import NodeGpus
 from slurm_hetero.model.policy import NodePolicy
-from slurm_hetero.model.sample import JobReport, NodeSample
+from slurm_hetero.model.sample import GPU_MEMORY_TOTAL, JobReport, NodeSample
 from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS
 from slurm_hetero.store.connection import PREFIX, Connection, decoded
 
@@ -26,12 +27,15 @@ class LiveStore:
         self._connection = connection
 
     def publish(self, node: str, sample: NodeSample, policy: NodePolicy, fresh_seconds: float) -> float:
-        """Returns Redis's time. Redis expires the sample, so clocks need not agree. The policy outlives its agent."""
+        """Returns Redis's time. Redis expires the sample, so clocks need not agree. The rest outlives its agent."""
+        totals = [round(gpu.get(GPU_MEMORY_TOTAL, 0) / 2**20) for gpu in sample.gpus]
         with self._connection.use() as client, client.pipeline(transaction=False) as batch:
             batch.set(
                 node_key(node, "sample"), sample.model_dump_json(exclude_none=True), px=round(fresh_seconds * 1000)
             )
             batch.set(node_key(node, "policy"), policy.model_dump_json(exclude_none=True))
+            if totals and all(totals):  # a GPU that does not answer keeps the size that it had
+                batch.set(node_key(node, "gpus"), NodeGpus(megabytes=tuple(totals)).model_dump_json())
             seconds, microseconds = batch.time().execute()[-1]
         return float(seconds + microseconds / 1e6)
 
@@ -60,6 +64,9 @@ class LiveStore:
         values = self._get(nodes, "policy")
         policies = {raw: decoded(NodePolicy, raw) for raw in set(values)}
         return {node: policy for node, raw in zip(nodes, values, strict=True) if (policy := policies[raw])}
+
+    def gpu_megabytes(self, nodes: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        return {node: gpus.megabytes for node, gpus in self._read(NodeGpus, nodes, "gpus").items()}
 
     def _read(self, model: type[M], nodes: Sequence[str], what: str) -> dict[str, M]:
         values = self._get(nodes, what)
