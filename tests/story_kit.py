@@ -250,8 +250,20 @@ class Story:
         """None while it waits."""
         return self.job(job).batch_node
 
+    def steered_to(self, job):
+        """Its node, if it was allowed no other. Use this wherever Slurm might have picked that node by itself."""
+        shown = self.job(job)
+        return shown.batch_node if shown.mark.to == self.slurm.allowed_nodes(job) == {shown.batch_node} else None
+
+    def is_gated(self, job):
+        return steering.is_gated(self.job(job), self.now)
+
     def decision(self, job):
         return self.store.decisions.get(job)
+
+    def reasons(self, job):
+        """Why it did not get other nodes."""
+        return [each.reason for each in self.decision(job).rejected]
 
     def all_told(self, kind):
         return [each for each in self.told if isinstance(each, kind)]

@@ -51,6 +51,7 @@ def test_with_no_service_a_dependent_job_loses_no_more_than_a_gate(outage):
     story = site()
     first = story.occupy("gpu1", "brief")
     second = story.submit("solver", ANY, depends_on=(int(first),), wait=61)
+    assert story.is_gated(second)
     getattr(story, outage)()
     story.end(first, wait=GATE_SECONDS + 1)
     assert story.job(second).state is State.RUNNING
@@ -74,7 +75,7 @@ def test_a_long_hold_and_a_far_off_end_cost_no_more_updates():
     before = len(story.all_told(UpdateJob))
     story.wait(100)
     assert len(story.all_told(UpdateJob)) == before
-    assert updates(story, after) and updates(story, held)
+    assert all(any(each.gate for each in updates(story, job)) for job in (after, held))
 
 
 def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
@@ -88,10 +89,10 @@ def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
 def test_the_owners_begin_time_is_never_replaced_by_a_gate():
     story = site()
     first, begin = story.occupy("gpu1", "brief"), int(story.now) + 300
-    second = story.submit("solver", depends_on=(int(first),), wait=0)
-    story.slurm.hide_request(second, eligible=begin)
+    edited, other = (story.submit("solver", depends_on=(int(first),), wait=0) for _ in range(2))
+    story.slurm.hide_request(edited, eligible=begin)
     story.wait(200)
-    assert story.job(second).eligible == begin
+    assert (story.job(edited).eligible, story.is_gated(other)) == (begin, True)
 
 
 @pytest.mark.parametrize(("ageing", "resets"), [(Ageing.FIRST_BEGIN, 1), (Ageing.LAST_BEGIN, 0)])
@@ -99,6 +100,7 @@ def test_a_gate_gives_a_dependent_job_no_age_that_it_has_not_earned(ageing, rese
     story = site()
     story.ageing, first = ageing, story.occupy("gpu1", "brief")
     second = story.submit("solver", depends_on=(int(first),), mark=Mark(options=("dependency",)), wait=30)
+    assert story.is_gated(second)
     story.end(first, wait=10)
     assert sum(each.reset_age for each in updates(story, second)) == resets
 
@@ -116,6 +118,10 @@ def test_a_requeued_job_is_placed_anew_however_long_it_ran():
 
 def tasks_of(story, array, count):
     return [story.job(f"{array}_{index}") for index in range(count)]
+
+
+def is_kept_back(story, task):
+    return story.is_gated(task) or story.job(task).yields
 
 
 @pytest.mark.parametrize("ageing", list(Ageing))
@@ -162,6 +168,7 @@ def test_the_last_task_follows_a_throttle_that_its_owner_has_raised():
     story = site()
     array = story.sweep("solver", 3, 1, devices=ANY, wait=10)
     story.end(f"{array}_0", wait=6)
+    assert is_kept_back(story, f"{array}_2")
     story.slurm.raise_throttle(f"{array}_2", 2)
     story.wait(60)
     assert [task.state for task in tasks_of(story, array, 3)[1:]] == [State.RUNNING] * 2
@@ -207,12 +214,13 @@ def test_a_last_task_that_will_not_be_placed_is_let_go(event):
     assert story.slurm.allowed_nodes(f"{array}_1") == {"cpu1", "cpu2"}
 
 
-def test_a_sweep_that_could_wait_only_at_the_cost_of_its_age_does_not():
+@pytest.mark.parametrize(("ageing", "gated"), [(Ageing.LAST_BEGIN, False), (Ageing.FIXED, True)])
+def test_a_sweep_that_could_wait_only_at_the_cost_of_its_age_does_not(ageing, gated):
     story = site()
-    story.ageing = Ageing.LAST_BEGIN
+    story.ageing = ageing
     array = story.sweep("solver", 6, 2, devices=ANY, seconds=10, wait=100)
     assert all(task.finished for task in tasks_of(story, array, 6))
-    assert not any(each.gate for each in updates(story, array))
+    assert (story.node_of(f"{array}_0"), any(each.gate for each in updates(story, array))) == ("gpu1", gated)
 
 
 @pytest.mark.parametrize("parked", [False, True])
@@ -221,6 +229,7 @@ def test_a_sweep_goes_on_without_the_service(parked):
     if parked:
         story.occupy("cpu2", wait=5)
     array = story.sweep("solver", 6, 2, devices=ANY, seconds=5, wait=3)
+    assert is_kept_back(story, array)
     story.kill_service()
     story.wait(70)
     assert all(task.finished for task in tasks_of(story, array, 6))

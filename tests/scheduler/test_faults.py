@@ -103,8 +103,8 @@ def test_a_move_that_has_yet_to_start_counts_against_a_limit(restart):
     if restart:
         story.restart_service()
     second = story.submit("solver", ANYWHERE)
-    assert story.node_of(second) == "cpu1"
-    assert "MaxTRESPU" in story.decision(second).rejected[0].reason
+    assert story.steered_to(second) == "cpu1"
+    assert "MaxTRESPU" in story.reasons(second)[0]
 
 
 def test_two_moves_that_are_checked_at_once_count_against_each_other():
@@ -112,14 +112,14 @@ def test_two_moves_that_are_checked_at_once_count_against_each_other():
     story.gpus_a_user = 1
     with story.slow(CheckAdmission):
         jobs = [story.submit("solver", ANYWHERE, wait=1) for _ in range(2)]
-    assert list(map(story.node_of, jobs)) == ["gpu1", "cpu1"]
+    assert list(map(story.steered_to, jobs)) == ["gpu1", "cpu1"]
 
 
 def test_a_slow_question_holds_up_only_its_own_job():
     story = solver_site()
     with story.slow(CheckAdmission):
         waiting, other = story.submit("solver", ANYWHERE), story.submit("solver")
-        assert (story.node_of(waiting), story.decision(other).outcome) == (None, "steered")
+        assert (story.node_of(waiting), story.steered_to(other)) == (None, "cpu1")
     assert story.node_of(waiting) == "gpu1"
 
 
@@ -127,13 +127,14 @@ def test_a_job_whose_script_does_not_come_is_placed_without_it_inside_the_gate()
     story = solver_site()
     with story.slow(FetchScripts):
         job = story.submit("solver", wait=8)
-        assert (story.node_of(job), story.decision(job).app) == ("cpu1", None)
+        assert (story.steered_to(job), story.decision(job).app) == ("cpu1", None)
 
 
 def test_an_answer_that_comes_too_late_moves_no_job():
     story = solver_site()
     with story.slow(CheckAdmission):
         job = story.submit("solver", ANYWHERE, wait=15)
+        assert [check.claim.partition.name for check in story.unanswered] == ["gpu"]
     assert (story.node_of(job), story.all_told(UpdateJob)) == ("cpu1", [])
 
 
@@ -159,6 +160,7 @@ def test_a_job_that_raises_fails_open_and_the_rest_are_placed(monkeypatch):
     jobs = [story.submit(app, wait=0) for app in ("first", "poison", "last")]
     story.wait(3)
     assert [story.decision(job).outcome for job in jobs] == ["steered", "failed_open", "steered"]
+    assert [bool(story.steered_to(job)) for job in jobs] == [True, False, True]
     assert all(map(story.node_of, jobs)) and story.all_told(CountFailOpen) == [CountFailOpen("fault")]
 
 

@@ -30,7 +30,7 @@ def test_knowing_nothing_it_fills_the_model_that_the_sites_weights_prefer():
         replace(gpu(f"{model}{n}", model), weight=weight) for model, weight in (("a", 2), ("b", 1)) for n in (1, 2)
     ]
     story = Story(*nodes)
-    assert [story.node_of(story.submit(gpus=1)) for _ in range(3)] == ["b1", "b2", "a1"]
+    assert [story.steered_to(story.submit(gpus=1)) for _ in range(3)] == ["b1", "b2", "a1"]
 
 
 def test_printed_rates_find_the_faster_device_through_jobs_of_any_length():
@@ -51,7 +51,7 @@ def test_one_large_input_does_not_condemn_a_device():
 def test_a_device_that_is_clearly_slower_is_not_tried_for_ever():
     story = site()
     story.speeds["solver", "gpu:a"] = 0.3
-    assert [run(story, 20) for _ in range(14)].count("gpu1") <= 3
+    assert 1 <= [run(story, 20) for _ in range(14)].count("gpu1") <= 3
 
 
 @pytest.mark.parametrize("used_to_work", [False, True])
@@ -82,8 +82,10 @@ def test_of_a_burst_only_three_try_a_device_that_the_app_has_never_used():
 
 def test_a_script_that_fails_everywhere_keeps_the_device_that_it_asked_for():
     story = site()
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 10))
     story.crashes_on = {("solver", "cpu1"), ("solver", "gpu1")}
-    assert [run(story, 10) for _ in range(9)][-2:] == ["cpu1"] * 2
+    assert [run(story, 10) for _ in range(9)] == ["gpu1"] * 3 + ["cpu1"] * 6
+    assert story.decision("9").outcome == "steered"
 
 
 @pytest.mark.parametrize(("shows", "node"), [("fraction", "fast1"), ("count", "slow1")])
@@ -92,7 +94,7 @@ def test_a_printed_total_tells_that_a_better_slot_is_worth_waiting_for(shows, no
     story.teach(("keen", "gpu:fast", 100), ("keen", "gpu:slow", 900), ("long", "gpu:fast", 90000))
     story.occupy("fast1", "long", seconds=60, shows=shows, wait=10)
     job = story.submit("keen", gpus=1, wait=70)
-    assert story.node_of(job) == node
+    assert story.steered_to(job) == node
 
 
 def test_the_command_that_did_the_work_names_the_next_job_of_that_script():

@@ -13,10 +13,7 @@ from slurm_hetero.place.courtesy import AWAITED, KEPT_WHOLE
 from slurm_hetero.scheduler.instructions import CountAddedWait, CountIdleRoom, CountPutBack, ReadNode, UpdateJob
 
 ANYWHERE = ("cpu", "gpu")
-
-
-def reasons(story, job):
-    return [each.reason for each in story.decision(job).rejected]
+CPUS = cpu("cpu1"), cpu("cpu2")  # two, so that a job that is not moved is still seen to be steered
 
 
 def solver_site(*nodes, on_gpu=60, **settings):
@@ -33,51 +30,53 @@ def waits_for_the_fast_gpu(**settings):
 
 @pytest.mark.parametrize("poll_seconds", [1, 300], ids=["seen by a poll", "come since the last poll"])
 def test_no_job_is_moved_to_a_gpu_that_slurm_keeps_for_an_older_one(poll_seconds):
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a", 2), poll_seconds=poll_seconds)
+    story = solver_site(*CPUS, gpu("gpu1", "a", 2), poll_seconds=poll_seconds)
     story.submit(marked=False, gpus=1)
     story.submit(marked=False, gpus=2)
     story.service.nudge(USER)  # so that the next one is not answered with a poll
     story.wait(1)
     story.submit(marked=False, gpus=2)
     job = story.submit("solver", ANYWHERE)
-    assert (story.node_of(job), AWAITED in reasons(story, job)) == ("cpu1", True)
+    assert (story.steered_to(job), AWAITED in story.reasons(job)) == ("cpu1", True)
 
 
 @pytest.mark.parametrize(("is_wanted", "node"), [(True, "cpu1"), (False, "gpu1")])
 def test_a_planned_node_is_kept_only_while_a_job_waits_that_it_can_be_meant_for(is_wanted, node):
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"))
+    story = solver_site(*CPUS, gpu("gpu1", "a"))
     story.slurm.nodes["gpu1"] = replace(story.slurm.nodes["gpu1"], planned=True)
     if is_wanted:
         story.submit(marked=False, gpus=1, eligible=int(story.now) + 100)
     story.wait(2)
-    assert story.node_of(story.submit("solver", ANYWHERE)) == node
+    assert story.steered_to(story.submit("solver", ANYWHERE)) == node
 
 
 def test_no_job_is_moved_to_a_node_that_backfill_has_just_planned():
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"))
+    story = solver_site(*CPUS, gpu("gpu1", "a"))
     with story.slow(ReadNode):
         job = story.submit("solver", ANYWHERE)
+        assert [each.node for each in story.unanswered] == ["gpu1"]
         story.submit(marked=False, gpus=1, eligible=int(story.now) + 100, wait=0)
         story.slurm.nodes["gpu1"] = replace(story.slurm.nodes["gpu1"], planned=True)
     story.wait(2)
-    assert (story.node_of(job), story.job(job).request.gres) == ("cpu1", ())
+    assert (story.steered_to(job), story.job(job).request.gres) == ("cpu1", ())
 
 
 def test_no_job_is_moved_to_where_it_could_be_preempted():
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"), partitions={"gpu": {"preemptible": True}})
+    story = solver_site(*CPUS, gpu("gpu1", "a"), partitions={"gpu": {"preemptible": True}})
     job = story.submit("solver", ANYWHERE)
-    assert (story.node_of(job), reasons(story, job)) == ("cpu1", ["in partition gpu, the job could be preempted"])
+    assert (story.steered_to(job), story.reasons(job)) == ("cpu1", ["in partition gpu, the job could be preempted"])
 
 
 @pytest.mark.parametrize(("qos", "node"), [("a,b", "gpu1"), ("a,c", "cpu1")])
 def test_a_job_with_several_qos_may_go_where_one_of_them_is_allowed(qos, node):
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"), partitions={"gpu": {"qos": Access(frozenset("b"))}})
-    assert story.node_of(story.submit("solver", ANYWHERE, qos=qos)) == node
+    story = solver_site(*CPUS, gpu("gpu1", "a"), partitions={"gpu": {"qos": Access(frozenset("b"))}})
+    assert story.steered_to(story.submit("solver", ANYWHERE, qos=qos)) == node
 
 
-def test_a_job_that_needs_a_licence_is_steered_and_not_moved():
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"))
-    assert story.node_of(story.submit("solver", ANYWHERE, shape=Shape(licensed=True))) == "cpu1"
+@pytest.mark.parametrize(("licensed", "node"), [(True, "cpu1"), (False, "gpu1")])
+def test_a_job_that_needs_a_licence_is_steered_and_not_moved(licensed, node):
+    story = solver_site(*CPUS, gpu("gpu1", "a"))
+    assert story.steered_to(story.submit("solver", ANYWHERE, shape=Shape(licensed=licensed))) == node
 
 
 @pytest.mark.parametrize(("on_gpu", "node"), [(60, "gpu1"), (2000, None)])
@@ -87,22 +86,25 @@ def test_a_job_that_slurm_might_spread_over_nodes_is_moved_only_to_a_faster_devi
     assert story.node_of(story.submit("solver", ANYWHERE, cores=2, shape=Shape(may_span=True))) == node
 
 
-def test_a_job_that_may_preempt_is_never_made_to_wait():
-    story, job = waits_for_the_fast_gpu(partitions={"gpu": {"preempts": True}})
-    assert story.node_of(job) == "slow1"
+@pytest.mark.parametrize(("preempts", "node"), [(True, "slow1"), (False, None)])
+def test_a_job_that_may_preempt_is_never_made_to_wait(preempts, node):
+    story, job = waits_for_the_fast_gpu(partitions={"gpu": {"preempts": preempts}})
+    assert story.node_of(job) == node
 
 
-def test_a_job_that_may_span_nodes_is_never_made_to_wait():
+@pytest.mark.parametrize(("may_span", "node"), [(True, "slow1"), (False, None)])
+def test_a_job_that_may_span_nodes_is_never_made_to_wait(may_span, node):
     story = two_gpus()
     story.occupy("fast1", "brief")
-    assert story.node_of(story.submit("keen", gpus=1, shape=Shape(may_span=True))) == "slow1"
+    assert story.node_of(story.submit("keen", gpus=1, shape=Shape(may_span=may_span))) == node
 
 
-def test_no_job_is_made_to_wait_while_slurm_could_wake_a_node_for_it():
-    story = Story(gpu("fast1", "fast"), gpu("slow1", "slow"), replace(gpu("z", "fast"), available=False, asleep=True))
+@pytest.mark.parametrize(("asleep", "node"), [(True, "slow1"), (False, None)])
+def test_no_job_is_made_to_wait_while_slurm_could_wake_a_node_for_it(asleep, node):
+    story = Story(gpu("fast1", "fast"), gpu("slow1", "slow"), replace(gpu("z", "fast"), available=False, asleep=asleep))
     story.teach(("keen", "gpu:fast", 100), ("keen", "gpu:slow", 2000), ("brief", "gpu:fast", 3))
     story.occupy("fast1", "brief")
-    assert story.node_of(story.submit("keen", gpus=1)) == "slow1"
+    assert story.node_of(story.submit("keen", gpus=1)) == node
 
 
 @pytest.mark.parametrize("marked", [False, True])
@@ -127,17 +129,18 @@ def test_it_does_so_too_if_the_others_need_is_not_seen():
     story = Story(gpu("fast1", "fast", cores=4), gpu("slow1", "slow", cores=4))
     story.teach(("keen", "gpu:fast", 100), ("keen", "gpu:slow", 2000), ("brief", "gpu:fast", 3))
     story.occupy("fast1", "brief", cores=1)
-    story.submit("keen", gpus=1)
+    assert story.job(story.submit("keen", gpus=1)).yields
     other = story.submit(marked=False, partitions=("gpu",), on="fast1", wait=0)
     story.slurm.hide_request(other, excluded=frozenset())
     story.wait(14)
     assert story.node_of(other) == "fast1"
 
 
-def test_with_rare_polls_no_job_waits_on_a_node_with_free_cores():
-    story = two_gpus(cores=4, poll_seconds=20)
+@pytest.mark.parametrize(("cores", "node"), [(4, "slow1"), (1, None)])
+def test_with_rare_polls_no_job_waits_on_a_node_with_free_cores(cores, node):
+    story = two_gpus(cores=cores, poll_seconds=20)
     story.occupy("fast1", "brief", cores=1, wait=30)
-    assert story.node_of(story.submit("keen", gpus=1)) == "slow1"
+    assert story.node_of(story.submit("keen", gpus=1)) == node
 
 
 def test_with_the_service_dead_a_waiting_job_gets_out_of_anothers_way():
@@ -183,8 +186,8 @@ def roomy(**settings):
 def test_where_slurm_packs_only_jobs_that_clearly_mind_each_other_are_spread(app, spreads, nodes):
     story = roomy(partitions={"cpu": {"spreads": spreads}})
     jobs = [story.submit(app) for _ in range(3)]
-    assert len(set(map(story.node_of, jobs))) == nodes
-    assert (KEPT_WHOLE in reasons(story, jobs[1])) == (nodes == 1)
+    assert all(map(story.steered_to, jobs)) and len(set(map(story.node_of, jobs))) == nodes
+    assert (KEPT_WHOLE in story.reasons(jobs[1])) == (nodes == 1)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +199,9 @@ def test_even_those_are_packed_while_jobs_that_need_whole_nodes_keep_coming(larg
     for _ in range(large_jobs):
         story.submit(marked=False, exclusive=True, seconds=20, wait=0)
     story.wait(25 + since)
-    assert len({story.node_of(story.submit("hog")) for _ in range(2)}) == nodes
+    jobs = [story.submit("hog") for _ in range(2)]
+    assert all(map(story.steered_to, jobs)) and len(set(map(story.node_of, jobs))) == nodes
+    assert (KEPT_WHOLE in story.reasons(jobs[1])) == (nodes == 1)
 
 
 def test_a_partition_with_a_setting_that_is_not_modelled_is_left_to_slurm():
@@ -207,7 +212,7 @@ def test_a_partition_with_a_setting_that_is_not_modelled_is_left_to_slurm():
 
 
 def test_a_job_whose_id_was_used_before_is_not_taken_for_the_old_one():
-    story = solver_site(cpu("cpu1"), gpu("gpu1", "a"))
+    story = solver_site(*CPUS, gpu("gpu1", "a"))
     story.end(old := story.submit("solver", ANYWHERE), wait=400)
     story.slurm.reset_ids()
     new = story.submit("another")

@@ -1,5 +1,7 @@
 """A job's life, when nothing goes wrong."""
 
+from dataclasses import replace
+
 import pytest
 from story_kit import Story, cpu, gpu, two_gpus
 
@@ -11,9 +13,9 @@ from slurm_hetero.scheduler.settings import Settings
 ANYWHERE = ("cpu", "gpu")
 
 
-def hogs(**settings):
-    """Two hogs halve each other's speed, and an idler neither minds nor harms one."""
-    story = Story(cpu("cpu1"), cpu("cpu2"), **settings)
+def hogs(first="cpu1", cores=2, **settings):
+    """Two hogs halve each other's speed, and an idler neither minds nor harms one. Slurm fills the `first` node."""
+    story = Story(*(replace(cpu(name, cores), weight=1 + (name != first)) for name in ("cpu1", "cpu2")), **settings)
     story.teach(("hog", "cpu", 100), ("hog", "cpu", 200, "hog"), ("hog", "cpu", 100, "idler"))
     story.teach(("idler", "cpu", 100), ("idler", "cpu", 100, "hog"))
     return story
@@ -21,7 +23,7 @@ def hogs(**settings):
 
 @pytest.mark.parametrize(("busy", "idle"), [("cpu1", "cpu2"), ("cpu2", "cpu1")])
 def test_a_hog_joins_the_idler_with_one_update(busy, idle):
-    story = hogs()
+    story = hogs(first=busy)
     story.occupy(busy, "hog", cores=1)
     story.occupy(idle, "idler", cores=1)
     job = story.submit("hog")
@@ -31,7 +33,7 @@ def test_a_hog_joins_the_idler_with_one_update(busy, idle):
 
 
 def test_a_burst_does_not_pile_onto_the_node_that_looked_best():
-    story = hogs()
+    story = hogs(cores=3)
     story.occupy("cpu1", "idler", cores=1)
     jobs = story.submit("hog", wait=0), story.submit("hog")
     assert sorted(map(story.node_of, jobs)) == ["cpu1", "cpu2"]
@@ -41,24 +43,31 @@ def test_a_burst_larger_than_one_step_is_placed_inside_its_gate():
     story = Story(*(cpu(f"cpu{number}", 100) for number in range(3)))
     jobs = [story.submit(wait=0) for _ in range(200)]
     story.wait(3)
-    assert all(story.node_of(job) for job in jobs)
+    assert all(map(story.steered_to, jobs))
     assert len(story.all_told(UpdateJob)) == sum(len(each.jobs) for each in story.all_told(FetchScripts)) == 200
 
 
 @pytest.mark.parametrize(("on_gpu", "node", "outcome"), [(60, "gpu1", "moved"), (2000, "cpu1", "steered")])
 def test_a_job_goes_to_the_listed_device_where_it_is_fastest(on_gpu, node, outcome):
-    story = Story(cpu("cpu1"), gpu("gpu1", "a"))
+    story = Story(cpu("cpu1"), cpu("cpu2"), gpu("gpu1", "a"))
     story.teach(("solver", "cpu", 900), ("solver", "gpu:a", on_gpu))
     job = story.submit("solver", ANYWHERE)
-    assert (story.node_of(job), story.decision(job).outcome) == (node, outcome)
-    assert [each.lost_because for each in story.decision(job).runners_up] == ["slower there"]
+    decision = story.decision(job)
+    assert (story.steered_to(job), decision.outcome) == (node, outcome)
+    assert {each.lost_because for each in decision.runners_up if each.device != decision.chosen.device} == {
+        "slower there"
+    }
 
 
-def test_an_unknown_app_keeps_its_kind_of_device_under_the_bare_flag():
-    story = Story(cpu("cpu1"), gpu("gpu1", "a"))
+@pytest.mark.parametrize(("app", "node", "outcome"), [("never-seen", None, "left"), ("solver", "gpu1", "moved")])
+def test_under_the_bare_flag_only_an_app_that_has_worked_on_a_device_is_moved_to_it(app, node, outcome):
+    story = Story(cpu("cpu1"), gpu("gpu1", "a"), partitions={"gpu": {"billing_weights": {"cpu": 0.1}}})
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
+    story.submit("solver", ANYWHERE, seconds=60, wait=90)
     story.occupy("cpu1")
-    job = story.submit("never-seen", wait=20)
-    assert (story.node_of(job), story.job(job).partitions, story.decision(job).outcome) == (None, ("cpu",), "left")
+    job = story.submit(app, wait=20)
+    assert (story.node_of(job), story.decision(job).outcome) == (node, outcome)
+    assert story.job(job).partitions == (("gpu",) if node else ("cpu",))
 
 
 def test_a_listed_device_is_tried_once_and_then_only_within_the_budget():
@@ -75,6 +84,7 @@ def test_a_move_is_taken_back_if_the_device_goes_while_it_is_under_way():
     story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
     with story.slow(UpdateJob):
         job = story.submit("solver", ANYWHERE)
+        assert [each.update.partitions for each in story.unanswered] == [("gpu",)]
         story.occupy("gpu1", time_limit=36_000)
     assert (story.node_of(job), story.job(job).request.gres) == ("cpu1", ())
 
@@ -145,6 +155,7 @@ def test_the_kill_switch_undoes_steering():
     story = two_gpus()
     story.occupy("fast1", "brief")
     job = story.submit("keen", gpus=1)
+    assert story.node_of(job) is None
     story.is_off = True
     story.wait(3)
     assert (story.node_of(job), story.decision(job).why) == ("slow1", "an admin has switched slurm-hetero off")

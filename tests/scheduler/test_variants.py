@@ -32,26 +32,36 @@ def test_a_job_too_large_for_the_gpu_node_is_moved_with_its_variant():
     assert (check.submitted_as.cores, check.claim.job.time_limit) == (4, 7200)
 
 
-@pytest.mark.parametrize("variant", ["gpu,cpus=4", "gpu,time=60", "gpu,cpus=4,time=1", "gpu:b,cpus=4,time=60"])
-def test_with_a_variant_that_does_not_do_it_stays_as_it_was(variant):
-    job = submit(site(), variant)
+@pytest.mark.parametrize(
+    ("variant", "why"),
+    [
+        ("gpu,cpus=4", "time limit is above"),
+        ("gpu,time=60", "too few cores"),
+        ("gpu,cpus=4,time=1", "time limit may not be enough"),
+        ("gpu:b,cpus=4,time=60", "time limit is above"),
+    ],
+)
+def test_with_a_variant_that_does_not_do_it_stays_as_it_was(variant, why):
+    job = submit(story := site(), variant)
+    assert [why in each for each in story.reasons(job.id)] == [True]
     assert (job.batch_node, job.request.cores, job.time_limit) == ("cpu1", 32, 86400)
 
 
 def test_a_variant_that_slurm_takes_only_in_part_is_taken_back():
     story = site()
-    update = story.slurm.update
+    update, refused = story.slurm.update, []
 
     def in_part(job, change):
         if not change.add_gres:
             return update(job, change)
         update(job, replace(change, add_gres=None, open_gate=False, needs=Needs(cpus=change.needs.cpus)))
+        refused.append(story.job(job).request.cores)
         return "Invalid time limit specification"
 
     story.slurm.update = in_part
     mark = Mark(("cpu", "gpu"), variants=(read_variant("gpu,cpus=4,time=60"),))
     job = story.job(story.submit("solver", cores=32, mark=mark, shape=Shape(cpus_per_task=32)))
-    assert (job.batch_node, job.request.cores, job.request.gres) == ("cpu1", 32, ())
+    assert (refused, job.batch_node, job.request.cores, job.request.gres) == ([4], "cpu1", 32, ())
 
 
 def test_a_move_keeps_to_the_models_with_enough_memory():
