@@ -19,8 +19,10 @@ from slurm_hetero.client.service import (
     DEVICES,
     DRY_RUN,
     FORGET,
+    GPU_MEMORY,
     HEALTH,
     JOBS,
+    NARROWING,
     NEIGHBOURS,
     NODES,
     OWN_JOBS,
@@ -28,6 +30,7 @@ from slurm_hetero.client.service import (
     purpose,
 )
 from slurm_hetero.service.api.access import Refusal
+from slurm_hetero.service.api.gpu_memory import GpuMemoryRoutes
 from slurm_hetero.service.api.handlers import Handlers
 from slurm_hetero.service.metrics import Scrape
 from slurm_hetero.store.connection import StoreError
@@ -71,6 +74,9 @@ def make_app(handlers: Handlers, leader: Leader) -> Flask:
     route("POST", ADVICE, lambda caller: handlers.advice(caller, request.get_data()), needs_leader=True)
     route("POST", PROFILES, lambda caller: handlers.store_profile(caller, request.get_data()))
     route("POST", CASES, lambda caller: handlers.store_case(caller, request.get_data()))
+    gpus = GpuMemoryRoutes(handlers.live, handlers.access)
+    route("GET", GPU_MEMORY, gpus.reported)
+    route("POST", NARROWING, lambda _: gpus.narrowing(request.args.get("cluster"), request.get_data()))
 
     @app.get("/metrics")
     def metrics() -> Response:
