@@ -20,6 +20,13 @@ def test_a_sample_expires_and_its_policy_stays(redis_url):
     assert live.policies(["n1", "n2"]) == {"n1": NodePolicy(mode="off")}
 
 
+def test_a_gpus_size_outlasts_a_sample_in_which_it_does_not_answer(redis_url):
+    live, whole = LiveStore(Connection(redis_url)), {"gpu_memory_total_bytes": 42949700000}
+    for gpus in ((whole, whole), (whole, {}), ()):
+        live.publish("n1", NodeSample(gpus=gpus), NodePolicy(), 60)
+        assert live.gpu_megabytes(["n1", "n2"]) == {"n1": (40960, 40960)}
+
+
 @pytest.mark.parametrize("damage", [b"\xff", b"[]", b'{"readings":{"cores":NaN}}'])
 def test_a_damaged_sample_is_a_missing_one(redis_url, damage):
     connection = Connection(redis_url)
