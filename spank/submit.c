@@ -238,7 +238,7 @@ static void keep_to_limits(spank_t spank, const char *command, const char *const
 static void ask_hooks(spank_t spank, int count, char **arguments, bool wants_advice)
 {
 	const char *command = setting(count, arguments, "command=", "slurm-hetero");
-	const char *words[] = { "ask", "limits", "size", gpu_memory, "devices", devices, "app", app, "work", work_size,
+	const char *words[] = { "ask", "gpu-memory", "size", gpu_memory, "devices", devices, "app", app, "work", work_size,
 				"models", setting(count, arguments, "gpu_memory=", ""),
 				"service", setting(count, arguments, "service=", ""), NULL };
 	keep_to_limits(spank, command, words);

@@ -1,6 +1,7 @@
 """Answers the plugin, while sbatch, srun or salloc is about to submit a job.
 
 The question is names and values by turns, each ended by a zero byte. The command's own options have `--` in front.
+`ask` is `node` for an interactive job's node, or `gpu-memory` for that limit and the device list together.
 The answer is lines, and the last is `end`:
 
     set OPTION VALUE      give the command this option
