@@ -184,9 +184,9 @@ class Story:
     def wait(self, seconds):
         self.timeline.run_for(seconds)
 
-    def teach(self, *rows):
-        """Imports runs of the user's apps, as (app, device, seconds, neighbours...)."""
-        own = f"{USER}/{{}}".format
+    def teach(self, *rows, user=USER):
+        """Imports runs of a user's apps, as (app, device, seconds, neighbours...)."""
+        own = f"{user}/{{}}".format
         self.store.import_runs(
             [Run(own(app), device, s, tuple(map(own, beside))) for app, device, s, *beside in rows] * 5
         )

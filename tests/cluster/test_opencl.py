@@ -47,9 +47,17 @@ def test_a_marked_job_is_told_of_a_busy_neighbour_until_it_leaves(site):
     file = Path(eventually(lambda: output.exists() and output.read_text().strip()))
     neighbour = site.start(script=BUSY)
     eventually(lambda: (told := read_neighbours(file)) and told.jobs == 1 and told.cores > 0.7)
-    assert list(file.parent.glob(neighbour)) == []
+    assert [file.with_suffix(f".{each}").exists() for each in (job, neighbour)] == [True, False], "it is unmarked"
     site.run("scancel", neighbour)
     eventually(lambda: (told := read_neighbours(file)) and told.jobs == 0)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as a second user takes root")
+def test_only_its_owner_is_told_of_a_jobs_neighbours(site):
+    site.folder.chmod(0o711)
+    path = f"/v1/neighbours/{site.start('--hetero-auto')}/cpu1"
+    eventually(lambda: site.status_for(0, path) == 200)
+    assert site.status_for(65534, path) == 404
 
 
 def test_a_job_learns_what_the_site_knows_of_its_neighbour_and_its_kernels_teach_the_site(site):
@@ -67,8 +75,6 @@ def test_a_job_learns_what_the_site_knows_of_its_neighbour_and_its_kernels_teach
     inside = Site(site.cluster.environment | {"SLURM_JOB_ID": job, "SLURMD_NODENAME": "cpu1"})
     told = Neighbours(until=0, jobs=1)
     eventually(lambda: (factors := inside.learned(told).on_cpu).suffered >= 4 and factors.caused < 1)
-    path = f"/v1/neighbours/{job}/cpu1"
-    assert os.geteuid() or site.folder.chmod(0o711) or site.status_for(65534, path) == 404
 
     time.sleep(4)
     (site.folder / "go").touch()

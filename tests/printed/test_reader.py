@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -103,11 +103,16 @@ def test_lines_that_go_unread_cost_a_plain_count_nothing_and_end_one_that_restar
     assert restarting.progress().number != before
 
 
-@given(st.lists(st.sampled_from([*"\r\n/ %|:.,-\x1b[", "step", "Epoch", "time", "1", "20", "9" * 400, "e999", "٣"])))
-def test_any_text_gives_plain_numbers_or_nothing(pieces):
+NOISE = st.lists(st.sampled_from([*"\r\n/ %|:.,-\x1b[", "step", "Epoch", "time", "1", "20", "9" * 400, "e999", "٣"]))
+
+
+@given(NOISE.map("".join), NOISE.map("".join))
+@example("", "/" + "9" * 400)
+@example("", "e999")
+def test_a_count_amid_any_text_gives_plain_numbers(before, after):
     reader = Reader()
-    reader.feed("".join(pieces * 3), 0)
-    assert all(each is None or 0 <= each < 1e40 for each in reader.progress() or ())
+    reader.feed("".join(f"{before}step {n}{after}\n" for n in HUNDREDS) + lines("iteration {n}", FIVE), 0)
+    assert all(each is None or 0 <= each < 1e40 for each in reader.progress())
 
 
 def test_the_command(tmp_path):

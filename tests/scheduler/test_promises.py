@@ -31,6 +31,8 @@ class Promises(RuleBasedStateMachine):
         story.teach(*((app, *each) for app, own in SECONDS.items() for each in zip(devices, own, strict=True)))
         story.gpus_a_user, story.before_update = GPUS_A_USER, self.check_update
         story.ageing = ageing
+        story.teach(("brief", "gpu:fast", 3), user=USER + 1)
+        story.wait(1)  # for a poll that shows the ageing
         self.submitted, self.yields_until = {}, {}
         self.came_back = {}  # when a job was last released or requeued
 
@@ -56,6 +58,12 @@ class Promises(RuleBasedStateMachine):
     def submit_a_sweep(self, form, at_once):
         job = self.story.sweep("keen", 4, at_once, **form, wait=0)
         self.submitted[int(job)] = self.story.job(job)
+
+    @rule()
+    def submit_one_that_may_wait_for_the_fast_gpu(self):
+        for _ in range(self.story.slurm.nodes["fast1"].free.accelerator.count):
+            self.submit("brief", {"gpus": 1}, {"marked": False, "user": USER + 1, "on": "fast1"}, None, 2)
+        self.submit("keen", {"gpus": 1}, {}, None, 2)
 
     @rule(index=st.integers(0, 9))
     def hold_or_release(self, index):
@@ -131,7 +139,8 @@ class Promises(RuleBasedStateMachine):
             # One that its owner brings back during the move is as unforeseeable as a new job.
             known = [each for each in moved if each.start or self.came_back.get(each.id, 0) < polled]
             assert sum(each.user == USER for each in known) < GPUS_A_USER, "3: no limit is passed"
-            node, seen = story.slurm.nodes[min(job.mark.to)], story.all_told(instructions.ReadNode)
+            node = story.slurm.nodes[min(job.mark.to)]
+            seen = any(each.node == node.name for each in story.all_told(instructions.ReadNode))
             just_taken = any(
                 each.nodes == (node.name,) and each.start > story.now - 6 for each in self.jobs(State.RUNNING)
             )

@@ -70,7 +70,13 @@ def test_gres_reads_back(entries, prefix, suffix):
 @given(soup("gpu", "shard", "gres/", ":", "=", ",", "(", ")", "IDX:", "(null)", "2", "K", "/", "-"))
 def test_any_gres_gives_named_counts(text):
     assert all(each.name and each.count >= 0 for each in words.gres_list(text))
-    assert all(gpu >= 0 for gpu in words.gpus_in_use(text, ("gpu", "shard")))
+
+
+@given(st.sets(st.integers(0, 15), min_size=1).map(sorted), soup("gpu", ":", ",", "(", ")", "IDX:", "2", "/", "-"))
+def test_the_gpus_in_use_are_found_whatever_follows_them(gpus, rest):
+    text = f"gpu:a:{len(gpus)}(IDX:{','.join(map(str, gpus))}),phi:1(IDX:16)"
+    assert words.gpus_in_use(text, ("gpu", "shard")) == tuple(gpus)
+    assert set(words.gpus_in_use(f"{text},{rest}", ("gpu", "shard"))) >= set(gpus)
 
 
 @given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 50), st.integers(1, 7)), min_size=1, max_size=4), TIMES)
