@@ -18,6 +18,10 @@ class Slurm(SimulatedSlurm):
     def _rooms_for(self, record):
         return [name for name in super()._rooms_for(record) if name not in self.secretly_full]
 
+    def stop_backfill(self):
+        """As when it never gets as far as these jobs."""
+        self._backfill_seconds = None
+
     def make_room(self):
         self.secretly_full = set()
         self._changed(0.1)

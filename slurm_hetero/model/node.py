@@ -100,6 +100,7 @@ class Partition:
     from_any_host: bool = True  # or else it has AllocNodes
     own_qos: str | None = None
     billing_weights: Mapping[str, float] = field(default_factory=dict)  # `cpu`, `mem` (a MB), `node`, `gres/gpu`
+    billed_by_largest: tuple[str, ...] = ()  # of the resources whose names start so, only the dearest counts
     default_memory: Memory | None = None
     default_cpus_per_gpu: int = 0
     default_memory_mb_per_gpu: int = 0
@@ -115,7 +116,13 @@ class Partition:
     def billing_rate(self, request: Resources) -> float:
         if not self.billing_weights:
             return request.cores
-        return sum(self.billing_weights.get(name, 0) * amount for name, amount in trackable(request).items())
+        largest = added = 0.0
+        for name, amount in trackable(request).items():
+            price = self.billing_weights.get(name, 0) * amount
+            largest, added = (
+                (max(largest, price), added) if name.startswith(self.billed_by_largest) else (largest, added + price)
+            )
+        return largest + added
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,10 +133,9 @@ class Reservation:
 
 
 class Pace(NamedTuple):
-    """The most seconds that Slurm takes for two passes of each of its schedulers."""
-
-    main: float = 8.0
-    backfill: float = 62.0
+    main: float = 8.0  # the most seconds that Slurm takes for two passes of this scheduler
+    backfill: float = 62.0  # likewise
+    backfill_interval: float = 30.0  # endless where there is no backfill
 
 
 class Ageing(Enum):

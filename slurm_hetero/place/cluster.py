@@ -42,7 +42,7 @@ class Cluster:
             self.members[name] = np.zeros(len(self.hosts), bool)
             self.members[name][[self.positions[each] for each in partition.nodes if each in self.positions]] = True
         self._unmanaged = {host.node.name for host in self.hosts if host.policy.mode != "on"}
-        self.claims: dict[int, str] = {}  # the job that waits for a position: Slurm keeps the node for it
+        self.claims: dict[int, str] = {}  # the job that waits for a position, which no other is then given
         self.others, self.crashes = Others(), Crashes()
         self._overlaps: dict[tuple[str, str], bool] = {}
         self.filtered: dict[Hashable, Any] = {}  # for `filter` to remember its answers in
@@ -71,6 +71,11 @@ class Cluster:
             if self._overlaps[name, other]:
                 return True
         return False
+
+    def waits_in(self, partitions: Iterable[str], but: str | None = None) -> int:
+        """How many jobs are made to wait on their nodes. Only Slurm's backfill starts a later job there."""
+        members = [self.members[name] for name in partitions if name in self.members]
+        return sum(job != but and any(each[position] for each in members) for position, job in self.claims.items())
 
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]

@@ -23,7 +23,7 @@ from slurm_hetero.place.failing import why_avoided
 from slurm_hetero.place.filter import Filtered, Pool, filter_nodes
 from slurm_hetero.place.host import Host
 from slurm_hetero.place.request import Request
-from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, score
+from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, passing_room_up, score
 from slurm_hetero.place.slots import opening
 from slurm_hetero.place.supply import Supply, supply_of
 from slurm_hetero.place.weights import WEIGHTS
@@ -78,7 +78,12 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}
     scores = without_doubtful_faults(list(_score_rooms(options, cluster, nodes)))
     whole = kept_whole(scores, nodes, cluster)
-    if may_wait and cluster.policy.lookahead and filtered.may_wait:
+    if (
+        may_wait
+        and cluster.policy.lookahead
+        and filtered.may_wait
+        and cluster.others.no_waiting.isdisjoint(job.partitions)
+    ):
         options.parking = _parking(options, cluster)
     if options.parking:
         sound = [
@@ -89,7 +94,9 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         # It must neither wait beside an empty node, nor for one that a large job will need.
         packed = whole | {pool for pool in pools if len(options.supplies[pool].with_room) and is_scarce(pool, cluster)}
         waits = _score_waits(options, cluster, min(sound, default=math.inf))
-        scores += (each for each in waits if each.pool not in packed)
+        waits = (each for each in waits if each.pool not in packed)
+        slots = sum(pool.capacity for pool in pools)
+        scores += (passing_room_up(each, slots, cluster) for each in waits) if scores else waits
     moves = [each for each in scores if each.pool.added]
     own_billing = _own_billing(options, scores) if moves and not request.listed else math.inf
     for each in sorted(scores, key=rank):
@@ -200,7 +207,7 @@ def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Pos
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:
     """The last to free, so that the job does not start there by accident. A move is never made in order to wait."""
-    # Slurm cannot pin a job outside its partitions. One whose partitions are empty waits with no pin.
+    # A job cannot wait outside its partitions. One whose partitions are empty waits with no exclusion.
     homeless = not cluster.managed(options.request.job.partitions)
     own = [supply for pool, supply in options.supplies.items() if homeless or not pool.added]
     last = [supply.last_to_free() for supply in own if len(supply.full)]

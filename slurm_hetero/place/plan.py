@@ -16,6 +16,7 @@ from slurm_hetero.place.waiting import matching_pays, wait
 from slurm_hetero.place.wide import best_nodes
 
 KnownRefusal = Callable[[Request, Score], str | None]  # why Slurm would not let the job have this slot, if known
+PASSES = "Another job waits for a better slot, so this one may start only at Slurm's next backfill"
 _CONTENT = 1.02  # a job whose match costs no more than this times its first choice has lost nothing by it
 
 
@@ -118,7 +119,10 @@ class Plan:
                 request = replace(request, job=request.job.with_needs(each.pool.needs))
             self._cluster.reserve(each.host, occupant_for(request, self._cluster, each.host, each.opening))
         nodes = frozenset(each.host.node.name for each in chosen)
-        return Placement(options, Step.START, _why_here(options, chosen), chosen[0], nodes, slots=(chosen[0],))
+        why, job = _why_here(options, chosen), options.request.job
+        if self._passed - {job.id} or self._cluster.waits_in([chosen[0].pool.partition.name], but=job.id):
+            why += f". {PASSES}"
+        return Placement(options, Step.START, why, chosen[0], nodes, slots=(chosen[0],))
 
     def _waits(self, matched: list[Score | None]) -> Iterator[Placement]:
         """A job that has let a slot go lets others by. The first that has not holds the next slot for a matching."""
@@ -153,9 +157,7 @@ class Plan:
     def place_newcomer(self, request: Request) -> Placement:
         """For a job that has come since the queue was read. It may wait for a better slot, if few others do."""
         job, cluster, patience = request.job, self._cluster, self._patience(request)
-        members = [cluster.members[name] for name in job.partitions if name in cluster.members]
-        waiting = sum(any(each[position] for each in members) for position in cluster.claims)
-        if _goes_apart(request) or waiting >= cluster.policy.lookahead or patience <= 0:
+        if _goes_apart(request) or cluster.waits_in(job.partitions) >= cluster.policy.lookahead or patience <= 0:
             return self.place_unmatched(request)
         options = weigh(request, cluster)
         if options.rooms:

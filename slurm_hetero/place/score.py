@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
-from slurm_hetero.place.host import Host, Opening
+from slurm_hetero.place.host import Host, Occupant, Opening
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.sharing import sharing
 from slurm_hetero.place.weights import WEIGHTS
@@ -105,6 +105,25 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
         price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial, lost, minds,
     )  # fmt: skip
+
+
+def passing_room_up(wait: Score, slots: float, cluster: Cluster) -> Score:
+    """The cost of a wait for a job that could start now, and may use so many slots in all.
+
+    A later job may take its room. If an awaited job then runs on toward its time limit, only another slot's turn ends
+    the wait. And that later job is held up until Slurm's backfill comes by.
+    """
+    start = wait.opening.start or cluster.now
+    overruns = (_overrun(stay.occupant, start) for stay in wait.host.stays if stay.end <= start)
+    stranded = max(overruns, default=0.0) / max(1.0, slots - 1)
+    risk = WEIGHTS.wait * WEIGHTS.overrun * stranded + cluster.others.backfill_interval / 2
+    return wait._replace(cost=wait.cost + risk)
+
+
+def _overrun(job: Occupant, expected_end: float) -> float:
+    """By how much it usually does, if at all: halfway to its limit, in logs."""
+    length = max(1.0, expected_end - job.start)
+    return max(0.0, math.sqrt(length * (job.time_limit or length + WEIGHTS.most_wait_doubt)) - length)
 
 
 def _lacks_gpu_memory(request: Request, cluster: Cluster, host: Host, gpus: tuple[int, ...]) -> bool:

@@ -1,6 +1,6 @@
 """One job's steering. The job itself holds the state, so each function maps a job, as Slurm shows it, to an update.
 
-READY ── narrow or pin ──► STEERED ── undo ──► READY or BLOCKED, or SPENT once its steering has expired
+READY ── narrow ──► STEERED ── undo ──► READY or BLOCKED, or SPENT once its steering has expired
   └── begin_move ──► HALF_MOVED ── finish_move ──► STEERED
 """
 
@@ -74,21 +74,15 @@ def is_moved(job: Job) -> bool:
     return job.mark is not None and job.mark.moved_to is not None and job.request.accelerator is not None
 
 
-def narrow(
-    job: Job, to: frozenset[str], among: frozenset[str], until: float, yields: bool = False, pin: bool = False
-) -> Update | None:
+def narrow(job: Job, to: frozenset[str], among: frozenset[str], until: float, yields: bool = False) -> Update | None:
     """Keeps the job off the rest of `among`, in place of any earlier steering. None if that changes nothing."""
     mark = _mark(job)
     if not to or among <= to:
         return undo(job) if is_steered(job) else None
-    same_nodes = to == mark.to and not job.edited
-    if same_nodes and not _is_half_moved(job) and job.pinned == pin and (job.yields or not yields):
+    if to == mark.to and not (job.edited or job.pinned or _is_half_moved(job)) and (job.yields or not yields):
         return None
-    # On a job that has just started, a pin is a resize. Slurm refuses the whole update only if the exclusion changes.
-    excluded = Exclusion(job.excluded) if same_nodes and pin else Exclusion(job.excluded, among, to)
-    own = replace(_own_mark(job), until=round(until), to=to, excluded_before=job.excluded)
-    update = replace(undo(job), mark=replace(own, pinned=pin, yields=yields or pin), excluded=excluded)
-    return replace(update, pin=min(to)) if pin else update
+    own = replace(_own_mark(job), until=round(until), to=to, excluded_before=job.excluded, yields=yields)
+    return replace(undo(job), mark=own, excluded=Exclusion(job.excluded, among, to))
 
 
 def renew(job: Job, until: float, now: float, patience: float) -> Update | None:

@@ -20,6 +20,7 @@ class Weights:
     wait: float = 2.0  # a second of waiting, in which a slot that was passed over may stand idle
     wait_caution: float = 0.03  # how far toward its longest a wait is priced
     most_wait_doubt: float = 9000.0  # the seconds beyond the expected wait that its longest is cut to
+    overrun: float = 0.05  # the chance that an awaited job outlasts its 90% interval
     noticed: float = 0.03  # a smaller slowdown is no reason to take an empty node
     obvious: float = 0.2  # a larger one is a reason, however much in doubt
     length: float = 0.5  # in a matching, gains are divided by this power of a job's length: a slot is used again

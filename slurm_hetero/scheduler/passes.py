@@ -110,7 +110,7 @@ class Passes:
                 jobs[:] = [job for job in jobs if job.id not in put_off]
                 for job in jobs:
                     self._newcomers.pop(job.id, None)
-        self._placer.place_queues(queues, self._work.waiting, self._work.blocked, cluster)
+        self._placer.place_queues(queues, self._work, cluster)
 
     def _end_pass(self) -> list[Queue]:
         queues, self._queues, self._is_due = self._queues or [], None, False

@@ -18,7 +18,7 @@ from slurm_hetero.scheduler.admission import Admission
 from slurm_hetero.scheduler.gates import Gates
 from slurm_hetero.scheduler.instructions import ReportFault
 from slurm_hetero.scheduler.outbox import Outbox
-from slurm_hetero.scheduler.queues import Queue, first_task
+from slurm_hetero.scheduler.queues import Queue, Work, first_task
 from slurm_hetero.scheduler.stalls import Stalls
 from slurm_hetero.scheduler.steerer import Steerer
 from slurm_hetero.scheduler.sweeps import Sweeps
@@ -53,18 +53,18 @@ class Placer:
         self._kept_back: list[tuple[Job, bool]] = []  # arrays, to be updated after any tasks that are split off them
         self._rests_until: dict[str, float] = {}
         self._behind: set[str] = set()
-        self._waits: list[Placement] = []  # carried out last, once it is known who has to go by them
+        self._waits: list[Placement] = []  # of this pass
 
-    def place_queues(self, queues: Sequence[Queue], waiting: list[Job], blocked: list[Job], cluster: Cluster) -> None:
-        """A pass. Steered jobs hold their places first. `waiting` are the jobs at which Slurm would stop."""
+    def place_queues(self, queues: Sequence[Queue], work: Work, cluster: Cluster) -> None:
+        """A pass. Steered jobs hold their places first."""
+        waiting, blocked, self._waits = work.waiting, work.blocked, []
         cluster.now = now = self._outbox.now
         self._view.start_pass()
-        self._way.start_pass()
         whole_nodes = self._view.large_jobs.nodes_wanted(waiting, now) if cluster.policy.keep_whole_nodes else {}
         planned = _planned(waiting, self._view.jobs.partitions_awaited(), cluster)
         cluster.others = Others(waiting, planned, whole_nodes=whole_nodes)
-        for job, nodes in self._steerer.reserve_again(cluster):
-            self._way.note_start(job, nodes)
+        cluster.others.backfill_interval = self._view.pace.backfill_interval
+        self._steerer.reserve_again(cluster)
         self._gates.start_pass(blocked, waiting, cluster)
         for job in blocked:
             if steering.is_parked(job, now) and not self._steerer.is_in_flight(job):
@@ -75,6 +75,7 @@ class Placer:
         jobs = [job for queue in queues for job in queue.jobs()]
         settled = {job.id for job in jobs if self._is_settled(job, cluster)}
         unsteered = {job.id: job for job in (*waiting, *jobs) if not steering.is_steered(job)}
+        self._way.clear_partitions(work.left, cluster)
         self._way.clear_nodes(unsteered.values(), cluster)
         for queue in queues:
             front, behind = ([job for job in jobs if job.id not in settled] for jobs in (queue.front, queue.behind))
@@ -82,10 +83,8 @@ class Placer:
             for job in behind:
                 self._place_alone(job, cluster, may_wait=False)
         self._stalls.keep_only(cluster.reserved.keys() | settled)
-        if self._waits:
-            self._way.look_for_room(cluster)
         self._added_wait.count_idle_room(self._waits, self._view.polled)
-        self._carry_out_waits(cluster)
+        self._keep_arrays_back(cluster)
 
     def place_newcomers(self, queue: Queue, cluster: Cluster) -> None:
         cluster.now = self._outbox.now
@@ -94,20 +93,9 @@ class Placer:
         for jobs, may_wait in ((queue.front, True), (queue.behind, False)):
             for job in (job for job in jobs if not self._is_settled(job, cluster)):
                 self._place_alone(job, cluster, may_wait)
-        self._carry_out_waits(cluster)
-        claimants = (self._view.jobs.pending.get(int(each)) for each in cluster.claims.values() if each.isdecimal())
-        for job in list(filter(None, claimants)):
-            if job.yields and not job.pinned and self._way.is_blocking(job, cluster):
-                self._steerer.pin(job, cluster)
+        self._keep_arrays_back(cluster)
 
-    def _carry_out_waits(self, cluster: Cluster) -> None:
-        waits, self._waits = self._waits, []
-        for placement in waits:
-            job = placement.options.request.job
-            try:
-                self._steerer.carry_out(replace(placement, pinned=self._way.is_blocking(job, cluster)), cluster)
-            except Exception as error:
-                self._fail_open(job, cluster, error)
+    def _keep_arrays_back(self, cluster: Cluster) -> None:
         arrays, self._kept_back = self._kept_back, []
         for array, has_split in arrays:
             with self._outbox.guard("job"):
@@ -141,13 +129,10 @@ class Placer:
                 return
             job = placement.options.request.job
             if placement.step is Step.PASS:
-                cluster.claims[cluster.positions[min(placement.nodes)]] = job.id
                 self._waits.append(placement)
-            else:
-                if placement.step is Step.START and job.id in cluster.reserved:
-                    self._way.note_start(job, placement.nodes)
-                    self._stalls.note_room(job, cluster.now)
-                self._steerer.carry_out(placement, cluster)
+            elif placement.step is Step.START and job.id in cluster.reserved:
+                self._note_room(job, cluster)
+            self._steerer.carry_out(placement, cluster)
             stop()
             yield job
 
@@ -213,7 +198,6 @@ class Placer:
             if job.yields and min(to) in cluster.positions:
                 cluster.claims[cluster.positions[min(to)]] = job.id
             return False
-        self._way.note_start(job, to)
         if self._is_put_back(job, cluster):
             return True
         if steering.is_gated(job, cluster.now):
@@ -227,10 +211,15 @@ class Placer:
         has_own = job.mark is not None and (job.restarts > 0 or "begin" in (job.mark.options or ()))
         return has_own and 0 <= self._view.polled - (job.eligible or 0) < self._view.period
 
+    def _note_room(self, job: Job, cluster: Cluster) -> None:
+        if passes := cluster.waits_in(job.partitions, but=job.id) > 0:
+            self._added_wait.note_wait(job)
+        self._stalls.note_room(job, cluster.now, by_backfill=passes or job.id in self._behind)
+
     def _is_put_back(self, job: Job, cluster: Cluster) -> bool:
         """For a job that has room."""
-        self._stalls.note_room(job, cluster.now)
-        if (seconds := self._stalls.seconds_stalled(job, job.id in self._behind)) is None:
+        self._note_room(job, cluster)
+        if (seconds := self._stalls.seconds_stalled(job)) is None:
             return False
         self._rests_until[job.id] = cluster.now + _REST_SECONDS
         self._added_wait.note_put_back(job, seconds)

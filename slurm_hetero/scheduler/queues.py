@@ -29,6 +29,7 @@ class Work:
     gated_for_nothing: list[Job] = field(default_factory=list)
     blocked: list[Job] = field(default_factory=list)  # marked, and kept back by a hold or by another job
     waiting: list[Job] = field(default_factory=list)  # the first few of each queue at which Slurm would stop
+    left: list[Job] = field(default_factory=list)  # those of them that are not ours to steer
 
 
 def sort_out(
@@ -58,13 +59,15 @@ def sort_out(
             work.gated_for_nothing.append(job)
         elif job.state is State.WAITING and (job.eligible or 0) <= now:
             blocked.update(job.partitions)
+            work.left += [job] * (queue.seen <= depth)
             queue.seen += 1
     return work
 
 
 def stops_slurm(job: Job, now: float) -> bool:
     """Whether later jobs go by it only through backfill, for as long as it has no room."""
-    return job.state is State.WAITING and (job.eligible or 0) <= now and not job.yields
+    is_kept_back = job.yields and job.tasks is not None  # by its throttle, so Slurm goes past it
+    return job.state is State.WAITING and (job.eligible or 0) <= now and not is_kept_back
 
 
 def _needs_nothing_far_back(job: Job, now: float, blocked: set[str]) -> bool:

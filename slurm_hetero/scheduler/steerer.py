@@ -34,7 +34,7 @@ _QUICKLY_READ_JOBS = 5000  # slurmctld sends every job, whichever are asked for
 class _InFlight:
     submission: int
     reserves: tuple[Request, frozenset[str]] | None = None
-    pin: str | None = None  # the node that it waits for
+    awaits: str | None = None  # the node that it is made to wait for
     sent: bool = False
     done: float = math.inf
 
@@ -69,17 +69,14 @@ class Steerer:
         self._arrays = {each.submission for each in self._in_flight.values()}
         self._starting_until = {job: until for job, until in self._starting_until.items() if until > self._outbox.now}
 
-    def reserve_again(self, cluster: Cluster) -> list[tuple[Job, frozenset[str]]]:
-        """For the jobs in flight, at the start of a pass. Returns those that are to start, and where."""
-        starting = []
+    def reserve_again(self, cluster: Cluster) -> None:
+        """For the jobs in flight, at the start of a pass."""
         for job, each in self._in_flight.items():
             if each.reserves and not self._has_started(*each.reserves):
                 with self._outbox.guard("pass"):
-                    if reserve_if_room(each.reserves[0], cluster, each.reserves[1]):
-                        starting.append((each.reserves[0].job, each.reserves[1]))
-            if each.pin in cluster.positions:
-                cluster.claims[cluster.positions[each.pin]] = job
-        return starting
+                    reserve_if_room(each.reserves[0], cluster, each.reserves[1])
+            if each.awaits in cluster.positions:
+                cluster.claims[cluster.positions[each.awaits]] = job
 
     def carry_out(self, placement: Placement, cluster: Cluster) -> None:
         decision = self._decisions.news_in(placement, cluster)
@@ -91,13 +88,6 @@ class Steerer:
         """Opens its gate too. Without a reason, its last decision stands."""
         entry = _InFlight(job.submission)
         self._start(job, entry, self._sending(entry, job, update, self._decisions.left(job, why) if why else None))
-
-    def pin(self, job: Job, cluster: Cluster) -> None:
-        """To the node that it waits for, so that a later job can go by."""
-        if job.mark and job.mark.until and not self.is_in_flight(job):
-            update = steering.narrow(job, job.mark.to, cluster.managed(job.partitions), job.mark.until, pin=True)
-            entry = _InFlight(job.submission, pin=min(job.mark.to))
-            self._start(job, entry, self._sending(entry, job, update, None))
 
     def regate(self, job: Job) -> None:
         if not self.is_in_flight(job):
@@ -158,12 +148,12 @@ class Steerer:
             request = replace(request, job=moved)
         starts = placement.step is Step.START and not request.job.is_whole_array
         entry.reserves = (request, placement.nodes) if starts else None
-        entry.pin = min(placement.nodes) if placement.step is Step.PASS else None
-        if entry.pin and cluster:
-            cluster.claims[cluster.positions[entry.pin]] = request.job.id
+        entry.awaits = min(placement.nodes) if placement.step is Step.PASS else None
+        if entry.awaits and cluster:
+            cluster.claims[cluster.positions[entry.awaits]] = request.job.id
 
     def _give_place_up(self, entry: _InFlight, job: Job) -> None:
-        entry.reserves = entry.pin = None
+        entry.reserves = entry.awaits = None
         if self._view.cluster:
             self._view.cluster.cancel(job.id)
 
@@ -222,7 +212,7 @@ class Steerer:
         self, entry: _InFlight, placement: Placement, decision: Decision | None, cluster: Cluster, until: float
     ) -> Steps[None]:
         job, now, yields = placement.options.request.job, self._outbox.now, placement.step is Step.PASS
-        update = steering.narrow(job, placement.nodes, cluster.managed(job.partitions), until, yields, placement.pinned)
+        update = steering.narrow(job, placement.nodes, cluster.managed(job.partitions), until, yields)
         if update is None and not yields and placement.nodes:
             update = steering.renew(job, until, now, cluster.policy.patience_seconds)
         if yields and placement.options.could_start:

@@ -129,7 +129,7 @@ class View:
         return self.cluster is not None and sum(map(self._size, itertools.islice(self._changed, _SLICE + 1))) <= _SLICE
 
     def start_pass(self) -> None:
-        """Drops every reservation and pin, for the pass to put back those that still hold."""
+        """Drops every reservation and claim, for the pass to put back those that still hold."""
         assert self.cluster
         self.cluster.claims.clear()
         for name in dict.fromkeys([*self._slice(), *sorted(set[str]().union(*self.cluster.reserved.values()))]):

@@ -1,7 +1,7 @@
 """Keeps the jobs that are made to wait out of other jobs' way.
 
-Slurm's main scheduler stops at a job that waits by an exclusion, and goes past one that is pinned. But a pin keeps all
-of its node from other jobs, and fails the job if that node is removed. So a job is pinned only while another goes by.
+Slurm's main scheduler stops at a job that waits, so only its backfill starts a later one. A job that is placed can be
+told so. For any other job that has room, the wait is given up.
 """
 
 import itertools
@@ -10,30 +10,30 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from slurm_hetero.model.job import Job
-from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
-from slurm_hetero.place.columns import Mask
 from slurm_hetero.place.filter import filter_nodes
 from slurm_hetero.place.request import Request
 from slurm_hetero.predict.features import Array
 from slurm_hetero.scheduler.view import View
 
 _JOBS_LOOKED_AT = 40
+_SLOWEST_BACKFILL_SECONDS = 60  # with rarer passes, a wait would hold up later jobs for too long
 _QUICK_POLL_SECONDS = 10  # with rarer polls, a job that needs a node's free cores would be noticed too late
 
 
 class Way:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._passing: list[tuple[Job, Mask | frozenset[str]]] = []  # jobs that have room, and where
         self._has_room_since: dict[str, float] = {}
 
-    def start_pass(self) -> None:
-        self._passing = []
-
-    def note_start(self, job: Job, nodes: frozenset[str]) -> None:
-        """It has been steered to where it has room."""
-        self._passing.append((job, nodes))
+    def clear_partitions(self, left: Iterable[Job], cluster: Cluster) -> None:
+        """Ends all waiting where one of the jobs that are `left` to Slurm has room, or backfill is too rare."""
+        is_slow = self._view.pace.backfill_interval > _SLOWEST_BACKFILL_SECONDS
+        rooms = [] if is_slow else [fits for _, fits in _fits(left, cluster)]
+        clear = {name for name, own in cluster.members.items() if is_slow or any(fits[own].any() for fits in rooms)}
+        cluster.others.no_waiting = frozenset(clear)
+        for position in [each for each in cluster.claims if any(cluster.members[name][each] for name in clear)]:
+            del cluster.claims[position]
 
     def clear_nodes(self, unsteered: Iterable[Job], cluster: Cluster) -> None:
         """Gives up the claim on each node whose free part one of those jobs needs."""
@@ -54,24 +54,6 @@ class Way:
         cluster.columns.until_update.clear()
         for position in cluster.others.needed.intersection(claimed):
             del cluster.claims[position]
-
-    def look_for_room(self, cluster: Cluster) -> None:
-        """For the jobs that are not steered, once this pass has made its reservations."""
-        unsteered = (job for job in cluster.others.waiting if not steering.is_steered(job))
-        unplaced = (
-            job for job in unsteered if job.id not in cluster.reserved and job.id not in cluster.claims.values()
-        )
-        self._passing += [(job, fits > 0) for job, fits in _fits(unplaced, cluster)]
-
-    def is_blocking(self, job: Job, cluster: Cluster) -> bool:
-        """Whether Slurm's main scheduler, by stopping at this job, would keep a later one from its room."""
-        own = [cluster.members[name] for name in job.partitions if name in cluster.members]
-        for other, room in self._passing:
-            where = [cluster.positions[name] for name in room] if isinstance(room, frozenset) else room
-            is_later = other.partitions != job.partitions or other.turn > job.turn or other.submission == job.submission
-            if is_later and other.id != job.id and any(members[where].any() for members in own):
-                return True
-        return False
 
 
 def has_room(job: Job, cluster: Cluster) -> bool:

@@ -1,6 +1,6 @@
 """A simulated slurmctld with hetero.lua. A contract test plays the same cases on the real one.
 
-It starts jobs in the order of submission, obeys exclusions, pins and begin times, stops at the first job of a partition
+It starts jobs in the order of submission, obeys exclusions and begin times, stops at the first job of a partition
 that cannot start, and backfills now and then.
 """
 
@@ -38,7 +38,6 @@ class _Record:
     job: Job  # as squeue shows it
     script: str
     excluded: frozenset[str]
-    pin: str | None = None
 
 
 class SimulatedSlurm:
@@ -113,7 +112,7 @@ class SimulatedSlurm:
                 return "Job is no longer pending execution"
             record.job = replace(job, mark=update.mark or job.mark)
             return None
-        record.excluded, record.pin = excluded, record.pin if update.pin is None else update.pin or None
+        record.excluded = excluded
         added, mark = (update.add_gres,) if update.add_gres else (), update.mark or job.mark
         edited = job.edited if own is None else bool(mark and mark.to) and update.mark is None
         job = job.with_needs(update.needs)
@@ -127,7 +126,6 @@ class SimulatedSlurm:
             eligible=int(self._timeline.now) if update.open_gate else update.gate or job.eligible,
             excluded=mark.excluded_before if mark and mark.to and not edited else excluded,
             edited=edited and bool(mark and mark.to),
-            pinned=bool(mark and mark.pinned and {record.pin} == mark.to),
         )
         self._dequeue(job)
         bisect.insort(self._queues.setdefault(changed.partitions, []), job.raw_id)
@@ -180,12 +178,10 @@ class SimulatedSlurm:
             nodes = [name for name in self._rooms_for(record) if name not in withheld]
             if len(nodes) >= record.job.node_count:
                 self._start(record, nodes)
-            elif record.pin:
-                withheld.add(record.pin)
             else:
                 closed.add(record.job.partitions)
                 withheld.update(*(self.partitions[name].nodes for name in record.job.partitions))
-        if (closed or withheld) and (seconds := self._backfill_seconds):
+        if closed and (seconds := self._backfill_seconds):
             self._backfill.set((self._timeline.now // seconds + 1) * seconds)
 
     def _run_backfill(self) -> None:
@@ -230,7 +226,6 @@ class SimulatedSlurm:
         job = record.job
         return (
             name not in record.excluded
-            and record.pin in (None, name)
             and any(name in self.partitions[each].nodes for each in job.partitions)
             and free.holds(job.request)
             and not (job.exclusive and free.cores < self.nodes[name].total.cores)

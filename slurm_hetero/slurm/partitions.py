@@ -35,6 +35,7 @@ def partition_from_line(line: str, settings: Fields) -> Partition:
         from_any_host=fields.get("AllocNodes", "ALL") == "ALL",
         own_qos=words.present(fields.get("QoS", "")),
         billing_weights=_billing_weights(fields.get("TRESBillingWeights", "")),
+        billed_by_largest=_billed_by_largest(settings.get("PriorityFlags", "")),
         default_memory=_memory("Def", fields, settings) or Memory(0, Per.NODE),
         default_cpus_per_gpu=int(per_gpu.get("DefCpuPerGPU", 0)),
         default_memory_mb_per_gpu=int(per_gpu.get("DefMemPerGPU", 0)),
@@ -104,6 +105,12 @@ def _memory(which: str, *layers: Fields) -> Memory | None:
 def _access(fields: Fields, what: str) -> Access:
     allowed, denied = fields.get(f"Allow{what}", "ALL"), fields.get(f"Deny{what}", "")
     return Access(None if allowed == "ALL" else frozenset(words.names(allowed)), frozenset(words.names(denied)))
+
+
+def _billed_by_largest(priority_flags: str) -> tuple[str, ...]:
+    if "MAX_TRES" not in priority_flags:
+        return ()
+    return ("cpu", "mem", "node") if "MAX_TRES_GRES" in priority_flags else ("cpu", "mem", "node", "gres/")
 
 
 def _billing_weights(text: str) -> dict[str, float]:

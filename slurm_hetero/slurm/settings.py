@@ -1,5 +1,6 @@
 """The cluster's settings and its users' rights, from scontrol."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Literal
@@ -27,8 +28,10 @@ def pace_from(settings: Mapping[str, str]) -> Pace:
     main = max(1, value("batch_sched_delay", 3), value("sched_min_interval", 0) / 1e6)
     if given.keys() & {"defer", "defer_batch"}:
         main = max(main, value("sched_interval", 60))
-    backfill = value("bf_interval", 30) if "builtin" not in settings.get("SchedulerType", "") else main
-    return Pace(2 * main + _SLACK_SECONDS, 2 * max(main, min(backfill, _LONGEST_BACKFILL)) + _SLACK_SECONDS)
+    has_backfill = "builtin" not in settings.get("SchedulerType", "") and given.get("bf_interval") != "-1"
+    interval = value("bf_interval", 30) if has_backfill else math.inf
+    backfill = max(main, min(interval, _LONGEST_BACKFILL)) if has_backfill else main
+    return Pace(2 * main + _SLACK_SECONDS, 2 * backfill + _SLACK_SECONDS, interval)
 
 
 def ageing_from(settings: Mapping[str, str]) -> Ageing:

@@ -1,4 +1,4 @@
-"""Waiting jobs are matched to the slots that free, through Slurm's main scheduler alone."""
+"""Waiting jobs are matched to the slots that free, and none is ever pinned to a node."""
 
 import re
 
@@ -17,7 +17,7 @@ LAYOUT = Layout(
         NodeLayout("slow1", "gpu", core=1, gres="gpu:slow:1"),
     ),
     patience_seconds=PATIENCE,
-    slurm_conf={"SchedulerType": "sched/builtin"},  # no backfill
+    slurm_conf={"SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=5"},
 )
 ONE_GPU = ("--partition=gpu", "--gres=gpu:1")
 
@@ -60,6 +60,7 @@ def test_a_job_that_is_held_and_then_passed_over_keeps_its_age(site):
 
     site.run("scancel", blockers.pop(first_freed))
     assert site.node_of(second) == first_freed
+    assert "setting req_nodes" not in (site.folder / "slurmctld.log").read_text(), "it would fail if the node left"
     assert (site.show(head)["JobState"], site.show(head)["AccrueTime"]) == ("PENDING", accrued)
     other, blocker = blockers.popitem()
     site.run("scancel", blocker)

@@ -219,13 +219,13 @@ def test_explain_names_an_unknown_job(site):
 
 
 @pytest.mark.every_slurm
-def test_each_update_of_a_batch_gets_its_own_answer_and_a_pin_never_resizes_a_running_job(site):
+def test_each_update_of_a_batch_gets_its_own_answer_and_a_late_one_leaves_a_running_job_alone(site):
     slurm, nodes = site.cluster.slurm, frozenset({"cpu1", "cpu2"})
     waiting, started = (slurm.job(site.submit(AUTO, "--hold")) for _ in range(2))
     site.run("scontrol", "release", started.id)
     node = site.node_of(started.id)
     other = nodes - {node}
-    changes = [(job, steering.narrow(job, other, nodes, 2**31, pin=True)) for job in (started, waiting)]
+    changes = [(job, steering.narrow(job, other, nodes, 2**31)) for job in (started, waiting)]
     refusal, accepted = slurm.update(changes)
     assert (bool(refusal), accepted) == (True, None)
     assert (site.show(started.id)["JobState"], site.show(started.id)["NodeList"]) == ("RUNNING", node)

@@ -126,17 +126,17 @@ def waits(slurm, job):
     return slurm.job(job).pending
 
 
-def steer(slurm, job, node, pin=False):
+def steer(slurm, job, node):
     job = slurm.job(job)
-    return slurm.update(job, replace(steering.narrow(job, frozenset({node}), CPUS, NEVER, pin=pin), open_gate=True))
+    return slurm.update(job, replace(steering.narrow(job, frozenset({node}), CPUS, NEVER), open_gate=True))
 
 
-def waiting_for_cpu1(slurm, pin=False):
+def waiting_for_cpu1(slurm):
     """Returns the job that fills cpu1, and a marked one that waits for it. cpu2 is empty."""
     blocker = slurm.submit(cores=2, exclude=["cpu2"])
     assert node_of(slurm, blocker) == "cpu1"
     head = slurm.submit(marked=True, begins_in=3600)
-    assert steer(slurm, head, "cpu1", pin) and waits(slurm, head)
+    assert steer(slurm, head, "cpu1") and waits(slurm, head)
     return blocker, head
 
 
@@ -186,19 +186,6 @@ def test_the_main_scheduler_stops_at_the_first_blocked_job(slurm):
     assert waits(slurm, later := slurm.submit())
     slurm.cancel(blocker)
     assert node_of(slurm, head) == "cpu1" and node_of(slurm, later)
-
-
-def test_a_pinned_job_lets_later_ones_by_and_its_undo_frees_it(slurm):
-    _, head = waiting_for_cpu1(slurm, pin=True)
-    assert node_of(slurm, slurm.submit()) == "cpu2" and slurm.job(head).pinned
-    assert slurm.update(slurm.job(head), steering.undo(slurm.job(head))) and node_of(slurm, head) == "cpu2"
-
-
-def test_a_pin_keeps_all_of_its_node_from_later_jobs(slurm):
-    assert node_of(slurm, slurm.submit(exclude=["cpu2"])) == "cpu1"
-    head = slurm.submit(marked=True, cores=2, begins_in=3600)
-    assert steer(slurm, head, "cpu1", pin=True)
-    assert waits(slurm, slurm.submit(exclude=["cpu2"]))
 
 
 def test_a_move_changes_the_partition_and_then_adds_the_device(slurm):

@@ -69,10 +69,10 @@ def test_on_a_full_cluster_one_job_holds_the_next_slot_for_a_matching_if_that_pa
     assert placed(100_000) == {"keen": (Step.LEAVE,), "easy": (Step.LEAVE,)}
 
 
-def test_a_pinned_job_stays_where_it_is_and_the_next_one_holds():
-    pinned = request("keen", pinned=True, mark=Mark(to=frozenset({"gpu3"}), pinned=True))
+def test_a_job_that_lets_others_by_stays_where_it_is_and_the_next_one_holds():
+    waiting = request("keen", mark=Mark(to=frozenset({"gpu3"}), yields=True))
     hosts = gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200), gpu_host("gpu3", FAST, left=400)
-    assert plan([pinned, request("easy")], *hosts) == {"keen": (Step.PASS, "gpu3"), "easy": (Step.HOLD, "gpu2")}
+    assert plan([waiting, request("easy")], *hosts) == {"keen": (Step.PASS, "gpu3"), "easy": (Step.HOLD, "gpu2")}
 
 
 def test_a_node_with_a_job_pinned_to_it_is_not_given_to_another():
@@ -92,13 +92,13 @@ def test_a_job_is_not_pinned_for_losing_a_slot_to_an_earlier_one():
     assert plan([request("keen"), request("easy")], *hosts) == {"keen": (Step.START, "gpu1"), "easy": (Step.LEAVE,)}
 
 
-def test_when_every_job_in_the_matching_is_pinned_the_next_one_holds():
-    def pinned(app, node):
-        return request(app, pinned=True, mark=Mark(to=frozenset({node}), pinned=True))
+def test_when_every_job_in_the_matching_lets_others_by_the_next_one_holds():
+    def waiting(app, node):
+        return request(app, mark=Mark(to=frozenset({node}), yields=True))
 
     hosts = gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200), gpu_host("gpu3", SLOW, left=400)
     placed = plan(
-        [pinned("keen", "gpu1"), pinned("easy", "gpu2"), request("third")], *hosts, policy=Policy(lookahead=2)
+        [waiting("keen", "gpu1"), waiting("easy", "gpu2"), request("third")], *hosts, policy=Policy(lookahead=2)
     )
     assert placed["third"] == (Step.HOLD, "gpu3")
 

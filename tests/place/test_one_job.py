@@ -110,6 +110,16 @@ def test_waiting_for_a_better_device_is_weighed_against_starting_on_a_worse(left
     assert (placement.step, placement.nodes) == (step, {node})
 
 
+@pytest.mark.parametrize(
+    ("limit", "slots", "step"), [(600, 1, Step.PASS), (86400, 1, Step.START), (86400, 9, Step.PASS)]
+)
+def test_a_wait_counts_that_the_awaited_job_may_overrun_once_the_free_slot_is_gone(limit, slots, step):
+    awaited = occupant(left=100, gres=[GPU], time_limit=limit)
+    hosts = host("gpu0", awaited, gres=[GPU]), *(host(f"gpu{n + 1}", gres=[OLD_GPU]) for n in range(slots))
+    predictor = timed(("a", "gpu:a100", 100), ("a", "gpu:k80", 700))
+    assert place(Request(job(**ANY_GPU), "a"), cluster(*hosts, predictor=predictor)).step is step
+
+
 def test_a_job_that_waits_for_an_accelerator_is_not_moved_until_one_is_free():
     hosts = (
         host("cpu1"),

@@ -53,20 +53,17 @@ class Record:
         )
 
 
-@given(own=NODES, steps=st.lists(st.tuples(st.sampled_from(["narrow", "pin", "move"]), st.integers(0, 1)), max_size=6))
+@given(own=NODES, steps=st.lists(st.tuples(st.sampled_from(["narrow", "wait", "move"]), st.integers(0, 1)), max_size=6))
 def test_any_steering_keeps_the_owners_exclusions_and_can_be_undone(own, steps):
     record = Record(own)
     for kind, index in steps:
-        before, node = dict(record.fields), sorted(ALL - own)[index]
+        node = sorted(ALL - own)[index]
         if kind == "move":
             record.apply(steering.begin_move(replace(record.shown, eligible=NOW + 60), "gpu", node, ALL, NOW + 48))
         else:
-            record.apply(steering.narrow(record.shown, frozenset([node]), ALL, NOW + 60, pin=kind == "pin"))
-        pin = record.fields["ReqNodeList"]
-        assert own <= record.excluded and node not in record.excluded
-        assert pin == node or (kind != "pin" and not pin and ALL - record.excluded == {node})
-        if pin and pin != before["ReqNodeList"]:
-            assert record.fields["ExcNodeList"] != before["ExcNodeList"], "or Slurm would resize a job that has started"
+            record.apply(steering.narrow(record.shown, frozenset([node]), ALL, NOW + 60, yields=kind == "wait"))
+        assert own <= record.excluded and ALL - record.excluded == {node}
+        assert record.fields["ReqNodeList"] == "", "the job would fail if that node left slurm.conf"
     assert steering.release(record.shown, NOW + 59, everything=False) is None
     released = record.apply(steering.release(record.shown, NOW + 60, everything=False))
     assert (record.excluded, record.fields["ReqNodeList"], released.partitions) == (own, "", ("cpu",))

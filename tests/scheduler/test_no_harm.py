@@ -10,6 +10,7 @@ from slurm_hetero.model.node import Access
 from slurm_hetero.model.shape import Shape
 from slurm_hetero.place import steering
 from slurm_hetero.place.courtesy import AWAITED, KEPT_WHOLE
+from slurm_hetero.place.plan import PASSES
 from slurm_hetero.scheduler.instructions import CountAddedWait, CountIdleRoom, CountPutBack, ReadNode, UpdateJob
 
 ANYWHERE = ("cpu", "gpu")
@@ -107,14 +108,39 @@ def test_no_job_is_made_to_wait_while_slurm_could_wake_a_node_for_it(asleep, nod
     assert story.node_of(story.submit("keen", gpus=1)) == node
 
 
-@pytest.mark.parametrize("marked", [False, True])
-def test_a_waiting_job_is_pinned_only_while_a_later_one_goes_by(marked):
+def test_a_placed_job_goes_by_a_waiting_one_at_the_next_backfill_and_is_told_so():
     story, job = waits_for_the_fast_gpu()
-    assert (story.job(job).yields, story.job(job).pinned) == (True, False)
-    later = story.submit("easy", gpus=1, marked=marked)
-    assert story.node_of(later) == "slow1"
-    story.wait(2)
-    assert (story.node_of(job), story.job(job).pinned, story.slurm.allowed_nodes(job)) == (None, False, {"fast1"})
+    later = story.submit("easy", gpus=1)
+    assert (story.node_of(later), story.decision(later).why.endswith(PASSES)) == (None, True)
+    story.wait(32)
+    assert (story.node_of(later), story.node_of(job), story.slurm.allowed_nodes(job)) == ("slow1", None, {"fast1"})
+    waited = story.job(later).start - story.job(later).submitted
+    counted = [each.seconds for each in story.all_told(CountAddedWait) if each.cause == "slot"]
+    assert waited > 15 and counted == [pytest.approx(waited, abs=2)] and not story.all_told(CountPutBack)
+    assert {each.update.pin for each in story.all_told(UpdateJob)} == {None}
+
+
+def test_a_wait_is_given_up_once_it_holds_up_a_job_that_is_left_to_slurm():
+    story = Story(gpu("fast1", "fast"), gpu("slow1", "slow", 2))
+    story.teach(("keen", "gpu:fast", 100), ("keen", "gpu:slow", 2000), ("brief", "gpu:fast", 3))
+    story.occupy("fast1", "brief")
+    job = story.submit("keen", gpus=1)
+    assert story.job(job).yields
+    later = story.submit(gpus=1, marked=False, wait=3)
+    assert (story.node_of(job), story.node_of(later)) == ("slow1", "slow1")
+
+
+@pytest.mark.parametrize(("backfill_seconds", "node"), [(60, None), (300, "slow1"), (None, "slow1")])
+def test_no_job_is_made_to_wait_where_backfill_is_too_rare_to_start_the_next(backfill_seconds, node):
+    story, job = waits_for_the_fast_gpu(backfill_seconds=backfill_seconds)
+    assert (story.node_of(job), story.decision(job).outcome) == (node, "steered")
+
+
+def test_no_job_is_moved_in_behind_one_that_is_made_to_wait():
+    story, _ = waits_for_the_fast_gpu()
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:slow", 60))
+    job = story.submit("solver", ANYWHERE)
+    assert (story.node_of(job), AWAITED in story.reasons(job)) == ("cpu1", True)
 
 
 @pytest.mark.parametrize("marked", [False, True])
@@ -146,6 +172,7 @@ def test_with_rare_polls_no_job_waits_on_a_node_with_free_cores(cores, node):
 def test_with_the_service_dead_a_waiting_job_gets_out_of_anothers_way():
     story, job = waits_for_the_fast_gpu(patience_seconds=1800)
     story.kill_service()
+    story.slurm.stop_backfill()
     story.wait(2 * UNDO_TIMER_SECONDS)
     assert story.job(job).yields, "it holds up nobody"
     story.submit(marked=False, gpus=1, wait=UNDO_TIMER_SECONDS + 1)

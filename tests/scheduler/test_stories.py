@@ -101,10 +101,10 @@ def test_a_job_whose_slot_was_taken_is_steered_again():
 
 @pytest.mark.parametrize(("order", "first_freed"), [(("keen", "easy"), "slow1"), (("easy", "keen"), "fast1")])
 def test_a_slot_goes_to_the_waiting_job_that_suits_it_though_another_is_first(order, first_freed):
-    story = two_gpus()
+    story = two_gpus(backfill_seconds=2)
     blockers = {node: story.occupy(node, "brief") for node in ("fast1", "slow1")}
     head, second = (story.submit(app, gpus=1) for app in order)
-    story.end(blockers.pop(first_freed))
+    story.end(blockers.pop(first_freed), wait=5)
     assert (story.node_of(head), story.node_of(second)) == (None, first_freed)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from slurm_hetero.model.node import Access
+from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm.limits import accounts_under
 from slurm_hetero.slurm.nodes import Details, details_by_node
 from slurm_hetero.slurm.option_classes import unmodelled_option
@@ -67,4 +68,25 @@ def test_a_list_of_accounts_covers_those_under_them():
     [("", 8, 62), ("batch_sched_delay=0,bf_interval=2", 4, 6), ("defer,sched_interval=20,bf_interval=600", 42, 122)],
 )
 def test_how_long_two_passes_take(parameters, main, backfill):
-    assert tuple(pace_from({"SchedulerParameters": parameters})) == (main, backfill)
+    assert pace_from({"SchedulerParameters": parameters})[:2] == (main, backfill)
+
+
+@pytest.mark.parametrize(
+    ("flags", "rate"), [("", 4 + 8 + 6), ("CALCULATE_RUNNING,MAX_TRES", 8), ("MAX_TRES_GRES", 8 + 6)]
+)
+def test_billing_is_added_up_as_the_priority_flags_say(flags, rate):
+    billed = partition("TRESBillingWeights=CPU=1,Mem=0.5G,GRES/gpu=6", PriorityFlags=flags)
+    assert billed.billing_rate(Resources(4, 16384, (Gres("gpu", "a", 1),))) == rate
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({}, 30),
+        ({"SchedulerParameters": "bf_interval=300"}, 300),
+        ({"SchedulerParameters": "bf_interval=-1"}, float("inf")),
+        ({"SchedulerType": "sched/builtin"}, float("inf")),
+    ],
+)
+def test_how_often_backfill_comes_by(settings, seconds):
+    assert pace_from(settings).backfill_interval == seconds
