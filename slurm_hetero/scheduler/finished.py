@@ -73,7 +73,7 @@ class FinishedJobs:
         summary, runs = summarise(self._gather(job, node, records, neighbours), knowledge.predictor)
         script, command = view.apps.correction(job, report)
         more = {"id": job.id, "harm": self._added_wait.harm_to(job), "script": script, "command": command}
-        saved = saved_seconds(summary, records.decision, knowledge.predictor)
+        saved = saved_seconds(summary, records.decision, knowledge.for_showing(summary.app, job.user))
         summary = summary.model_copy(update=more | {"saved_seconds": saved})
         if ran_old_code(knowledge.forgotten, summary.app, job.start):
             summary, runs = summary.model_copy(update={"forgotten": True}), []

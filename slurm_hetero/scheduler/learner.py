@@ -77,7 +77,8 @@ class Learner:
         traits = [case for at, case in _since(self._traits, oldest) if not is_dropped(forgotten, case.app, at)]
         sample_pairs = now >= self._pairs_due or self._runs_since_pairs >= _GROWTH_FOR_PAIRS * len(runs)
         earlier = None if sample_pairs else self._knowledge.predictor
-        self._knowledge = replace(learn(runs, summaries, traits, earlier), forgotten=forgotten)
+        vouched = [run for _, run in self._runs[Trust.VOUCHED]]
+        self._knowledge = replace(learn(runs, summaries, traits, earlier, vouched), forgotten=forgotten)
         self._due, self._new_jobs, self._has_news = math.inf, 0, False
         if sample_pairs:
             self._pairs_due, self._runs_since_pairs = math.inf, 0

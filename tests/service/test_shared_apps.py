@@ -8,10 +8,12 @@ from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sight import OPERATORS
+from slurm_hetero.model.trust import Trust
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.request import Request
 from slurm_hetero.predict.knowledge import learn
+from slurm_hetero.scheduler.learner import Learner
 from slurm_hetero.service.api.job_files import job_file
 from slurm_hetero.service.api.neighbours import learned_of
 from slurm_hetero.service.api.own_apps import app_list
@@ -120,6 +122,13 @@ def test_a_user_with_most_of_the_runs_does_not_set_the_figure():
 
 def test_a_run_whose_user_is_no_longer_known_is_shown_to_nobody():
     assert decided(learn([run for _, run in SEVERAL], [])).chosen.seconds is None
+
+
+@pytest.mark.parametrize(("trust", "is_shown"), [(Trust.VOUCHED, True), (Trust.OBSERVED, False)])
+def test_the_learner_tells_an_import_from_a_job(trust, is_shown):
+    learner = Learner(100)
+    learner.add_run(1, Run(APP, "cpu", 60, source="wall"), trust)
+    assert bool(decided(learner.refit(2)).chosen.seconds) == is_shown
 
 
 def test_a_forgotten_app_shows_no_times():
