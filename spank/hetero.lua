@@ -10,6 +10,16 @@ local DOCTORS_APP = "slurm-hetero.doctor"
 local NAME = "[A-Za-z0-9._-]+"
 local ACCELERATORS = { gpu = "gpu", shard = "gpu", mps = "gpu", phi = "phi", mic = "phi" }
 
+-- Every field that a site's rules can set. Slurm answers nil for those that its version lacks.
+local TERMS = [[account acctg_freq admin_comment array_inx batch_features begin_time bitflags burst_buffer clusters comment
+    container contiguous core_spec cores_per_socket cpu_freq_gov cpu_freq_max cpu_freq_min cpus_per_task cpus_per_tres
+    delay_boot dependency end_time exc_nodes extra features immediate licenses mail_type mail_user max_cpus max_nodes
+    mcs_label mem_per_tres min_cpus min_mem_per_cpu min_mem_per_node min_nodes name nice ntasks_per_node ntasks_per_socket
+    ntasks_per_tres num_tasks partition pn_min_cpus pn_min_tmp_disk power_flags prefer priority qos reboot req_nodes
+    req_switch requeue reservation script segment_size selinux_context shared site_factor sockets_per_node std_err std_in
+    std_out thread_spec threads_per_core time_limit time_min tres_bind tres_freq tres_per_job tres_per_node
+    tres_per_socket tres_per_task wait4switch wckey work_dir]]
+
 local function job_variable(job_desc, name)
     -- pairs, because this table starts at 0.
     for _, entry in pairs(job_desc.spank_job_env or {}) do
@@ -35,16 +45,30 @@ local function listed_kinds(list)
     return kinds
 end
 
-local function asks_for_one_of(job_desc, kinds)
+-- Calls `take(kind, model)` for each accelerator that a job asks for. It may return a model for the request to name.
+local function each_accelerator(job_desc, take)
     for _, field in ipairs({ "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }) do
-        for entry in (job_desc[field] or ""):gmatch("[^,]+") do
-            local name = entry:gsub("^gres[:/]", ""):match("^[%w_]*")
-            if kinds[ACCELERATORS[name] or ""] and not entry:match("[:=]0$") then
-                return true
+        local before = job_desc[field] or ""
+        local after = before:gsub("[^,]+", function(entry)
+            local name, rest = entry:gsub("^gres[:/]", ""):match("^([%w_]*)(.*)")
+            local count = rest:match("[:=]%d+[kKmM]?$") or ""
+            if ACCELERATORS[name] and not count:match("^.0$") then
+                local model = take(ACCELERATORS[name], rest:sub(2, #rest - #count):match("^.+"))
+                return model and entry:sub(1, #entry - #rest) .. ":" .. model .. (count == "" and ":1" or count)
             end
+        end)
+        if after ~= before then
+            job_desc[field] = after
         end
     end
-    return false
+end
+
+local function asks_for_one_of(job_desc, kinds)
+    local asks = false
+    each_accelerator(job_desc, function(kind)
+        asks = asks or kinds[kind]
+    end)
+    return asks
 end
 
 -- The names of the sbatch options that the owner gave, joined by commas, or nil if the plugin could not tell.
@@ -129,7 +153,80 @@ local function steer(job_desc, part_list, fields)
     end
 end
 
+-- Returns why the list cannot hold. `open_kinds` are those that the job's exclusions already keep to it.
+local function keep_to_list(job_desc, list, open_kinds)
+    local kinds, fault = listed_kinds(list), nil
+    if not kinds then
+        return "valid devices are cpu, gpu, phi, or a model such as gpu:a100"
+    end
+    if not kinds.cpu and not asks_for_one_of(job_desc, kinds) then
+        local text = "a list without cpu needs one of its devices in the job's own request. "
+        return text .. ("Add --gres=%s:1, or add cpu to the list"):format(list:sub(1, 3))
+    end
+    each_accelerator(job_desc, function(kind, model)
+        local first = not has_option(list, kind) and list:match(kind .. ":(" .. NAME .. ")")
+        if first and model and not has_option(list, kind .. ":" .. model) then
+            local text = "the job's request has %s:%s, which is not in the list. Add it, or give --gres a listed model"
+            fault = text:format(kind, model)
+        end
+        return not model and not has_option(open_kinds, kind) and first
+    end)
+    return fault
+end
+
+-- The plugin has made the list and --hetero-gpu-mem part of the request, but the site's rules have run since.
+-- This holds with the kill switch off too. Returns why the job must be refused.
+local function keep_to_limits(job_desc, part_list)
+    local narrowed = job_variable(job_desc, "HETERO_NARROWED") or ""
+    local open_kinds, able, excluded = narrowed:match("^([%l,]*);([^;]*);([%w%[%],._-]*)$")
+    local own, partitions = job_desc.exc_nodes or "", (able or "") ~= "" and partitions_of(job_desc, part_list)
+    if excluded and not own:find(excluded, 1, true) then
+        job_desc.exc_nodes = own == "" and excluded or own .. "," .. excluded
+    end
+    local can_be_met = not partitions
+    for name in (partitions or ""):gmatch("[^,]+") do
+        can_be_met = can_be_met or has_option(able, name)
+    end
+    if not can_be_met then
+        local text = "slurm-hetero: no node of partition %s has a device that meets the job's list or its GPU memory. "
+        return (text .. "Give --partition one of %s"):format(partitions, able)
+    end
+    local list = job_variable(job_desc, "HETERO_AUTO") or job_variable(job_desc, "HETERO_LIST")
+    local fault = list and list ~= NO_LIST and keep_to_list(job_desc, list, open_kinds or "")
+    return fault and "--hetero-auto: " .. fault
+end
+
+-- Before a move, the service submits a test job as the owner, to learn what the site's rules make of it.
+local function asks_for_terms(job_desc)
+    return (job_desc.script or "") ~= "" and job_desc.environment.HETERO_TERMS == "1"
+end
+
+local function tell_terms(job_desc)
+    local terms = {}
+    for name in TERMS:gmatch("%S+") do
+        terms[name] = job_desc[name]
+    end
+    terms.script, terms.qos = #terms.script, terms.qos or job_desc.default_qos
+    for name, value in pairs(job_desc.environment) do
+        terms["environment." .. name:gsub("%W", "_")] = value
+    end
+    for name, value in pairs(terms) do
+        local text = type(value) == "number" and ("%.0f"):format(value) or tostring(value)
+        text = text:gsub("%W", function(byte) return ("%%%02x"):format(byte:byte()) end)
+        slurm.log_user("slurm-hetero term %s=%s", name, text)
+    end
+    return slurm.ERROR
+end
+
 local function mark(job_desc, part_list)
+    if asks_for_terms(job_desc) then
+        return tell_terms(job_desc)
+    end
+    local refusal = keep_to_limits(job_desc, part_list)
+    if refusal then
+        slurm.log_user("%s", refusal)
+        return slurm.ERROR
+    end
     local list = job_variable(job_desc, "HETERO_AUTO")
     local is_marked = (job_desc.admin_comment or ""):find("hetero1:", 1, true)
     if not (list or is_marked_by_site(job_desc, part_list)) or is_marked or is_switched_off() then
@@ -138,16 +235,6 @@ local function mark(job_desc, part_list)
 
     local fields = {}
     if list and list ~= NO_LIST then
-        local kinds = listed_kinds(list)
-        if not kinds then
-            slurm.log_user("--hetero-auto: valid devices are cpu, gpu, phi, or a model such as gpu:a100")
-            return slurm.ERROR
-        end
-        if not kinds.cpu and not asks_for_one_of(job_desc, kinds) then
-            slurm.log_user("--hetero-auto: a list without cpu needs one of its devices in the job's own request. "
-                .. "Add --gres=%s:1, or add cpu to the list", list:sub(1, 3))
-            return slurm.ERROR
-        end
         table.insert(fields, "devices=" .. list)
     end
 
@@ -189,6 +276,9 @@ local function mark(job_desc, part_list)
         table.insert(fields, string.format("gate=%d", gate))
     end
 
+    if not list then
+        job_desc.environment.SLURM_SPANK_HETERO_MARKED = "1" -- so that the agent may read its output
+    end
     local before = job_desc.admin_comment and job_desc.admin_comment .. " " or ""
     job_desc.admin_comment = before .. "hetero1:" .. table.concat(fields, ";")
     if gate then
@@ -214,6 +304,10 @@ function hetero.install(settings)
     end
     local sites_rules = slurm_job_submit
     function slurm_job_submit(job_desc, ...)
+        if select(2, pcall(asks_for_terms, job_desc)) == true then
+            -- Slurm's own table cannot be listed, so catch what the rules write to it.
+            rawset(job_desc, "environment", setmetatable({}, { __index = job_desc.environment }))
+        end
         local verdict = sites_rules and sites_rules(job_desc, ...)
         local refused = type(verdict) == "number" and verdict ~= slurm.SUCCESS
         if select(2, pcall(job_variable, job_desc, "HETERO_APP")) == DOCTORS_APP then

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from slurm_hetero.model.claim import Claim
+from slurm_hetero.model.claim import BY_SUBMIT_RULES, Claim
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.demand import with_device
@@ -27,8 +27,9 @@ class Admission:
     def known_refusal(self, request: Request, slot: Score) -> str | None:
         if not self._verdicts or not _needs_check(request.job, slot):
             return None
-        until, refusal = self._verdicts.get(_key(request.job, slot), (0.0, None))
-        return refusal if until > self._outbox.now else None
+        key = _key(request.job, slot)
+        known = (self._verdicts.get(each, (0.0, None)) for each in (key, (key, request.job.submission)))
+        return next((refusal for until, refusal in known if refusal and until > self._outbox.now), None)
 
     def check(self, job: Job, slot: Score) -> Steps[str | None]:
         """Returns why not. A move that passes counts against later ones from here on, so end it with `end_move`."""
@@ -45,7 +46,8 @@ class Admission:
         self._counted.update(each.job.id for each in question.about_to_start)
         refusal = yield from _verdict(question)
         self._asking.pop(key, None)
-        self._verdicts[key] = self._outbox.now + _KEEP_SECONDS, refusal
+        holds_for = (key, job.submission) if is_move and refusal and refusal.startswith(BY_SUBMIT_RULES) else key
+        self._verdicts[holds_for] = self._outbox.now + _KEEP_SECONDS, refusal
         if refusal:
             self._moving.pop(job.id, None)
         return refusal
@@ -68,7 +70,9 @@ class Admission:
         others = [claim for other, claim in self._about_to_start().items() if other != job.id]
         job = job.with_needs(slot.pool.needs)
         claim = Claim(job, slot.pool.partition, _with_model(slot))
-        return CheckAdmission(claim, with_device(job.request, slot.pool.added), slot.pool.added is not None, others)
+        own = [self._view.partitions[name] for name in job.partitions if name in self._view.partitions]
+        added = slot.pool.added
+        return CheckAdmission(claim, with_device(job.request, added), added is not None, others, own)
 
     def _about_to_start(self) -> dict[str, Claim]:
         """The marks say which jobs have been moved, whichever replica moved them."""
@@ -92,8 +96,11 @@ def _needs_check(job: Job, slot: Score) -> bool:
 
 def _key(job: Job, slot: Score) -> Hashable:
     who = job.user, job.group, job.account, job.qos
+    has_no_age = bool(job.mark and job.eligible == job.mark.gate)
+    move = slot.pool.added and (job.partitions, has_no_age)
     return (
         *who,
+        move,
         slot.pool.time_limit(job),
         job.node_count,
         job.exclusive,

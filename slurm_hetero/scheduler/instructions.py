@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 from slurm_hetero.model.claim import Claim
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, Update
-from slurm_hetero.model.node import Node
+from slurm_hetero.model.node import Node, Partition
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import JobReport
@@ -43,6 +43,7 @@ class CheckAdmission(Question[str | None]):
     submitted_as: Resources  # without the model that it will happen to get
     is_move: bool  # then the limits must be read afresh
     about_to_start: Sequence[Claim]  # which Slurm does not count yet
+    own_partitions: Sequence[Partition]  # where it waits now
 
 
 @dataclass(frozen=True, eq=False)

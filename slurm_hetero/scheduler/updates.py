@@ -52,12 +52,20 @@ def move(outbox: Outbox, job: Job, slot: Score, until: float) -> Steps[bool | No
         if not (yield from is_free(slot)) or outbox.now >= expires:
             yield from send(outbox, moved, steering.undo(moved), False)
             return None
-        if (yield from send(outbox, moved, finish, steering.is_gated(moved, outbox.now), expires)):
+        if needs:  # which are changed as the job's owner, who cannot write the mark
+            if (yield from send(outbox, moved, Update(add_gres=added, needs=needs), False, expires)):
+                finish, expires = replace(finish, add_gres=None, needs=None), outbox.now + _SEND_SECONDS
+            else:
+                finish = None
+        if finish and (yield from send(outbox, moved, finish, steering.is_gated(moved, outbox.now), expires)):
             return True
         if (moved := (yield from ReadJob(job.id).ask())) and steering.is_moved(moved):
             return True
     if moved and moved.id == job.id and moved.pending:
-        back = replace(steering.undo(moved, spent_at=outbox.now), needs=_lost_needs(job, moved) if needs else None)
+        back, lost = steering.undo(moved, spent_at=outbox.now), needs and _lost_needs(job, moved)
+        # If its owner may not have them back, an administrator can still give them.
+        if lost and not (yield from send(outbox, moved, Update(partitions=back.partitions, needs=lost), False)):
+            back = replace(back, needs=lost)
         yield from send(outbox, moved, back, steering.is_gated(moved, outbox.now))
     return False
 

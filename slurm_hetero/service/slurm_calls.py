@@ -23,7 +23,7 @@ from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.workers import Lane, Post, answer
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
-from slurm_hetero.slurm.limits import broken_limit
+from slurm_hetero.slurm.limits import Limits, accrue_limit, broken_limit, broken_submit_limit
 
 log = logging.getLogger(__name__)
 _LIMITS_SECONDS = 2
@@ -36,7 +36,7 @@ class SlurmCalls:
         self._updates = Lane("updates", self._update, outage, batch=slurm.batch_size)
         self._scripts = Lane("scripts", self._read, outage)
         self._reads = Lane("reads", self._read, outage, threads=_READS_AT_ONCE)
-        self._limits = -math.inf, ""  # when they were read, and what they were
+        self._limits = -math.inf, Limits("", {})  # when they were read, and what they were
 
     def ask(self, question: Question[Any]) -> None:
         if isinstance(question, UpdateJob):
@@ -67,16 +67,21 @@ class SlurmCalls:
         raise TypeError(f"{type(question).__name__} is no question for Slurm")
 
     def _why_refused(self, question: CheckAdmission) -> str | None:
-        slurm, (job, partition, _) = self._slurm, question.claim
+        slurm, (job, partition, _), own = self._slurm, question.claim, question.own_partitions
         in_doubt = question.is_move or (len(job.partitions) > 1 and slurm.can_act_as(job.user))
-        if in_doubt and (refusal := slurm.why_not_submitted(job, partition, question.submitted_as)):
+        if in_doubt and (refusal := slurm.why_not_submitted(job, partition, question.submitted_as, question.is_move)):
             return refusal
         read, limits = self._limits
         if question.is_move or time.monotonic() > read + _LIMITS_SECONDS:
             limits = slurm.limits()
             self._limits = time.monotonic(), limits
         limit = broken_limit(limits, question.claim, question.about_to_start)
-        return limit and f"it would break the limit {limit}"
+        if limit := limit or broken_submit_limit(limits, question.claim, own):
+            return f"it would break the limit {limit}"
+        leaves_partition = question.is_move and job.partitions != (partition.name,)
+        if leaves_partition and (limit := accrue_limit(limits, job, [*own, partition])) and slurm.has_age(job):
+            return f"under the limit {limit}, a change of partition would erase the job's age"
+        return None
 
     def _update(self, questions: Sequence[UpdateJob]) -> None:
         sendable = []

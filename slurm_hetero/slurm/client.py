@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import logging
-import math
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from slurm_hetero.model.job import Job, Update
@@ -15,18 +15,19 @@ from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reser
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import comment, jobs, nodes, partitions, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
-from slurm_hetero.slurm.groups import account_of, is_admitted
-from slurm_hetero.slurm.limits import accounts_under
+from slurm_hetero.slurm.gres_conf import config_lines
+from slurm_hetero.slurm.groups import is_admitted
+from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
+from slurm_hetero.slurm.sending import send
 from slurm_hetero.slurm.settings import Rights, ageing_from, pace_from, rights_from, settings_from
-from slurm_hetero.slurm.updates import update_command
+from slurm_hetero.slurm.submission import LABELS, Submission
 
 log = logging.getLogger(__name__)
 Raw = TypeVar("Raw")
 Parsed = TypeVar("Parsed")
 
 JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
-_RETRY_SECONDS = 0.02
-_UPDATE_TRIES = 40  # Slurm 26.05 without accounting refuses a change of partition at random
+_DATABASE_SECONDS = 3
 _SCRIPT_BYTES = 64 * 1024
 _ENDED, _ERASED_AT_ONCE = "BF,CA,CD,DL,F,NF,OOM,PR,TO", 200
 
@@ -45,6 +46,7 @@ class Slurm:
         self._polled_jobs, self._polled_nodes = _Unchanged[Job](), _Unchanged[Node]()
         self._settings: dict[str, str] = {}
         self._details: dict[str, nodes.Details] = {}
+        self._factors: dict[str, Factors] | None = None
         self.pace, self.ageing = Pace(), Ageing.FIXED
 
     def poll_jobs(self) -> Iterator[Job]:
@@ -114,7 +116,12 @@ class Slurm:
         return self._commands.batch_size
 
     def settings(self) -> dict[str, str]:
-        return settings_from(self._commands.run("scontrol", "show", "config"))
+        settings = settings_from(self._commands.run("scontrol", "show", "config"))
+        if "PriorityFlags" not in settings:  # with priority/basic they are not shown, yet they decide billing
+            with contextlib.suppress(OSError):
+                lines = config_lines(Path(self._commands.environment.get("SLURM_CONF") or settings["SLURM_CONF"]))
+                settings["PriorityFlags"] = ",".join(line.get("priorityflags", "") for line in lines).strip(",").upper()
+        return settings
 
     def rights(self) -> dict[int, Rights]:
         """Of every user who has more than a plain user's."""
@@ -173,57 +180,32 @@ class Slurm:
 
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
         """Returns why each was refused: most often, its job has just started."""
-        commands = [update_command(job, update) for job, update in changes]
-        # A task must be split off before the rest of its array is updated.
-        in_order = any(job.is_whole_array for job, _ in changes)
-        refusals = (self._commands.scontrol_each if in_order else self._commands.scontrol_at_once)(commands)
-        for index, command in enumerate(commands):
-            for _ in range(_UPDATE_TRIES):
-                if "temporarily unavailable" not in (refusals[index] or ""):
-                    break
-                time.sleep(_RETRY_SECONDS)
-                (refusals[index],) = self._commands.scontrol_each([command])
-        return refusals
+        return send(self._commands, changes)
 
     def can_act_as(self, user: int) -> bool:
         return os.geteuid() in (0, user)
 
-    def why_not_submitted(self, job: Job, partition: Partition, request: Resources) -> str | None:
-        """Why the job's owner could not submit this request there. An admin's update skips these checks."""
+    def why_not_submitted(self, job: Job, partition: Partition, request: Resources, is_move: bool) -> str | None:
+        """Why the job's owner could not submit this request there, or only on other terms than a move would leave."""
         if not self.can_act_as(job.user):
             return "the service must run as root to test a move as the job's owner"
         if not is_admitted(job.user, partition.groups):
             return f"its owner is in no group that partition {partition.name} allows"
-        options = {
-            "partition": partition.name,
-            "gres": ",".join(map(words.gres_text, request.gres)),
-            "nodes": job.node_count,
-            "cpus-per-task": request.cores,
-            "mem": request.memory_mb,
-            "time": job.time_limit and math.ceil(job.time_limit / 60),
-            "account": job.account,
-            "qos": job.qos,
-            "constraint": words.constraint(job.features),
-            "tmp": job.shape.disk_mb,
-        }
-        command = ["sbatch", "--test-only", "--export=NONE", "--chdir=/", "--wrap=true"]
-        command += [f"--{name}={value}" for name, value in options.items() if value]
-        command += ["--exclusive"] if job.exclusive else []
-        try:
-            # With --uid, the site's rules would see root as the submitter.
-            answer = self._commands.run(*command, with_stderr=True, as_user=account_of(job.user, job.group))
-        except SlurmError as error:
-            return f"its owner could not submit it there ({error})"
-        if not re.search(rf"in partition {re.escape(partition.name)}$", answer, flags=re.MULTILINE):
-            return "the site's submit rules send such a job to another partition"
-        return None
+        shown = jobs.read_fields(self._commands, job, [*LABELS.values()])
+        labels = {name: shown[field] for name, field in LABELS.items() if field in shown}
+        (script,) = self.scripts([job]) if job.raw_id else [None]
+        submission = Submission(self._commands, job, labels, script or "")
+        if (refusal := submission.why_refused(partition.name, request)) or not is_move:
+            return refusal
+        plugins = (self._settings or self.settings()).get("JobSubmitPlugins", "")
+        return submission.why_other_terms(partition.name, request, plugins)
+
+    def has_age(self, job: Job) -> bool:
+        return "AccrueTime" in jobs.read_fields(self._commands, job, ["AccrueTime"])
 
     def accounted_comments(self, first: int, last: int) -> dict[str, str]:
         """The AdminComment of each job that ended between those times, by its id."""
-        window = [
-            f"--{name}={time.strftime('%FT%T', time.localtime(each))}"
-            for name, each in (("starttime", first), ("endtime", last))
-        ]
+        window = f"--starttime=uts{first}", f"--endtime=uts{last}"
         shown = "--allusers", "--allocations", "--noheader", "--parsable2", "--format=JobID,End,AdminComment"
         answer = self._commands.run("sacct", *shown, *window, f"--state={_ENDED}", seconds=READ_ALL_SECONDS)
         rows = re.findall(r"^([\d_+]+)\|(\d+)\|(.*)$", answer, flags=re.MULTILINE)
@@ -234,9 +216,17 @@ class Slurm:
             jobs_named = f"jobid={','.join(names[first : first + _ERASED_AT_ONCE])}"
             self._commands.run("sacctmgr", "--immediate", "modify", "job", "where", jobs_named, "set", "AdminComment=")
 
-    def limits(self) -> str:
-        """The limits of every QOS and association, and their use, for `broken_limit`."""
-        return self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
+    def limits(self) -> Limits:
+        """Of every QOS and association, and their use."""
+        state = self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
+        if re.search(r"^QOS=", state, flags=re.MULTILINE):
+            try:
+                asked = "sacctmgr", "--noheader", "--parsable2", "show", "qos", f"format={FACTOR_COLUMNS}"
+                self._factors = factors_from(self._commands.run(*asked, seconds=_DATABASE_SECONDS))
+            except SlurmError:
+                if self._factors is None:  # or else they are still right: none can change while slurmdbd is down
+                    raise
+        return Limits(state, self._factors or {})
 
     def _show(self, what: str) -> list[str]:
         return self._commands.run("scontrol", "--all", "--oneliner", "show", what).splitlines()

@@ -85,25 +85,27 @@ class Commands:
         with_stderr: bool = False,
         seconds: float = TIMEOUT_SECONDS,
         as_user: Account | None = None,
+        check: bool = True,
     ) -> str:
-        done = self._checked(self._run(command, stdin, 1, seconds, as_user=as_user))
+        done = self._run(command, stdin, 1, seconds, as_user=as_user)
+        if check:
+            self._check(done)
         # Bytes that aren't UTF-8 survive the round trip back into an argument.
         return os.fsdecode(done.stdout + done.stderr if with_stderr else done.stdout)
 
     @staticmethod
-    def _checked(done: subprocess.CompletedProcess[bytes]) -> subprocess.CompletedProcess[bytes]:
+    def _check(done: subprocess.CompletedProcess[bytes]) -> None:
         # squeue and sinfo complain of a field that they lack, yet succeed and print it as empty.
         if done.returncode != 0 or b"format specification" in done.stderr:
             complaint = " ".join((done.stderr or done.stdout or b"").decode(errors="replace").split())
             raise SlurmError(f"{done.args[0]} failed: {complaint if len(complaint) < 600 else '…' + complaint[-400:]}")
-        return done
 
     def table(self, command: Sequence[str], fields: Sequence[str]) -> Table:
         formats = [*(f"{field}:0{self._separator}|" for field in fields[:-1]), f"{fields[-1]}:0{self._separator}$"]
         whole = *command, "--noheader", "--Format=" + ",".join(formats)
         # A long queue prints 100 MB, which a pipe would hold twice over.
         with open(os.memfd_create("table"), "rb") as file:  # noqa: PTH123
-            self._checked(self._run(whole, "", 1, READ_ALL_SECONDS, stdout=file.fileno()))
+            self._check(self._run(whole, "", 1, READ_ALL_SECONDS, stdout=file.fileno()))
             size = os.fstat(file.fileno()).st_size
             return Table(mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) if size else b"", fields, self._separator)
 
@@ -126,9 +128,13 @@ class Commands:
             if plain:
                 batch.append(line)
             else:  # only an argument carries any text unchanged
-                done = self._run(("scontrol", *command), "", 1, TIMEOUT_SECONDS, files)
-                complaints.append(_complaint(done.stderr or done.stdout or b"failed") if done.returncode else None)
+                complaints.append(self.scontrol(command, files))
         return complaints + (self._piped(batch, files) if batch else [])
+
+    def scontrol(self, command: Sequence[str], files: Sequence[int] = (), as_user: Account | None = None) -> str | None:
+        """Returns its complaint."""
+        done = self._run(("scontrol", *command), "", 1, TIMEOUT_SECONDS, files, as_user=as_user)
+        return _complaint(done.stderr or done.stdout or b"failed") if done.returncode else None
 
     def _piped(self, lines: list[str], files: Sequence[int]) -> list[str | None]:
         """A word that scontrol does not know follows each line, so that its complaint ends those about the line."""

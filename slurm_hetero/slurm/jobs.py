@@ -3,11 +3,12 @@
 import functools
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.slurm import requests, words
+from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.slurm.comment import read_comment
 from slurm_hetero.slurm.option_classes import unmodelled_option
 from slurm_hetero.slurm.ranges import digest
@@ -30,6 +31,15 @@ _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "Parti
 def fields(version: tuple[int, ...]) -> tuple[str, ...]:
     """Slurm 26.05 split --exclusive off from OverSubscribe, where NO now means something else."""
     return (*_FIELDS, *(EXCLUDED,) * (version >= (24, 11)), *("Exclusive",) * (version >= (26, 5)))
+
+
+def read_fields(commands: Commands, job: Job, names: Sequence[str]) -> dict[str, str]:
+    """Those that are set, of the ones that are too seldom needed for a poll. A draft has none."""
+    if not job.raw_id:
+        return {}
+    table = commands.table(["squeue", "--all", "--states=all", f"--jobs={job.raw_id}"], ["JobID", *names])
+    rows = (row for row in map(table.row, table.lines()) if row.pop("JobID") == str(job.raw_id))
+    return {name: text for name, text in next(rows, {}).items() if words.present(text)}
 
 
 def may_be_gated(line: str, now: float) -> bool:

@@ -7,47 +7,94 @@ apply is checked, even one that another overrides: a wrong refusal only leaves t
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from slurm_hetero.model.claim import Claim
 from slurm_hetero.model.job import Job
-from slurm_hetero.model.node import trackable
+from slurm_hetero.model.node import Partition, trackable
 
 _LIMITED_AMOUNTS = ("GrpTRES", "MaxTRESPJ", "MaxTRESPN", "MaxTRESPU", "MaxTRESPA")
 _LIMITED_MINUTES = ("GrpTRESMins", "GrpTRESRunMins", "MaxTRESMinsPJ", "MaxTRESRunMinsPU", "MaxTRESRunMinsPA")
 _LIMITED_JOBS = ("GrpJobs", "MaxJobs", "MaxJobsPU", "MaxJobsPA")
 _FOR_ONE_JOB = ("PJ", "PN")
+_SCALED = ("GrpTRES", "MaxTRESPJ")  # an association's, by a QOS's LimitFactor
+FACTOR_COLUMNS = "Name,LimitFactor,UsageFactor,Flags"
+
+
+class Factors(NamedTuple):
+    """Those of a QOS, which only slurmdbd shows."""
+
+    limit: float | None = None
+    minutes: float = 1.0  # of a job's time limit, where UsageFactorSafe is set
+
+
+class Limits(NamedTuple):
+    state: str
+    factors: Mapping[str, Factors]
+
+
+def factors_from(text: str) -> dict[str, Factors]:
+    rows = re.findall(r"^([^|\n]+)\|([\d.]*)\|([\d.]*)\|(.*)$", text, flags=re.MULTILINE)
+    return {
+        name: Factors(float(limit or 0) or None, float(usage or 1) if "UsageFactorSafe" in flags else 1.0)
+        for name, limit, usage, flags in rows
+    }
 
 
 def _minutes(claim: Claim) -> float:
     return math.inf if claim.job.time_limit is None else claim.job.time_limit / 60
 
 
-def _amount(claim: Claim, resource: str, limit: str) -> float:
+def _amount(claim: Claim, resource: str, limit: str, minutes_factor: float = 1.0) -> float:
     """In the unit of that limit."""
     amounts = {**trackable(claim.request), "billing": claim.partition.billing_rate(claim.request)}
     amount = amounts.get(resource.lower(), 0) * (1 if limit == "MaxTRESPN" else claim.job.node_count)
-    return amount * _minutes(claim) if amount and limit in _LIMITED_MINUTES else amount
+    return amount * _minutes(claim) * minutes_factor if amount and limit in _LIMITED_MINUTES else amount
 
 
-def broken_limit(state: str, claim: Claim, about_to_start: Sequence[Claim] = ()) -> str | None:
+def broken_limit(limits: Limits, claim: Claim, about_to_start: Sequence[Claim] = ()) -> str | None:
     """The first limit that the job would break by starting now. Slurm counts only the jobs that have started."""
     job, partition = claim.job, claim.partition
-    records = re.split(r"^(?=ClusterName=|QOS=)", state, flags=re.MULTILINE)
-    for text in (*_qos_limits(records, job, partition.own_qos), *_association_limits(records, job, partition.name)):
-        for name, value in re.findall(r"(\w+)=(\S+)", text):
+    of_job = [limits.factors.get(name or "", Factors()) for name in job.each_qos]
+    of_partition = limits.factors.get(partition.own_qos or "", Factors())
+    scale = min((each.limit for each in (*of_job, of_partition) if each.limit), default=1.0)
+    minutes_factor = max(each.minutes for each in of_job)
+    for text in _applying(limits, job, partition):
+        values = dict(re.findall(r"(\w+)=(\S+)", text))
+        for name, value in values.items():
             counted = [claim, *(other for other in about_to_start if _may_share(name, text, job, other.job))]
-            if name == "MaxWallPJ" and value.isdecimal() and _minutes(claim) > int(value):
+            if name in ("MaxWallPJ", "GrpWall") and _exceeds(value, _minutes(claim)):
                 return str(name)
             if name in _LIMITED_JOBS and _exceeds(value, len(counted)):
                 return str(name)
-            for resource, _, limit in (entry.partition("=") for entry in value.split(",")):
+            for resource, limit in _by_resource(value).items():
                 if name == "MinTRESPJ" and limit.isdecimal() and _amount(claim, resource, name) < int(limit):
                     return f"{name} on {resource}"
-                applies = name in _LIMITED_AMOUNTS + _LIMITED_MINUTES and _amount(claim, resource, name)
-                if applies and _exceeds(limit, sum(_amount(each, resource, name) for each in counted)):
+                if name not in _LIMITED_AMOUNTS + _LIMITED_MINUTES or not _amount(claim, resource, name):
+                    continue
+                wanted = sum(_amount(each, resource, name, minutes_factor) for each in counted)
+                if name == "GrpTRESMins":  # with `safe`, what running jobs may still use counts as spent
+                    wanted += _in_use(_by_resource(values.get("GrpTRESRunMins", "")).get(resource, ""))
+                if _exceeds(limit, wanted, scale if name in _SCALED and text.startswith("ClusterName=") else 1.0):
                     return f"{name} on {resource}"
     return None
+
+
+def broken_submit_limit(limits: Limits, claim: Claim, own_partitions: Sequence[Partition]) -> str | None:
+    """One that counts the job only once it has been moved."""
+    counting = {text for each in own_partitions for text in _applying(limits, claim.job, each)}
+    for text in (each for each in _applying(limits, claim.job, claim.partition) if each not in counting):
+        for name, value in re.findall(r"(\w+SubmitJobs\w*)=(\S+)", text):
+            if _exceeds(value, 1):
+                return str(name)
+    return None
+
+
+def accrue_limit(limits: Limits, job: Job, partitions: Sequence[Partition]) -> str | None:
+    """Slurm erases a job's age as its partition changes, and gives it back only where no such limit applies."""
+    texts = (text for each in partitions for text in _applying(limits, job, each))
+    return next((str(match[1]) for text in texts if (match := re.search(r"(\w+JobsAccrue\w*)=\d", text))), None)
 
 
 def accounts_under(state: str, accounts: frozenset[str]) -> frozenset[str]:
@@ -70,10 +117,23 @@ def _may_share(limit: str, record: str, job: Job, other: Job) -> bool:
     return job.account == other.account if limit.endswith("PA") else not limit.endswith(_FOR_ONE_JOB)
 
 
-def _exceeds(limit: str, wanted: float) -> bool:
+def _by_resource(value: str) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in value.split(","))
+
+
+def _in_use(limit: str) -> float:
     """`limit` is `N(3)` for none, `4` or `4(3)`, with the amount in use in parentheses."""
-    match = re.fullmatch(r"(\d+)(?:\((\d+)\))?", limit)
-    return match is not None and int(match[2] or 0) + wanted > int(match[1])
+    return float(match[1]) if (match := re.search(r"\(([\d.]+)\)", limit)) else 0.0
+
+
+def _exceeds(limit: str, wanted: float, scale: float = 1.0) -> bool:
+    most = limit.partition("(")[0]
+    return most.isdecimal() and _in_use(limit) + wanted > math.floor(int(most) * scale)
+
+
+def _applying(limits: Limits, job: Job, partition: Partition) -> list[str]:
+    records = re.split(r"^(?=ClusterName=|QOS=)", limits.state, flags=re.MULTILINE)
+    return [*_qos_limits(records, job, partition.own_qos), *_association_limits(records, job, partition.name)]
 
 
 def _qos_limits(records: list[str], job: Job, partition_qos: str | None) -> Iterator[str]:
@@ -88,7 +148,7 @@ def _qos_limits(records: list[str], job: Job, partition_qos: str | None) -> Iter
             entries = re.split(r"^\s+(?=[^\s=]+$)", section, flags=re.MULTILINE)
             mine = [entry for entry in entries if re.match(rf"{own}\n", entry)]
             # Slurm lists only those who have used the QOS. The limits are the same for all, less the use.
-            yield from mine or [re.sub(r"\(\d+\)", "", section)]
+            yield from mine or [re.sub(r"\(\d+\)", "", each) for each in entries]
 
 
 def _association_limits(records: list[str], job: Job, partition: str) -> Iterator[str]:

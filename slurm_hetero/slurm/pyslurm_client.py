@@ -79,7 +79,7 @@ class PySlurm(Slurm):
         if (
             not simple
             or not 0 < len(changes) <= _MOST_AT_ONCE
-            or any(job.id != str(job.raw_id) or job.tasks or update.gate for job, update in changes)
+            or any(job.id != str(job.raw_id) or job.tasks or job.excluded or update.gate for job, update in changes)
         ):
             return super().update(changes)
         calls = [

@@ -1,7 +1,7 @@
 """An update, in the words of `scontrol update`."""
 
 import math
-import time
+import re
 from dataclasses import replace
 
 from slurm_hetero.model.job import Job, Update
@@ -11,8 +11,11 @@ from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import write_comment
 from slurm_hetero.slurm.ranges import digest, host_list_without
 
+# Slurm turns a past time into the present. It reads `now` as a local time, which is ambiguous as clocks go back.
+_AT_ONCE = 1_000_000
 
-def update_command(job: Job, update: Update) -> list[str]:
+
+def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[str]:
     fields, mark = [], update.mark
     if update.partitions is not None:
         fields.append(f"Partition={','.join(update.partitions)}")
@@ -29,23 +32,24 @@ def update_command(job: Job, update: Update) -> list[str]:
     if update.add_gres is not None:
         fields.append(f"Gres={','.join(map(words.gres_text, (*job.request.gres, update.add_gres)))}")
     if update.needs is not None:
-        fields += _needs(job, update.needs)
+        fields += _needs(job, update.needs, tres_per_task)
     if mark is not None:
         fields.append(f"AdminComment={write_comment(mark, job.site_comment)}")
-    if update.open_gate:
-        fields.append("StartTime=now")
-    elif update.gate is not None:  # by this host's clock, since Slurm's `now+10` would not say which time it became
-        fields.append(time.strftime("StartTime=%FT%T", time.localtime(update.gate)))
+    if update.open_gate or update.gate is not None:
+        fields.append(f"StartTime=uts{_AT_ONCE if update.open_gate else update.gate}")
     if update.reset_age:
         fields.append("ResetAccrueTime")
     return ["update", f"JobId={_target(job)}", *fields]
 
 
-def _needs(job: Job, needs: Needs) -> list[str]:
+def _needs(job: Job, needs: Needs, tres_per_task: str) -> list[str]:
     fields = []
     if needs.cpus:  # by itself, CPUsPerTask leaves the job with as many CPUs as before
         total = job.shape.tasks * needs.cpus
         fields += [f"CPUsPerTask={needs.cpus}", f"NumCPUs={total}-{total}", f"MinCPUsNode={needs.cpus}"]
+        # From Slurm 23.11, srun gives up if this says another number.
+        if (in_step := re.sub(r"\b(cpu[:=])\d+", rf"\g<1>{needs.cpus}", tres_per_task)) != tres_per_task:
+            fields.append(f"TresPerTask={in_step}")
     if needs.memory:
         fields.append(f"MinMemory{'CPU' if needs.memory.per is Per.CPU else 'Node'}={needs.memory.megabytes}")
     if needs.seconds:

@@ -12,7 +12,7 @@ import pytest
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
-from slurm_hetero.model.job import Mark, State
+from slurm_hetero.model.job import Mark, State, Update
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.place import steering
 from slurm_hetero.slurm.client import Slurm
@@ -28,7 +28,8 @@ LAYOUT = Layout(
         NodeLayout("gpu1", "gpu", core=0, gres="gpu:a100:2"),
     ),
     undo_timer=False,
-    slurm_conf={"MessageTimeout": 4},
+    slurm_conf={"MessageTimeout": 4, "PriorityType": "priority/basic", "PriorityFlags": "MAX_TRES"},
+    partition_conf={"gpu": 'TRESBillingWeights="CPU=1,Mem=5G"'},
 )
 HAS_PYSLURM = importlib.util.find_spec("pyslurm") is not None
 NO_PYSLURM = pytest.mark.skipif(not HAS_PYSLURM, reason="pyslurm needs Slurm 25.11, which no Debian release has")
@@ -97,14 +98,39 @@ def test_scripts(site, slurm):
 
 def test_steering_and_its_undo(site, slurm):
     name = site.submit("--hetero-auto", "--begin=now+1hour")
-    for pin in (False, True):
-        job = polled(slurm, name)
-        assert slurm.update([(job, steering.narrow(job, frozenset({"cpu2"}), CPUS, 2**31, pin=pin))]) == [None]
-        job = polled(slurm, name)
-        assert (job.mark.to, job.pinned, job.edited, job.excluded) == ({"cpu2"}, pin, False, frozenset())
-        assert site.show(name)["ReqNodeList" if pin else "ExcNodeList"] == ("cpu2" if pin else "cpu1")
+    job = polled(slurm, name)
+    assert slurm.update([(job, steering.narrow(job, frozenset({"cpu2"}), CPUS, 2**31))]) == [None]
+    job = polled(slurm, name)
+    assert (job.mark.to, job.edited, job.excluded) == ({"cpu2"}, False, frozenset())
+    assert [site.show(name)[key] for key in ("ExcNodeList", "ReqNodeList")] == ["cpu1", "(null)"]
     assert slurm.update([(job, steering.undo(job))]) == [None]
-    assert [site.show(name)[key] for key in ("ExcNodeList", "ReqNodeList")] == ["(null)"] * 2
+    assert site.show(name)["ExcNodeList"] == "(null)"
+
+
+def test_a_pin_that_is_on_a_job_from_before_an_upgrade_is_taken_off(site, slurm):
+    name = site.submit("--hetero-auto", "--begin=now+1hour")
+    site.run("scontrol", "update", f"JobId={name}", "ReqNodeList=cpu2", "AdminComment=hetero1:until=1;to=cpu2;pinned=1")
+    job = polled(slurm, name)
+    assert slurm.update([(job, steering.undo(job))]) == [None]
+    assert site.show(name)["ReqNodeList"] == "(null)"
+
+
+@pytest.mark.every_slurm
+@pytest.mark.parametrize("minutes", [-20, 20])
+def test_a_gate_is_set_and_opened_in_the_hour_that_comes_twice(site, slurm, minutes):
+    change = time.gmtime(time.time() + 60 * minutes + 3600)  # by summer time
+    zone = f"WIN0SUM,{(change.tm_yday + 180) % 365}/0,{change.tm_yday - 1}/{change.tm_hour}:{change.tm_min}"
+    local, gate = type(slurm)(site.cluster.environment | {"TZ": zone}), int(time.time()) + 300
+    job = polled(local, site.submit("--hetero-auto", "--begin=now+2hour"))
+    assert local.update([(job, Update(gate=gate))]) == [None]
+    assert (polled(slurm, job.id).eligible, polled(local, job.id).eligible) == (gate, gate)
+    assert local.update([(job, Update(open_gate=True))]) == [None]
+    assert polled(slurm, job.id).eligible == pytest.approx(time.time(), abs=60)
+
+
+def test_billing_follows_priority_flags_that_scontrol_does_not_show(slurm):
+    (gpu,) = (each for each in slurm.partitions() if each.name == "gpu")
+    assert gpu.billing_rate(Resources(2, 1024, (Gres("gpu", "a100", 1),))) == 5
 
 
 def test_an_update_opens_the_gate_and_is_refused_once_the_job_runs(site, slurm):
@@ -127,3 +153,25 @@ def test_a_dead_controller_is_an_error_and_the_next_call_works(site, slurm):
     site.cluster.start("slurmctld")
     site.cluster.wait_until_up("slurmctld", lambda: all(node.available for node in slurm.nodes()))
     assert (slurm.update(changes), polled(slurm, job.id).mark.to) == ([None], {"cpu2"})
+
+
+@pytest.mark.every_slurm
+def test_no_update_makes_slurm_forget_the_owners_exclusions_once_a_node_has_left(site, slurm):
+    def restart_with(text):
+        os.kill(site.cluster.pid("slurmctld"), signal.SIGTERM)
+        eventually(lambda: not psutil.pid_exists(site.cluster.pid("slurmctld")))
+        conf.write_text(text)
+        site.cluster.start("slurmctld")
+        site.cluster.wait_until_up("slurmctld", lambda: slurm.nodes("cpu2")[0].available)
+
+    conf = site.folder / "slurm.conf"
+    usual = conf.read_text()
+    restart_with(f"{usual}NodeName=old NodeAddr=127.0.0.1 Port=1 State=CLOUD\nPartitionName=old Nodes=old\n")
+    full = site.start("--nodelist=cpu2", "--exclusive")
+    name = site.submit("--hetero-auto", "--exclude=cpu1,old", "--begin=now")
+    restart_with(usual)
+    job = replace(polled(slurm, name), submitted=0)
+    slurm.update([(job, steering.undo(job))])
+    time.sleep(2)  # a pass of Slurm's
+    site.run("scancel", full)
+    assert site.node_of(name) == "cpu2"

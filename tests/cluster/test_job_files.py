@@ -39,3 +39,15 @@ def test_a_link_that_waits_for_a_job_is_replaced_and_its_steps_share_one_file(si
     progress_file(site, job).symlink_to(other)
     site.run("scontrol", "release", job)
     assert (site.output(job), other.read_text()) == ("5", "kept")
+
+
+@pytest.mark.every_slurm
+def test_the_output_of_a_job_that_the_site_marks_is_read_and_that_of_its_unmarked_child_is_not(site):
+    (site.folder / "steps.sh").write_text("#!/bin/sh\nfor n in $(seq 900); do echo step $n/900; sleep 0.2; done\n")
+    submit_child = "sbatch --parsable --partition=cpu steps.sh > child"
+    parent = site.start("--partition=lab", script=f"{submit_child}; sh steps.sh")
+    eventually(lambda: site.readings("lab1", parent).get("progress_printed"))
+    site.node_of(child := (site.folder / "child").read_text().strip())
+    marked = site.start("--hetero-auto", script="sh steps.sh")
+    eventually(lambda: site.readings("cpu1", marked).get("progress_printed", 0) > 10)
+    assert {"cpu_cores", "progress_printed"} & site.readings("cpu1", child).keys() == {"cpu_cores"}

@@ -18,7 +18,12 @@ pytestmark = pytest.mark.cluster
 LAYOUT = Layout(
     nodes=(NodeLayout("cpu1", "cpu", core=0, slots=1), NodeLayout("gpu1", "gpu", core=1, gres="gpu:2")),
     accounting=True,
-    slurm_conf={"PriorityType": "priority/multifactor", "PriorityWeightAge": 1000},
+    slurm_conf={
+        "PriorityType": "priority/multifactor",
+        "PriorityWeightAge": 1000,
+        "AccountingStorageEnforce": "safe,qos",
+    },
+    site_rules='if job_desc.partition == "gpu" and job_desc.name == "ruled" then job_desc.qos = "one-gpu-each" end',
     plugin_settings="default_accounts=faculty default_qos=short",
 )
 ME = pwd.getpwuid(os.geteuid()).pw_name
@@ -30,16 +35,23 @@ def accounts(site, command):
 
 @pytest.fixture(scope="module", autouse=True)
 def organisation(shared_site):
+    qos = "normal,short,small,no-gpu,one-gpu-each,two-gpus-each,halved,dear,three-jobs,ageing"
     for command in (
         "add qos no-gpu set MaxTRESPerJob=gres/gpu=0",
         "add qos one-gpu-each set MaxTRESPerUser=gres/gpu=1",
         "add qos two-gpus-each set MaxTRESPerUser=gres/gpu=2",
         "add qos short set MaxWall=2",
         "add qos small set MaxTRESPerJob=cpu=1 MaxWall=10",
+        "add qos halved set LimitFactor=0.5",
+        "add qos dear set UsageFactor=10 Flags=UsageFactorSafe",
+        "add qos three-jobs set MaxSubmitJobsPerUser=3",
+        "add qos ageing set MaxJobsAccruePerUser=5",
         "add account free",
+        "add account pair set GrpTRES=gres/gpu=2",
+        "add account budget set GrpTRESMins=gres/gpu=100",
         "add account faculty set GrpTRES=gres/gpu=1",
         "add account lab set parent=faculty",
-        f"add user {ME} set account=free,lab,faculty qos=normal,short,small,no-gpu,one-gpu-each,two-gpus-each",
+        f"add user {ME} set account=free,lab,faculty,pair,budget qos={qos}",
     ):
         accounts(shared_site, command)
     eventually(lambda: "Account=lab UserName=" + ME in shared_site.run("scontrol", "show", "assoc_mgr").stdout)
@@ -52,6 +64,10 @@ def organisation(shared_site):
         (["--account=free", "--qos=two-gpus-each"], None),
         (["--account=free", "--qos=one-gpu-each"], "MaxTRESPU on gres/gpu"),
         (["--account=lab", "--qos=normal"], "GrpTRES on gres/gpu"),
+        (["--account=pair", "--qos=halved"], "GrpTRES on gres/gpu"),
+        (["--account=budget", "--qos=normal", "--time=40"], None),
+        (["--account=budget", "--qos=normal", "--time=60"], "GrpTRESMins on gres/gpu"),
+        (["--account=budget", "--qos=dear", "--time=6"], "GrpTRESMins on gres/gpu"),
     ],
 )
 def test_a_second_gpu_is_given_only_within_limits(site, options, limit):
@@ -59,6 +75,34 @@ def test_a_second_gpu_is_given_only_within_limits(site, options, limit):
     site.start("--partition=gpu", "--gres=gpu:1", *options)
     site.wait_for_pass()
     assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", *options), limit)
+
+
+def test_a_user_who_may_submit_no_more_jobs_can_have_one_moved(site):
+    options = "--account=free", "--qos=three-jobs"
+    site.start(*options, "--time=600")
+    site.submit(*options, "--hold")
+    site.wait_for_pass()
+    assert_moved_unless(site, site.submit("--hetero-auto=cpu,gpu", "--time=5", *options), None)
+
+
+def test_a_move_does_not_escape_the_qos_that_the_sites_rules_give_there(site):
+    site.start("--account=free", "--time=600")
+    site.wait_for_pass()
+    job = site.submit("--hetero-auto=cpu,gpu", "--time=5", "--account=free", "--job-name=ruled")
+    assert_moved_unless(site, job, "would give it another qos there")
+
+
+def test_under_a_limit_on_ageing_only_a_job_with_no_age_yet_is_moved(site):
+    site.start("--account=free", "--time=600")
+    gpus = site.start("--account=free", "--partition=gpu", "--gres=gpu:2")
+    site.wait_for_pass()
+    options = "--hetero-auto=cpu,gpu", "--time=5", "--account=free", "--qos=ageing"
+    job = site.submit(*options)
+    since = eventually(lambda: (shown := site.show(job)["AccrueTime"]) != "Unknown" and shown)
+    site.run("scancel", gpus)
+    eventually(lambda: any("erase the job's age" in each.reason for each in site.history.decision(job).rejected))
+    assert (site.show(job)["Partition"], site.show(job)["AccrueTime"]) == ("cpu", since)
+    assert_moved_unless(site, site.submit(*options), None)
 
 
 def test_a_qos_without_gpus_keeps_its_jobs_on_the_cpu(site):

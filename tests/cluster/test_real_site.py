@@ -71,12 +71,13 @@ class User(NamedTuple):
 @pytest.fixture(scope="module", autouse=True)
 def organisation(shared_site):
     shared_site.folder.chmod(0o711)
+    qos = "normal,course,spare,shrinking,no-gpu,one-gpu"
     for command in (
-        "add qos course,spare",
+        "add qos course,spare,shrinking",
         "add qos no-gpu set MaxTRESPerJob=gres/gpu=0",
         "add qos one-gpu set MaxTRESPerUser=gres/gpu=1 MaxWall=30",
         "add account lab,other",
-        f"add user {MEMBER.pw_name} set account=lab,other defaultaccount=lab qos=normal,course,spare,no-gpu,one-gpu",
+        f"add user {MEMBER.pw_name} set account=lab,other defaultaccount=lab qos={qos}",
         f"add user {GUEST.pw_name} set account=lab",
     ):
         shared_site.run("sacctmgr", "--immediate", *command.split())
@@ -157,17 +158,27 @@ def test_an_arrays_tasks_are_moved_one_by_one_within_their_limit(site, member, f
     assert tasks()[:2] == ["cpu PENDING N/A"] * 2
 
 
-def test_a_waiting_job_keeps_its_age_and_lets_the_next_one_by(site, member):
+def test_where_backfill_is_rare_no_job_is_made_to_wait_since_it_would_hold_up_the_next(site, member):
     blocker = site.start("--hetero-app=brief", "--nodelist=fast1", *ONE_GPU)
     eventually(lambda: site.readings("fast1", blocker))
     site.wait_for_pass()
-    job = member.submit("--hetero-auto", "--hetero-app=keen", *ONE_GPU)
-    eventually(lambda: "yields" in site.show(job)["AdminComment"] and site.show(job)["AccrueTime"] != "Unknown")
-    accrued = site.show(job)["AccrueTime"]
-    assert site.node_of(member.submit(*ONE_GPU)) == "slow1"
-    site.wait_for_pass()  # it unpins the job now that slow1 is full, and that update must not cross the release
-    site.hetero("release", "--all")
-    assert [site.show(job)[key] for key in ("ReqNodeList", "ExcNodeList", "AccrueTime")] == ["(null)"] * 2 + [accrued]
+    assert site.node_of(member.submit("--hetero-auto", "--hetero-app=keen", *ONE_GPU)) == "slow1"
+
+
+def test_a_variant_leaves_the_job_under_its_limits(site, member, full):
+    """As an administrator's change, it would exempt the job from them for good."""
+    options = "--hetero-auto=cpu,gpu", "--time=5", "--qos=shrinking"
+    jobs = [member.submit(*options, f"--hetero-variant=gpu,{variant}") for variant in ("time=20", "mem=900M")]
+    assert sorted(map(site.node_of, jobs)) == ["fast1", "slow1"]
+    site.run("scontrol", "requeuehold", ",".join(jobs))
+    site.run("sacctmgr", "--immediate", "modify", "qos", "shrinking", "set", "MaxWall=10", "MaxTRESPerJob=mem=500")
+    eventually(lambda: "MaxTRESPJ=mem=500" in site.cluster.slurm.limits().state)
+    eventually(lambda: all(site.show(job)["JobState"] == "PENDING" for job in jobs))
+    for job in jobs:
+        site.run("scontrol", "release", job)
+        site.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    reasons = ["QOSMaxWallDurationPerJobLimit", "QOSMaxMemoryPerJob"]
+    eventually(lambda: [site.show(job)["Reason"] for job in jobs] == reasons, 10)
 
 
 def test_the_owners_begin_time_and_exclusion_survive_steering_and_a_requeue(site, member):

@@ -4,6 +4,8 @@ import pytest
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.slurm.commands import Commands
+from slurm_hetero.slurm.submission import Submission
 
 pytestmark = pytest.mark.cluster
 
@@ -18,6 +20,14 @@ LAYOUT = Layout(
     site_rules="""
     job_desc.admin_comment = "site's own words"
     if job_desc.partition == "gpu" and job_desc.account == "students" then return slurm.ERROR end
+    job_desc.mail_user = "the same for all"
+    if job_desc.name == "capped" then job_desc.time_limit = math.min(job_desc.time_limit, 10) end
+    if job_desc.partition == "gpu" then
+        if job_desc.name == "shortened" then job_desc.time_limit = 3 end
+        if job_desc.name == "filled in" and not job_desc.account then job_desc.account = "gpu-users" end
+        if job_desc.comment == "niced" then job_desc.nice = 2147483648 + 100 end
+        if job_desc.script:find("licensed%-solver") then job_desc.environment.SERVER = "a b" end
+    end
     """,
     site_update_rules='if job_desc.gres and job_rec.comment == "no gres" then return slurm.ERROR end',
     service={"apps": [{"name": "gromacs", "commands": ["gmx* mdrun"], "devices": ["cpu", "gpu"]},
@@ -64,6 +74,31 @@ def test_a_move_that_the_owner_could_not_submit_is_not_made(full, options, reaso
     assert any(reason in rejection.reason for rejection in decision.rejected), decision
     shown = full.show(job)
     assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
+
+
+@pytest.mark.every_slurm
+@pytest.mark.parametrize(
+    ("options", "script", "term"),
+    [
+        (["--job-name=shortened"], "true", "time_limit"),
+        (["--job-name=filled in"], "true", "account"),
+        (["--comment=niced"], "true", "nice"),
+        ([], "licensed-solver", "environment.SERVER"),
+        (["--job-name=capped", "--hetero-variant=gpu,time=20"], "true", "time_limit"),
+    ],
+)
+def test_a_job_is_not_moved_to_where_the_sites_rules_give_other_terms(full, options, script, term):
+    job = full.submit("--hetero-auto=cpu,gpu", "--time=5", *options, script=script)
+    decision = eventually(lambda: full.history.decision(job))
+    assert f"the site's submit rules would give it another {term} there" in [e.reason for e in decision.rejected]
+    assert (full.show(job)["Partition"], "TresPerNode" in full.show(job)) == ("cpu", False)
+
+
+def test_a_plugin_that_runs_after_the_module_could_change_any_term(site):
+    job = site.cluster.slurm.job(site.submit("--hetero-auto", "--hold", "--time=5"))
+    submission, request = Submission(Commands(site.cluster.environment), job, {}, ""), job.request
+    reasons = [submission.why_other_terms("cpu", request, each) for each in ("ours,lua,throttle", "lua,ours")]
+    assert (reasons[0], "plugin ours" in reasons[1]) == (None, True)
 
 
 def test_a_move_that_fails_half_way_is_undone(full):
