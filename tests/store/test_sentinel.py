@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 import subprocess
+import threading
 
 import pytest
 from waiting import eventually
@@ -21,7 +22,7 @@ from slurm_hetero.store.sentinel import address_of
 
 
 class Servers:
-    def __init__(self, program, folder, stack):
+    def __init__(self, program, folder, stack, down_after_milliseconds=1200):
         self.program, self.folder, self.stack = program, folder, stack
         ports = free_ports(6)
         write_users("n1", f"redis+sentinel://{','.join(f'127.0.0.1:{each}' for each in ports[3:])}/hetero/0", folder)
@@ -31,7 +32,7 @@ class Servers:
         peer = "redis://hetero-redis:" + self.text("server.conf").split()[-1] + "@127.0.0.1:{}"
         primary = Connection(peer.format(ports[0]))
         eventually(lambda: str(works(primary.about)).count("online") == 2)
-        watch = [f"monitor hetero 127.0.0.1 {ports[0]} 2", "down-after-milliseconds hetero 1200"]
+        watch = [f"monitor hetero 127.0.0.1 {ports[0]} 2", f"down-after-milliseconds hetero {down_after_milliseconds}"]
         sentinel = "".join(f"sentinel {each}\n" for each in [*watch, "failover-timeout hetero 2000"])
         self.sentinels = [self.start(port, sentinel + self.text("sentinel.conf"), "--sentinel") for port in ports[3:]]
         for each in (Connection(peer.format(port)) for port in ports[3:]):
@@ -100,6 +101,22 @@ def test_when_the_primarys_host_goes_silent_nothing_that_was_confirmed_is_lost(s
     with pytest.raises(StoreError, match="check that name") as refusal:
         Connection(wrong).time()
     assert "secret" not in str(refusal.value)
+
+
+def test_a_reply_that_came_too_late_is_not_taken_for_that_of_the_next_command(redis_server, tmp_path):
+    """redis-py up to 8.1 keeps a connection to the primary after a timeout."""
+    with contextlib.ExitStack() as stack:
+        servers = Servers(redis_server, tmp_path, stack, down_after_milliseconds=60000)
+        service = servers.connect("service")
+        with service.use() as client:
+            client.set("hetero:1:first", "1")
+            client.set("hetero:1:second", "2")
+        servers.servers[0].send_signal(signal.SIGSTOP)
+        with pytest.raises(StoreError, match="Timeout"), service.use() as client:
+            client.get("hetero:1:first")
+        threading.Timer(0.2, servers.servers[0].send_signal, [signal.SIGCONT]).start()
+        with service.use() as client:
+            assert client.get("hetero:1:second") == b"2"
 
 
 def test_a_url_with_tls_gives_the_sentinels_the_certificate_and_their_own_password():
