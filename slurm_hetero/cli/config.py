@@ -45,8 +45,11 @@ def redis_users(
     nodes: Annotated[str, typer.Argument(metavar="NODES", help="A host list, such as n[001-500].")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. Passwords in there are kept.")],
     url: Annotated[str, typer.Option(help="Redis, as the daemons reach it, without a password.")],
+    make_certificate: Annotated[
+        bool, typer.Option("--make-certificate", help="Write tls.crt and tls.key for Redis. The URLs then verify it.")
+    ] = False,
 ) -> None:
     """Write Redis's ACL file, and a URL with its own password for the service and for each node."""
     from slurm_hetero.cli.redis_users import write_users
 
-    write_users(nodes, url, folder)
+    write_users(nodes, url, folder, make_certificate)

@@ -4,16 +4,19 @@ import re
 import secrets
 from pathlib import Path
 
+from slurm_hetero.cli.redis_certificate import make_certificate, with_certificate
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.slurm.words import hosts_from_a_user
 from slurm_hetero.store import acl
 from slurm_hetero.store.sentinel import Address, address_of, is_sentinel_url
 
 
-def write_users(host_list: str, url: str, folder: Path) -> None:
+def write_users(host_list: str, url: str, folder: Path, certificate: bool = False) -> None:
     """Passwords that the folder has already are kept, and so are its other nodes."""
     if not re.fullmatch(r"rediss?(\+sentinel)?://[^@/?:][^@/?]*([/?].*)?", url):
         raise HeteroError(f"{url!r} is no address of a Redis server. Give one such as rediss://head:6379/0")
+    if certificate and (not url.startswith("rediss://") or "ssl_ca_" in url):
+        raise HeteroError("--make-certificate is for a URL such as rediss://head:6380/0, which names no certificate")
     try:
         sentinels = address_of(url) if is_sentinel_url(url) else None
     except ValueError as error:
@@ -27,16 +30,22 @@ def write_users(host_list: str, url: str, folder: Path) -> None:
 
     def password(file: Path, user: str) -> str:
         secret = _kept(file, r"://[^:@/]*:([^@/]+)@")
-        _write(file, url.replace("://", f"://{user}:{secret}@", 1))
+        if is_new_url or not file.exists():  # else an edit of the admin's would be lost
+            _write(file, url.replace("://", f"://{user}:{secret}@", 1))
         return secret
 
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "nodes").mkdir(exist_ok=True)
         peer_rule, url = _write_sentinel_files(sentinels, url, folder) if sentinels else (None, url)
-        rules = [acl.service_rule(password(folder / "service.url", acl.SERVICE_USER))]
+        if certificate:
+            make_certificate(url, folder)
+        url, service, rules = with_certificate(url, folder), folder / "service.url", []
+        is_new_url = not service.exists() or re.sub("//[^@/]*@", "//", service.read_text().strip()) != url
         for node in (everyone := sorted({*nodes, *(file.stem for file in folder.glob("nodes/*.url"))})):
             rules.append(acl.node_rule(node, password(folder / f"nodes/{node}.url", acl.node_user(node))))
+        # The service's file comes last, so that a run that is cut short is made good by the next.
+        rules.insert(0, acl.service_rule(password(service, acl.SERVICE_USER)))
         rules = [*map(acl.with_replicas, rules), peer_rule] if peer_rule else rules
         (folder / "users.acl").write_text("\n".join([acl.DEFAULT_RULE, *rules]) + "\n")
     except OSError as error:

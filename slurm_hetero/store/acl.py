@@ -10,7 +10,10 @@ PEER_USER, FINDER_USER = "hetero-redis", "hetero-finder"
 # No client can be this user. But Redis replays its append-only file with these rights, and drops the transactions
 # and scripts that they forbid.
 DEFAULT_RULE = "user default off ~* +@all"
-_SERVICE_COMMANDS = "+get +mget +set +del +pttl +xadd +xdel +xrange +eval +multi +exec +ping +time +info +select"
+# With the list of clients, the installer sees which nodes have moved to TLS.
+_SERVICE_COMMANDS = (
+    "+get +mget +set +del +pttl +xadd +xdel +xrange +eval +multi +exec +ping +time +info +select +client|list"
+)
 
 
 def node_user(node: str) -> str:

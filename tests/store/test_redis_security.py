@@ -20,21 +20,19 @@ from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
 
-def write_users(nodes, folder, url="redis://head:6379/0"):
+def write_users(nodes, folder, url="redis://head:6379/0", *options):
     return subprocess.run(
-        [*HETERO, "config", "redis-users", nodes, folder, "--url", url], capture_output=True, text=True
+        [*HETERO, "config", "redis-users", nodes, folder, "--url", url, *options], capture_output=True, text=True
     )
 
 
 @pytest.fixture
 def url_of(start_redis, tmp_path):
-    (port,), key, certificate = free_ports(1), tmp_path / "redis.key", tmp_path / "redis.crt"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis"
-    make += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    write_users("n[1,10]", tmp_path, f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={certificate}").check_returncode()
+    (port,), key, certificate = free_ports(1), tmp_path / "tls.key", tmp_path / "tls.crt"
+    write_users("n1", tmp_path, f"rediss://127.0.0.1:{port}/0", "--make-certificate").check_returncode()
+    write_users("n10", tmp_path, f"rediss://127.0.0.1:{port}/0").check_returncode()
     tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
-    start_redis("--bind", "127.0.0.1", "--aclfile", tmp_path / "users.acl", *tls)
+    start_redis("--bind", "127.0.0.1", "127.0.0.2", "--aclfile", tmp_path / "users.acl", *tls)
     return lambda name: RedisConfig(redis_url_file=tmp_path / f"{name}.url").redis
 
 
@@ -53,12 +51,30 @@ def test_a_node_writes_its_own_keys_and_nothing_else(url_of):
     assert LiveStore(service).policies(["n1", "n10"]) == {"n1": NodePolicy(mode="off")}
 
 
-def test_tls_takes_a_password_and_a_certificate_that_can_be_trusted(url_of):
+def test_tls_takes_a_password_and_the_very_certificate_for_that_host(url_of, tmp_path):
     url = url_of("service")
-    assert Connection(url).ping()
-    for wrong, why in ((url.partition("?")[0], "certificate"), (re.sub("//.*@", "//", url), "uthentication")):
+    assert Connection(url).ping() and Connection(url_of("nodes/n10")).time()
+    write_users("n1", tmp_path / "other", "rediss://127.0.0.1/0", "--make-certificate").check_returncode()
+    bare, others = url.partition("?")[0], url_of("other/service").partition("?")[2]
+    for wrong, why in (
+        (bare, "certificate"),
+        (f"{bare}?{others}", "certificate"),
+        (url.replace("@127.0.0.1", "@127.0.0.2"), "mismatch"),
+        (re.sub("//.*@", "//", url), "uthentication"),
+    ):
         with pytest.raises(StoreError, match=why):
             Connection(wrong).ping()
+    assert Connection(f"{bare}?ssl_ca_certs={tmp_path}/tls.crt").ping()
+
+
+def test_the_certificate_outlasts_the_cluster_and_is_not_given_out_for_another_host(tmp_path):
+    write_users("n1", tmp_path, "rediss://head:6380/0", "--make-certificate").check_returncode()
+    lasts = ["openssl", "x509", "-in", tmp_path / "tls.crt", "-checkend", str(50 * 365 * 86400)]
+    subprocess.run(lasts, check=True, capture_output=True)
+    before = (tmp_path / "nodes/n1.url").read_text()
+    assert "no certificate for other" in write_users("n1", tmp_path, "rediss://other:6380/0").stderr
+    assert "rediss://" in write_users("n1", tmp_path, "redis://head:6379/0", "--make-certificate").stderr
+    assert (tmp_path / "nodes/n1.url").read_text() == before
 
 
 @pytest.fixture
