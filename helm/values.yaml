@@ -11,7 +11,10 @@ slurm:
   # A ConfigMap with the cluster's slurm.conf, and the files that it includes.
   configMap: slurm-config
   # A Secret with the cluster's munge.key. Whoever reads it can act as any Slurm user.
+  # Under auth/slurm, it only proves who calls the service's API. With "", those calls fail, but jobs are still placed.
   mungeSecret: munge
+  # For auth/slurm: a Secret with the cluster's slurm.key or slurm.jwks. Whoever reads it can act as any Slurm user.
+  keySecret: ""
 
 service:
   # One leads, and the others stand by.
@@ -35,7 +38,7 @@ service:
 agent:
   # For compute nodes that are Kubernetes nodes too, and run slurmd on the host. Elsewhere, use the systemd unit.
   enabled: true
-  # By default, the release's. The agent needs the Pod Security level "privileged". Copy the pull and TLS Secrets there.
+  # By default, the release's. The agent needs the Pod Security level "privileged". Copy the pull Secrets and any redis.tlsSecret there.
   namespace: ""
   # Each host's own file from `slurm-hetero config redis-users`. A Secret would give every node the passwords of all.
   redisUrlFile: /etc/slurm-hetero/node.url
@@ -51,16 +54,19 @@ agent:
   tolerations: []
 
 redis:
-  # A Secret with service.url from `slurm-hetero config redis-users`, and users.acl too for the chart's own Redis.
+  # A Secret with service.url from `slurm-hetero config redis-users --make-certificate`.
+  # For the chart's own Redis, which takes TLS on port 6380, it has users.acl, tls.crt and tls.key too.
   secret: slurm-hetero-redis
   # With false, the URLs name an external Redis.
   enabled: true
   image: redis:7.2
   # Agents outside Kubernetes must reach this Service.
   type: ClusterIP
-  # A Secret with tls.crt, tls.key and ca.crt. The chart's Redis then takes only TLS.
+  # For a certificate of your own: a Secret with tls.crt, tls.key and ca.crt. Redis then takes only TLS, on port 6379.
   # Every pod gets the last as /etc/redis-ca/ca.crt, for `?ssl_ca_certs=` in the URLs.
   tlsSecret: ""
+  # With true, Redis also listens on port 6379 without TLS, while the agents of an older release move.
+  # plainPort: false
   storage: 8Gi
   # By default, the cluster's default class.
   storageClass: ""
@@ -71,6 +77,8 @@ redis:
 serviceMonitor:
   enabled: false
   interval: 15s
+  # Under PrivateData: a Secret whose key `token` is the output of `slurm-hetero metrics-token`.
+  tokenSecret: ""
   labels: {}
 prometheusRule:
   enabled: false

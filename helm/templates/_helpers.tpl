@@ -52,6 +52,11 @@ capabilities: {drop: [ALL], add: {{ toJson . }}}
   {{- end }}
 {{- end }}
 
+{{/* A daemon reads its URL as it starts, so each starts again when Redis's ports change. */}}
+{{- define "hetero.urlAnnotation" -}}
+slurm-hetero/redis-plain-port: {{ .Values.redis.plainPort | default false | quote }}
+{{- end }}
+
 {{- define "hetero.serviceToml" -}}
 {{- $own := dict "host" "0.0.0.0" "port" (int .Values.service.port) "redis_url_file" "/etc/redis-url/service.url" }}
 {{- merge $own .Values.service.config | toToml }}

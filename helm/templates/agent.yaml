@@ -19,6 +19,7 @@ spec:
       labels: {{- include "hetero.selector" $self | nindent 8 }}
       annotations:
         checksum/config: {{ omit .Values.agent.config "policy" | toJson | sha256sum | quote }}
+        {{- include "hetero.urlAnnotation" . | nindent 8 }}
     spec:
       {{- include "hetero.pod" . | nindent 6 }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
@@ -39,13 +40,14 @@ spec:
             {{- if .Values.agent.privileged }}
             privileged: true
             {{- else }}
-            {{- include "hetero.confined" (list "CHOWN" "DAC_OVERRIDE" "DAC_READ_SEARCH" "SETUID" "SYS_PTRACE" "PERFMON") | nindent 12 }}
+            {{- include "hetero.confined" (list "DAC_OVERRIDE" "DAC_READ_SEARCH" "SETUID" "SYS_PTRACE" "PERFMON") | nindent 12 }}
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/slurm-hetero, readOnly: true}
             - {name: redis-url, mountPath: /etc/redis-url/node.url, readOnly: true}
             - {name: redis-ca, mountPath: /etc/redis-ca, readOnly: true}
             - {name: socket, mountPath: /run/slurm-hetero}
+            - {name: shm, mountPath: /dev/shm}
             - {name: state, mountPath: /var/lib/slurm-hetero}
             - {name: sys-fs, mountPath: /sys/fs, readOnly: {{ not .Values.agent.privileged }}}
             - {name: tmp, mountPath: /tmp}
@@ -57,6 +59,8 @@ spec:
         {{- include "hetero.caVolume" . | nindent 8 }}
         - name: socket
           hostPath: {path: /run/slurm-hetero, type: DirectoryOrCreate}
+        - name: shm
+          hostPath: {path: /dev/shm, type: Directory}
         - name: state
           hostPath: {path: /var/lib/slurm-hetero, type: DirectoryOrCreate}
         - name: sys-fs

@@ -8,7 +8,12 @@ spec:
   selector:
     matchLabels: {{- include "hetero.selector" (list . "service") | nindent 6 }}
   endpoints:
-    - {port: http, interval: {{ quote .Values.serviceMonitor.interval }}, honorLabels: true}
+    - port: http
+      interval: {{ quote .Values.serviceMonitor.interval }}
+      honorLabels: true
+      {{- with .Values.serviceMonitor.tokenSecret }}
+      authorization: {credentials: {name: {{ quote . }}, key: token}}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

@@ -18,6 +18,7 @@ spec:
       labels: {{- include "hetero.selector" $self | nindent 8 }}
       annotations:
         checksum/config: {{ include "hetero.serviceToml" . | sha256sum | quote }}
+        {{- include "hetero.urlAnnotation" . | nindent 8 }}
     spec:
       {{- include "hetero.pod" . | nindent 6 }}
       nodeSelector: {{ toJson .Values.service.nodeSelector }}
@@ -32,7 +33,7 @@ spec:
         runAsUser: {{ $user }}
         {{- if $user }}
         runAsNonRoot: true
-        # Root owns the munge key's file, so munged reads it through this group.
+        # Root owns the keys' files, so munged and sackd read them through this group.
         fsGroup: {{ $user }}
         {{- end }}
         seccompProfile: {type: RuntimeDefault}
@@ -60,8 +61,14 @@ spec:
             - {name: redis-url, mountPath: /etc/redis-url, readOnly: true}
             - {name: redis-ca, mountPath: /etc/redis-ca, readOnly: true}
             - {name: slurm, mountPath: /etc/slurm, readOnly: true}
-            - {name: munge-socket, mountPath: /run/munge}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.slurm.mungeSecret }}
+            - {name: munge-socket, mountPath: /run/munge}
+            {{- end }}
+            {{- if .Values.slurm.keySecret }}
+            - {name: sack-socket, mountPath: /run/slurm}
+            {{- end }}
+        {{- if .Values.slurm.mungeSecret }}
         - name: munged
           {{- include "hetero.image" . | nindent 10 }}
           # --force, because Kubernetes makes the key a link and the socket's folder writable by all.
@@ -72,6 +79,19 @@ spec:
           volumeMounts:
             - {name: munge-key, mountPath: /etc/munge, readOnly: true}
             - {name: munge-socket, mountPath: /run/munge}
+        {{- end }}
+        {{- if .Values.slurm.keySecret }}
+        # It signs for the service, which never sees Slurm's key.
+        - name: sackd
+          {{- include "hetero.image" . | nindent 10 }}
+          command: [sackd, -D, -f, /etc/slurm/slurm.conf]
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+          securityContext: {{- include "hetero.confined" list | nindent 12 }}
+          volumeMounts:
+            - {name: slurm-with-key, mountPath: /etc/slurm, readOnly: true}
+            - {name: sack-socket, mountPath: /run/slurm}
+        {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "hetero.name" $self }}}
@@ -80,9 +100,19 @@ spec:
         {{- include "hetero.caVolume" . | nindent 8 }}
         - name: slurm
           configMap: {name: {{ quote .Values.slurm.configMap }}}
+        {{- with .Values.slurm.mungeSecret }}
         - name: munge-key
-          secret: {secretName: {{ quote .Values.slurm.mungeSecret }}, defaultMode: 256}
+          secret: {secretName: {{ quote . }}, defaultMode: 256}
         - {name: munge-socket, emptyDir: {}}
+        {{- end }}
+        {{- with .Values.slurm.keySecret }}
+        # sackd looks for the key beside slurm.conf, and refuses one that others may read.
+        - name: slurm-with-key
+          projected:
+            defaultMode: 256
+            sources: [{configMap: {name: {{ quote $.Values.slurm.configMap }}}}, {secret: {name: {{ quote . }}}}]
+        - {name: sack-socket, emptyDir: {}}
+        {{- end }}
         - {name: tmp, emptyDir: {}}
 ---
 apiVersion: v1

@@ -25,11 +25,13 @@ service:
     apps: [{name: gromacs, commands: [gmx mdrun], devices: [cpu, gpu]}]
 agent: {privileged: true, config: {disabled_sources: [perf], policy: {mode: "off"}}}
 redis: {tlsSecret: tls, storageClass: fast}
+slurm: {keySecret: slurm-key}
 image: {pullSecrets: [login]}
-serviceMonitor: {enabled: true, labels: {release: watch}}
+serviceMonitor: {enabled: true, labels: {release: watch}, tokenSecret: scrape}
 prometheusRule: {enabled: true}
 dashboards: {enabled: true}
 """
+NO_MUNGE = "slurm: {keySecret: slurm-key, mungeSecret: ''}"
 
 
 def helm(*command, values=""):
@@ -47,7 +49,7 @@ def loaded(objects, name, model, folder):
     return load_config(folder / name, model)
 
 
-@pytest.mark.parametrize("values", ["", EVERYTHING], ids=["defaults", "everything"])
+@pytest.mark.parametrize("values", ["", EVERYTHING, NO_MUNGE], ids=["defaults", "everything", "no munge"])
 def test_it_lints_and_each_pod_finds_what_it_names(values, tmp_path):
     assert helm("lint", "--strict", values=values).returncode == 0
     objects = render(values)
@@ -82,8 +84,37 @@ def test_values_reach_the_configs_the_rules_and_the_dashboards(tmp_path):
     assert objects["PrometheusRule", "site-alerts"]["spec"] == alerts
     boards = {json.loads(text)["uid"] for text in objects["ConfigMap", "site-dashboards"]["data"].values()}
     assert boards == {"hetero-cluster", "hetero-node", "hetero-health"}
+    (endpoint,) = objects["ServiceMonitor", "site-monitor"]["spec"]["endpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": "scrape", "key": "token"}}
     watched = objects["ServiceMonitor", "site-monitor"]["spec"]["selector"]["matchLabels"]
     assert watched.items() <= objects["Service", "site-service"]["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    ("values", "plain", "tls", "secret"),
+    [
+        ("", 0, 6380, "slurm-hetero-redis"),
+        ("redis: {plainPort: true}", 6379, 6380, "slurm-hetero-redis"),
+        ("redis: {tlsSecret: own}", 0, 6379, "own"),
+    ],
+)
+def test_redis_takes_tls_and_nothing_else_unless_asked(values, plain, tls, secret):
+    objects = render(values)
+    pod = objects["StatefulSet", "site-redis"]["spec"]["template"]["spec"]
+    assert f"--port {plain} --tls-port {tls} " in " ".join(pod["containers"][0]["args"])
+    assert [each["secret"]["secretName"] for each in pod["volumes"] if each["name"] == "tls"] == [secret]
+    inside = {each["name"]: each["containerPort"] for each in pod["containers"][0]["ports"]}
+    offered = {each["port"]: inside[each["targetPort"]] for each in objects["Service", "site-redis"]["spec"]["ports"]}
+    assert offered == {port: port for port in (plain, tls) if port}
+
+
+def test_under_auth_slurm_only_sackd_has_the_key_and_the_service_has_its_socket():
+    pod = render(NO_MUNGE)["Deployment", "site-service"]["spec"]["template"]["spec"]
+    (key,) = (each["name"] for each in pod["volumes"] if "slurm-key" in str(each))
+    mounts = {each["name"]: {m["mountPath"]: m["name"] for m in each["volumeMounts"]} for each in pod["containers"]}
+    assert {name: key in own.values() for name, own in mounts.items()} == {"service": False, "sackd": True}
+    assert mounts["service"]["/run/slurm"] == mounts["sackd"]["/run/slurm"]
+    assert "slurm.keySecret" in helm("template", values="slurm: {mungeSecret: ''}").stderr
 
 
 @pytest.mark.parametrize(
