@@ -16,3 +16,12 @@
   become: true
   roles:
     - {role: slurm_hetero, slurm_hetero_kind: login}
+
+- name: After an upgrade, close Redis's old port if every node has left it
+  hosts: slurm_controller
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Run the installer again
+      ansible.builtin.include_role: {name: slurm_hetero, tasks_from: installer}
+      vars: {slurm_hetero_kind: controller}

@@ -1,5 +1,6 @@
 # Every change to the host goes through `change`, so that it is printed, and is skipped in a dry run.
-changes=0
+changes=0 backups=/var/backups/slurm-hetero
+copies=$backups/$(date +%Y-%m-%d_%H.%M.%S)_$$
 
 fail() {
     echo "install: $*" >&2
@@ -15,24 +16,26 @@ change() {
     [ -n "$dry_run" ] || "${@:2}"
 }
 
-# put FILE PLACE [OPTIONS OF install]
-put() {
-    cmp --silent "$1" "$2" || change "write $2" install -D -m 644 "${@:3}" "$1" "$2"
+# keep PATH...: copies each as it was before this run.
+keep() {
+    local path
+    [ -z "$dry_run" ] || return 0
+    for path; do
+        [ -e "$path" ] || [ -L "$path" ] || continue
+        install -d -m 700 $backups
+        mkdir -p "$(dirname "$copies/$path")"
+        if [ ! -f "$path" ]; then
+            cp -aT "$path" "$copies/$path"
+        elif [ ! -e "$copies/$path" ]; then
+            cp -pL "$path" "$copies/$path"
+        fi
+    done
 }
 
-# Like put, for a file that is the admin's to edit.
-put_once() {
-    [ -e "$2" ] || put "$@"
-}
-
-# write PLACE TEXT. An existing file keeps its owner and mode.
-write() {
-    [ -e "$1" ] && [ "$(cat "$1")" = "$2" ] || change "write $1" write_now "$1" "$2"
-}
-
-write_now() {
-    mkdir -p "$(dirname "$1")"
-    printf '%s\n' "$2" >"$1"
+# edit PATH WHAT COMMAND...: a change to what may hold an admin's work.
+edit() {
+    keep "$1"
+    change "${@:2}"
 }
 
 # append FILE LINE, also where the file's last line has no end.
@@ -41,7 +44,18 @@ append() {
     printf '%s\n' "$2" >>"$1"
 }
 
+# overwrite FILE PLACE [OPTIONS OF install]. An existing file keeps its owner and mode.
+overwrite() {
+    if [ -e "$2" ]; then cat "$1" >"$2"; else install -D -m 644 "${@:3}" "$1" "$2"; fi
+}
+
 delete() {
+    keep "$@"
+    discard "$@"
+}
+
+# Like delete, with no copy.
+discard() {
     local path
     for path; do
         [ ! -e "$path" ] && [ ! -L "$path" ] || change "remove $path" rm -rf --one-file-system "$path"
@@ -59,4 +73,10 @@ restarting() {
 
 finish() {
     [ "$changes" != 0 ] || echo "Nothing to change."
+}
+
+# On every way out.
+clean_up() {
+    rm -rf "$scratch"
+    [ ! -d "$copies" ] || note "what was changed or removed is copied in $copies"
 }

@@ -1,18 +1,5 @@
-# Redis, the service and the agent.
-users=/root/hetero-users redis_include="include /etc/redis/slurm-hetero.conf"
-wanted=()
-
-check_redis() {
-    [ -e /etc/redis/redis.conf ] || fail "there is no /etc/redis/redis.conf. Install Redis, or use: install service"
-    if ! grep -qxF "$redis_include" /etc/redis/redis.conf; then
-        [ "$(timeout 10 redis-cli info keyspace 2>&1 | tr -d '\r\n')" = "# Keyspace" ] ||
-            fail "this host's Redis is stopped, has a password or holds data, and the install would lock its users out." \
-                "Start an empty one, or use: install service"
-    fi
-    [ -e $users/service.url ] || [ ! -e $etc/service.url ] ||
-        fail "$users is gone, and new passwords would lock the nodes out. Put it back, or use: install service"
-    [ -n "$redis" ] || redis=$(sed 's|//[^@]*@|//|' $users/service.url 2>/dev/null) || redis=redis://${service%:*}:6379/0
-}
+# The service and the agent, and the starting of every unit.
+wanted=() unreached=""
 
 # The file may be left out on a host that has one.
 check_url_file() {
@@ -33,32 +20,36 @@ find_node_name() {
     fi
 }
 
-install_redis() {
-    local unit=redis
-    [ "$(systemctl show --value --property LoadState redis-server)" != loaded ] || unit=redis-server
-    [ -n "$dry_run" ] || $prefix/bin/slurm-hetero config redis-users "$argument" $users --url "$redis" >/dev/null
-    restarting $unit configure_redis
-    wanted+=("$unit")
-    url_file=$users/service.url
-}
+ask_redis() { timeout 60 $prefix/bin/python "$deploy/install/ask_redis.py" "$@"; }
 
-configure_redis() {
-    put $users/users.acl /etc/redis/users.acl -m 640 -g redis
-    put_once "$deploy/redis/slurm-hetero.conf" /etc/redis/slurm-hetero.conf -m 640 -g redis
-    grep -qxF "$redis_include" /etc/redis/redis.conf ||
-        change "add to /etc/redis/redis.conf: $redis_include" append /etc/redis/redis.conf "$redis_include"
+# put_url NAME UNIT. A URL that does not work from here, as behind a firewall, replaces none.
+put_url() {
+    local why
+    [ -n "$argument" ] || return 0
+    if [ -z "$dry_run" ] && ! cmp --silent "$url_file" "$records/files$etc/$1" && ! why=$(ask_redis time "$url_file" 2>&1); then
+        if [ -e "$etc/$1" ]; then
+            unreached="$url_file does not work on this host, so $etc/$1 stays as it was. $why"
+            return
+        fi
+        note "$url_file does not work on this host yet. $why"
+    fi
+    restarting "$2" put "$url_file" "$etc/$1" -m 600
 }
 
 install_service() {
     put_once "$deploy/service.toml" $etc/service.toml
-    restarting slurm-hetero-service put "$url_file" $etc/service.url -m 600
+    if [ "$kind" = service ]; then
+        put_url service.url slurm-hetero-service
+    elif [ -e "$url_file" ]; then
+        restarting slurm-hetero-service put "$url_file" $etc/service.url -m 600
+    fi
     wanted+=(slurm-hetero-service)
 }
 
 install_agent() {
-    [ -e $etc/agent.toml ] ||
-        write $etc/agent.toml "$(sed "${node_name:+/^redis_url_file/a node = \"$node_name\"}" "$deploy/agent.toml")"
-    restarting slurm-hetero-agent put "$url_file" $etc/node.url -m 600
+    sed "${node_name:+/^redis_url_file/a node = \"$node_name\"}" "$deploy/agent.toml" >"$scratch/agent.toml"
+    put_once "$scratch/agent.toml" $etc/agent.toml
+    put_url node.url slurm-hetero-agent
     wanted+=(slurm-hetero-agent)
 }
 
@@ -76,18 +67,36 @@ start_daemons() {
 }
 
 start() {
-    systemctl is-enabled --quiet "$1" 2>/dev/null && systemctl is-active --quiet "$1" ||
-        change "enable and start $1" systemctl enable --quiet --now "$1"
+    if ! is_done "$1"; then
+        systemctl is-enabled --quiet "$1" 2>/dev/null && systemctl is-active --quiet "$1" ||
+            change "enable and start $1" systemctl enable --quiet --now "$1"
+        mark_done "$1"
+    elif systemctl is-failed --quiet "$1" && systemctl is-enabled --quiet "$1"; then
+        change "start $1, which had failed" systemctl start "$1"
+    elif ! systemctl is-active --quiet "$1"; then
+        note "$1 does not run, and is left so. To start it: systemctl enable --now $1"
+    fi
+}
+
+check_the_way_to_redis() {
+    local why
+    if [ "$kind" = controller ] && [ -z "$dry_run" ] && systemctl is-active --quiet "$redis_unit"; then
+        why=$(ask_redis time $etc/service.url 2>&1) || unreached="$etc/service.url does not work. $why"
+    fi
+    [ -z "$unreached" ] || fail "$unreached"
 }
 
 remove_daemons() {
     local unit
+    # Before systemctl, which removes a unit that is a link.
+    keep $units/slurm-hetero-*
     for unit in slurm-hetero-{service.service,agent.service,release.timer,release.service}; do
         [ ! -e $units/$unit ] || change "stop and disable $unit" systemctl disable --quiet --now $unit
     done
-    delete $units/slurm-hetero-*
+    discard $units/slurm-hetero-*
     [ -n "$dry_run" ] || systemctl daemon-reload
+    # Releases up to 11bce34 mounted it, which lasts until a reboot.
     ! mountpoint -q /run/slurm-hetero || change "unmount /run/slurm-hetero" umount --lazy /run/slurm-hetero
-    delete /run/slurm-hetero $restarts
+    discard /run/slurm-hetero $restarts
     [ ! -e $users ] || note "Redis still holds what was learned, and $users its passwords. Remove both when you are sure"
 }

@@ -1,5 +1,6 @@
 # What every host gets: the Python package, the units, and the way to the service.
 prefix=/opt/slurm-hetero etc=/etc/slurm-hetero profile=/etc/profile.d/slurm-hetero.sh units=/etc/systemd/system
+control=/var/lib/slurm-hetero-control
 
 check_kit() {
     [ -d "$kit/wheels" ] || fail "$kit is no kit. Make one with deploy/make-kit, and run its install"
@@ -8,41 +9,58 @@ check_kit() {
         fail "the kit needs $python with its venv module. Install them, or make the kit with this host's Python"
 }
 
+is_host() { [[ $1 =~ ^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?$ ]]; }
+remembered_service() { sed -n 's|^export HETERO_URL=http://||p' "$profile" 2>/dev/null || true; }
+
 find_service() {
-    [ -n "$service" ] || service=$(sed -n 's|^export HETERO_URL=http://||p' "$profile" 2>/dev/null) || true
+    [ -n "$service" ] || service=$(remembered_service)
     [ -n "$service" ] || fail "name the host of the service, such as: --service head"
-    [[ $service =~ ^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?$ ]] || fail "$service is no HOST or HOST:PORT"
+    is_host "$service" || fail "$service is no HOST or HOST:PORT"
     [[ $service == *:* ]] || service=$service:9787
 }
 
+profile_text() { echo "export HETERO_URL=http://$service"; }
+environment_text() { slurm_environment && echo "HETERO_URL=http://$service"; }
+
 install_package() {
     restarting "slurm-hetero-service slurm-hetero-agent" install_files
-    [ "$(readlink /usr/local/bin/slurm-hetero)" = $prefix/bin/slurm-hetero ] ||
-        change "link /usr/local/bin/slurm-hetero" ln -sf $prefix/bin/slurm-hetero /usr/local/bin/
-    write $profile "export HETERO_URL=http://$service"
+    [ -e /usr/local/bin/slurm-hetero ] ||
+        edit /usr/local/bin/slurm-hetero "link /usr/local/bin/slurm-hetero" ln -sf $prefix/bin/slurm-hetero /usr/local/bin/
+    write $profile "$(profile_text)"
 }
 
+wheels() { (cd "$kit/wheels" && sha256sum ./*.whl); }
+has_the_kits_package() { [ "$(cat $prefix/wheels.sha256 2>/dev/null)" = "$(wheels)" ]; }
+
 install_files() {
-    local wheels unit
-    wheels=$(cd "$kit/wheels" && sha256sum ./*.whl)
-    [ "$(cat $prefix/wheels.sha256 2>/dev/null)" = "$wheels" ] ||
-        change "install the package in $prefix" install_wheels "$wheels"
+    local unit
+    has_the_kits_package || change "install the package in $prefix" install_wheels
     for unit in "$deploy"/systemd/*; do
         put "$unit" "$units/${unit##*/}"
     done
-    write $etc/environment "$(slurm_environment && echo "HETERO_URL=http://$service")"
+    write $etc/environment "$(environment_text)"
 }
 
 install_wheels() {
     local pip=("$prefix/bin/pip" install --quiet --no-index --no-deps --disable-pip-version-check)
+    keep_edits_to_the_package
     # After an upgrade of the system's Python, nothing in there is of use.
     [ -x "$prefix/bin/$python" ] && [ -x $prefix/bin/pip ] || "$python" -m venv --clear $prefix
     "${pip[@]}" "$kit"/wheels/*.whl
     # Two builds can have one version number.
     "${pip[@]}" --force-reinstall "$kit"/wheels/slurm_hetero-*.whl
-    echo "$1" >$prefix/wheels.sha256
+    wheels >$prefix/wheels.sha256
+}
+
+keep_edits_to_the_package() {
+    local edited
+    [ -e $prefix/wheels.sha256 ] || return 0
+    mapfile -d '' edited < <(find $prefix/ -type f -newer $prefix/wheels.sha256 -not -name '*.pyc' -not -name wheels.sha256 -print0)
+    keep "${edited[@]}"
 }
 
 remove_package() {
-    delete $profile /usr/local/bin/slurm-hetero $prefix $etc /var/{lib,cache}/slurm-hetero /var/lib/slurm-hetero-control
+    keep_edits_to_the_package
+    delete $profile /usr/local/bin/slurm-hetero $etc /var/lib/slurm-hetero $control
+    discard $prefix /var/cache/slurm-hetero "$records"
 }

@@ -69,16 +69,27 @@ install_plugin() {
     local file before=$changes packages=("$kit"/plugin/*.deb)
     if [ ! -d "$kit/plugin" ]; then
         [ ! -e $library/hetero.lua ] || note "this kit has no plugin, so the installed one stays. See: install build-plugin"
+    elif has_the_kits_plugin; then
+        :
     elif [ -e "${packages[0]}" ] && command -v dpkg >/dev/null; then
-        diff -rq "$kit/plugin/slurm-hetero" $library >/dev/null 2>&1 ||
-            change "install the package slurm-hetero-plugin" quietly dpkg --install "${packages[0]}"
+        edit $library "install the package slurm-hetero-plugin" quietly dpkg --install "${packages[0]}"
     else
-        for file in "$kit"/plugin/slurm-hetero/*; do
-            put "$file" "$library/${file##*/}"
-        done
+        edit $library "write the plugin in $library" install -D -m 644 -t $library "$kit"/plugin/slurm-hetero/*
     fi
+    for file in "$kit"/plugin/slurm-hetero/*; do
+        [ ! -e "$file" ] || record "$file" "$library/${file##*/}"
+    done
     [ "$changes" = "$before" ] || reload_lua
     [ ! -d "$kit/plugin" ] && [ ! -e $library/hetero.lua ] || name_the_plugin
+}
+
+# Also if it has been edited since.
+has_the_kits_plugin() {
+    local file place
+    for file in "$kit"/plugin/slurm-hetero/*; do
+        place=$library/${file##*/}
+        [ -e "$place" ] && { cmp --silent "$file" "$place" || cmp --silent "$file" "$records/files$place"; } || return 1
+    done
 }
 
 quietly() { "$@" >/dev/null; }
@@ -92,17 +103,25 @@ file_of_the_line() {
     [ -z "$plugstack" ] || grep -ls '^[^#]*hetero\.so' "$plugstack" "$plugstack".d/*.conf | head -n 1 || true
 }
 
+names_service() { grep -qE "^[^#]*hetero\.so.* service=$2( |$)" "$1"; }
+
 name_the_plugin() {
     local file before=$changes line="optional $library/hetero.so service=$service"
     file=$(file_of_the_line)
     if [ -z "$plugstack" ]; then
         return # a configless host gets the controller's file
+    elif [ -n "$file" ] && names_service "$file" "$service"; then
+        :
+    elif is_done plugstack && { [ -z "$file" ] || ! names_service "$file" "$(cat "$records/done/plugstack")"; }; then
+        note "${file:-$plugstack} stays as you edited it, without: $line"
+        return
     elif [ -z "$file" ]; then
-        change "add to $plugstack: $line" append "$plugstack" "$line"
-    elif ! grep -qE "^[^#]*hetero\.so.* service=$service( |$)" "$file"; then
-        change "in $file, set service=$service" sed -i --follow-symlinks \
+        edit "$plugstack" "add to $plugstack: $line" append "$plugstack" "$line"
+    else
+        edit "$file" "in $file, set service=$service" sed -i --follow-symlinks \
             "/^[^#]*hetero\.so/{s/ service=[^ ]*//;s/hetero\.so/& service=$service/}" "$file"
     fi
+    mark_done plugstack "$service"
     [ "$changes" = "$before" ] || send_to_configless_hosts
 }
 
@@ -117,6 +136,7 @@ check_placement() {
     local folder found=""
     [ -d "$kit/plugin" ] || [ -e $library/hetero.lua ] || fail "--placement needs the plugin. First run: install build-plugin"
     [ -n "$slurm_conf" ] || fail "this host has no slurm.conf. Give --placement only where slurmctld runs"
+    ! is_done lua || return 0
     grep -qs 'hetero\.lua' "$job_submit" || rules=$(rules_with_our_line) ||
         fail "$job_submit has a return outside any function. Above it, put the line in $deploy/slurm/job_submit.lua"
     ! runs_lua || return 0
@@ -153,21 +173,40 @@ switch_placement_on() {
     # The timer bounds a steered job's wait, so it comes before any steering.
     [ -n "$dry_run" ] || systemctl daemon-reload
     start slurm-hetero-release.timer
+    if ! is_done lua; then
+        load_the_module
+        mark_done lua
+    elif ! runs_lua || ! grep -v '^\s*--' "$job_submit" 2>/dev/null | grep 'hetero\.lua' >/dev/null; then
+        note "slurmctld no longer loads the Lua module, and is left so. No job is marked. See: slurm-hetero doctor"
+    fi
+    [ "$kind" = login ] || leave_shadow_mode
+}
+
+load_the_module() {
     if [ -n "${rules:-}" ]; then
-        [ ! -e "$job_submit" ] || change "copy $job_submit to $job_submit.before-hetero" cp -p "$job_submit"{,.before-hetero}
-        write "$job_submit" "$rules"
+        printf '%s\n' "$rules" >"$scratch/rules"
+        edit "$job_submit" "write $job_submit" overwrite "$scratch/rules" "$job_submit"
     fi
     if ! runs_lua; then
-        change "in $slurm_conf, add lua to JobSubmitPlugins" add_lua
+        edit "$slurm_conf" "in $slurm_conf, add lua to JobSubmitPlugins" add_lua
         change "scontrol reconfigure" ask scontrol reconfigure
         [[ $(setting SlurmctldParameters) == *enable_configless* ]] || note "copy $slurm_conf to the other hosts, as usual"
     fi
-    local config=$etc/service.toml
+}
+
+# Only the shipped line is changed, and to one with another comment. So a mode that an admin set is told from it,
+# even in a standby's copy of the file.
+leave_shadow_mode() {
+    local config=$etc/service.toml shipped
+    shipped=$(grep '^mode = ' "$deploy/service.toml")
     # A dry run has not written the shipped file.
-    [ -e $config ] || [ "$kind" = login ] || config=$deploy/service.toml
-    ! grep -qs '^mode = "shadow"' "$config" ||
-        restarting slurm-hetero-service change "in $etc/service.toml, set mode = \"on\"" \
-            sed -i --follow-symlinks 's/^mode = "shadow"/mode = "on"/' $etc/service.toml
+    if ! is_done mode && { [ ! -e $config ] || grep -qxF "$shipped" $config; }; then
+        restarting slurm-hetero-service edit $config "in $config, set mode = \"on\"" \
+            sed -i --follow-symlinks "s/^$shipped$/mode = \"on\" # \"shadow\" changes no job/" $config
+    elif ! grep -qsE "^\s*(policy\.)?mode\s*=\s*[\"']on[\"']" $config; then
+        note "$config does not say mode = \"on\", and is left so. To steer jobs, write that under [policy], and restart the service"
+    fi
+    mark_done mode
 }
 
 add_lua() {
@@ -197,14 +236,14 @@ remove_plugin() {
     local file
     [ -e $library/hetero.lua ] || return 0
     if [ "$(dpkg-query -W -f '${db:Status-Status}' slurm-hetero-plugin 2>/dev/null)" = installed ]; then
-        change "remove the package slurm-hetero-plugin" quietly dpkg --remove slurm-hetero-plugin
+        edit $library "remove the package slurm-hetero-plugin" quietly dpkg --remove slurm-hetero-plugin
     else
         delete $library/hetero.lua $library/hetero-opencl.so
     fi
     reload_lua
     file=$(file_of_the_line)
     if [ -n "$file" ] && grep -q 'hetero\.so.* service=' "$file"; then
-        change "in $file, take service= out" sed -i --follow-symlinks '/hetero\.so/s/ service=[^ ]*//' "$file"
+        edit "$file" "in $file, take service= out" sed -i --follow-symlinks '/hetero\.so/s/ service=[^ ]*//' "$file"
         send_to_configless_hosts
     fi
 }

@@ -14,7 +14,9 @@ LINE = "optional /usr/lib/slurm-hetero/hetero.so service=head:9787\n"
 
 def call(folder, script):
     start = f"""set -euo pipefail; deploy={DEPLOY} dry_run= service=head:9787 slurm_settings=
-        job_submit=file plugstack=file slurm_conf=file; . $deploy/install/changes.sh; . $deploy/install/slurm.sh"""
+        job_submit=file plugstack=file slurm_conf=file
+        for part in changes records slurm; do . $deploy/install/$part.sh; done
+        records=records backups=old copies=old/1"""
     return subprocess.run(["bash", "-c", f"{start}\n{script}"], cwd=folder, capture_output=True, text=True, timeout=30)
 
 
@@ -52,7 +54,9 @@ def test_an_edit_keeps_the_rest_of_the_file_and_is_made_once(tmp_path, step, bef
     assert (tmp_path / "file").read_text() == after
 
 
-@pytest.mark.parametrize("words", [[], ["controller"], ["node", "--placement"], ["login", "--force"]])
+@pytest.mark.parametrize(
+    "words", [[], ["controller"], ["node", "--placement"], ["login", "--force"], ["node", "--close"]]
+)
 def test_a_wrong_command_is_refused_with_help(tmp_path, words):
     done = subprocess.run([DEPLOY / "install/main", "--dry-run", *words], capture_output=True, text=True, timeout=30)
     assert done.returncode and "--" in done.stderr and not done.stdout

@@ -11,6 +11,8 @@ from real.machine import BUILT, LONGEST_SECONDS, Machine
 from real.manual import PROJECT, blocks
 
 MIB = 1 << 20
+ONLY_TLS = {"10.0.2.15:6380"}
+SHADOW = """sed -i 's/^mode = "on"/mode = "shadow"/' /etc/slurm-hetero/service.toml"""
 SPIN = "/usr/local/bin/spin"
 SPIN_SOURCE = 'int main(void) { for (;;) __asm__(".fill 400, 1, 0x90"); }'  # no-ops, which are quick to emulate
 OWN_RULES = """function slurm_job_submit(job) job.comment = "site" return slurm.SUCCESS end
@@ -81,7 +83,9 @@ def check_readings(machine):
     def near(value, by=0.1):
         return pytest.approx(value, abs=by)
 
-    machine.run(f"echo {shlex.quote(SPIN_SOURCE)} | cc -x c -o {SPIN} -")
+    machine.run(f"""echo {shlex.quote(SPIN_SOURCE)} | cc -x c -o {SPIN} -
+        sed -i 's/^# read_all_output/read_all_output/' /etc/slurm-hetero/agent.toml
+        systemctl restart slurm-hetero-agent""")
     one = readings(machine, f"setsid --fork {SPIN}; sleep 1000")
     assert (one["cpu_cores"], one["waiting_cores"], one["psi_cpu_some"]) == (near(1), near(0), near(0))
     assert (one["allowed_cores"], one["active_threads"]) == (1, 1)
@@ -102,14 +106,15 @@ for step in range(1, 10000):
     assert steady["progress_printed"] > 20 and 9000 < steady["progress_printed_left"] < 10000
 
 
-def check_removal(machine, conf="/etc/slurm"):
+def check_removal(machine):
     machine.run(*page("Removing"))
     left = machine.run(
         "find /etc /opt /run /usr/l* /var/cache /var/lib -xdev -name '*hetero*' "
-        "-not -path '*/dpkg/*' -not -path '/opt/first-release/*' -not -path '*/systemd/timers/*'"
+        "-not -path '*/dpkg/*' -not -path '/opt/first-release/*' -not -path '*/systemd/timers/*' "
+        "-not -path '/etc/redis/*' -not -path '*/redis-server.service.d/*'"
     )
-    kept = {"/usr/lib/slurm-hetero", "/usr/lib/slurm-hetero/hetero.so", "/etc/redis/slurm-hetero.conf"}
-    assert set(left.split()) - {f"{conf}/job_submit.lua.before-hetero"} == kept
+    assert set(left.split()) == {"/usr/lib/slurm-hetero", "/usr/lib/slurm-hetero/hetero.so"}
+    machine.run("grep -r '^mode = ' /var/backups/slurm-hetero/*/etc/slurm-hetero/service.toml")
     assert machine.run("pgrep --full 'bin/slurm-heter[o]' || true") == ""
     for before in (":", "systemctl restart slurmctld; sleep 5"):
         machine.run(before)
@@ -136,6 +141,7 @@ def test_a_first_install_measures_places_and_is_removed(machine, kit):
     machine.run("umask 077\n" + install)
     machine.until(check, 240)
     assert machine.run(install).splitlines() == ["Nothing to change."] * 3
+    assert machine.redis_listens_at() == ONLY_TLS
     check_readings(machine)
     machine.until(report)
 
@@ -182,6 +188,40 @@ def test_the_first_release_is_upgraded_with_jobs_waiting(machine, kit):
     check_removal(machine)
 
 
+def test_a_release_without_tls_is_upgraded_with_its_edits_and_no_node_cut_off(machine, kit):
+    machine.copy_in(kit)
+    machine.copy_in(BUILT / "plain/old-kit")
+    machine.run(f"""mv /opt/first-release /opt/slurm-hetero
+        old-kit/install build-plugin
+        old-kit/install controller n001 --service head --placement
+        old-kit/install node n001.url
+        {SHADOW}; systemctl restart slurm-hetero-service
+        sed -i 's/^RestartSec=2/RestartSec=7/' /etc/systemd/system/slurm-hetero-service.service""")
+    doctor(machine)
+    learned = machine.submit("sleep 12")
+    machine.wait_for(learned, "COMPLETED")
+    summary = machine.stored(f"summary:{learned}")
+
+    controller = "kit/install controller n001 --placement"
+    machine.run(f"kit/install build-plugin; {controller}")
+    machine.run("redis-cli --no-auth-warning -u $(cat /etc/slurm-hetero/node.url) time | grep -x '[0-9]*'")
+    doctor(machine)
+    assert "Not yet seen there: n001" in machine.run(controller)
+    machine.run("kit/install node n001.url")
+    machine.until(f"! {controller} | grep 'stays open'")
+    assert machine.redis_listens_at() == ONLY_TLS
+    doctor(machine)
+    assert machine.stored(f"summary:{learned}") == summary
+    machine.run("""grep '^mode = "shadow"' /etc/slurm-hetero/service.toml
+        systemctl show slurm-hetero-service --property RestartUSec | grep =7s""")
+
+    # As at a boot whose network is slow.
+    machine.run("""systemctl stop redis-server
+        echo 'bind 10.0.2.15 10.0.2.17' >> /etc/redis/slurm-hetero.conf
+        systemctl start redis-server || true; sleep 30; ip address add 10.0.2.17/32 dev lo""")
+    machine.until("systemctl is-active redis-server")
+
+
 def test_ansible_installs_on_a_configless_slurm_under_opt(machine, kit, tmp_path):
     machine.run(MOVE_SLURM + "\nmv /opt/first-release /opt/slurm-hetero")
     machine.until("sinfo --noheader --format %T | grep -x idle")
@@ -201,7 +241,7 @@ slurm_hetero_slurm_bin=/opt/slurm/bin
         done = subprocess.run(command, shell=True, cwd=tmp_path, env=os.environ | options, stdin=subprocess.DEVNULL,
                               capture_output=True, text=True, timeout=LONGEST_SECONDS)  # fmt: skip
         print(done.stdout, done.stderr)
-        assert done.returncode == 0 and "redis://" not in done.stdout
+        assert done.returncode == 0 and "://hetero-" not in done.stdout
         return done.stdout
 
     shadow, placement = page("With Ansible")[0].splitlines()
@@ -217,6 +257,10 @@ slurm_hetero_slurm_bin=/opt/slurm/bin
     assert play(placement).count("changed=0") == 3
     doctor(machine)
     check_a_marked_job(machine)
+    machine.run(SHADOW)
+    assert "is left so" in play(placement)
+    machine.run("""grep '^mode = "shadow"' /etc/slurm-hetero/service.toml
+        sed -i 's/^mode = "shadow"/mode = "on"/' /etc/slurm-hetero/service.toml""")
 
     # As on a standby, which has no slurm.conf of any kind.
     machine.run("""for unit in service release; do
@@ -226,4 +270,4 @@ slurm_hetero_slurm_bin=/opt/slurm/bin
         SLURM_CONF_SERVER=n001 kit/install service; systemctl start slurm-hetero-release""")
     doctor(machine)
     check_a_marked_job(machine)
-    check_removal(machine, "/opt/slurm/etc")
+    check_removal(machine)

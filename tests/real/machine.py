@@ -79,8 +79,12 @@ class Machine:
 
     def stored(self, key):
         """From Redis, with the service's password."""
-        ask = f'redis-cli --no-auth-warning -u "$(cat /etc/slurm-hetero/service.url)" get hetero:1:{key} | grep .'
-        return json.loads(self.until(ask))
+        ask = f"""url=$(cat /etc/slurm-hetero/service.url)
+            redis-cli --no-auth-warning --cacert /root/hetero-users/tls.crt -u "${{url%%[?]*}}" get hetero:1:{key}"""
+        return json.loads(self.until(f"{ask} | grep '^{{'"))
+
+    def redis_listens_at(self):
+        return set(self.run("ss -Hltnp | awk '/redis-server/ { print $4 }'").split())
 
     @contextlib.contextmanager
     def running(self, script, options=""):
