@@ -121,7 +121,8 @@ def tasks_of(story, array, count):
 
 
 def is_kept_back(story, task):
-    return story.is_gated(task) or story.job(task).yields
+    """By the service: every new job has a first gate."""
+    return (story.is_gated(task) and story.job(task).mark.late_gate) or story.job(task).yields
 
 
 @pytest.mark.parametrize("ageing", list(Ageing))

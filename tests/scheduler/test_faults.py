@@ -152,11 +152,13 @@ def test_a_hung_fit_is_ended_and_counted_and_the_last_model_serves():
 
 def test_a_job_that_raises_fails_open_and_the_rest_are_placed(monkeypatch):
     def solo(forecast, job, app, device, sound=Forecast.solo):
-        return 1 / 0 if app == f"{USER}/poison" and job.pending else sound(forecast, job, app, device)
+        if app == f"{USER}/poison" and job.pending:
+            raise ValueError("poison")
+        return sound(forecast, job, app, device)
 
     monkeypatch.setattr(Forecast, "solo", solo)
     story = Story(cpu("cpu1"), cpu("cpu2"))
-    story.allowed_faults.add("division by zero")
+    story.allowed_faults.add("poison")
     jobs = [story.submit(app, wait=0) for app in ("first", "poison", "last")]
     story.wait(3)
     assert [story.decision(job).outcome for job in jobs] == ["steered", "failed_open", "steered"]
