@@ -4,7 +4,9 @@ import os
 
 import pytest
 
+from slurm_hetero.diagnose.deep import build
 from slurm_hetero.diagnose.deep.diagnosis import diagnose_case
+from slurm_hetero.diagnose.deep.openmp import llvms_runtime
 from slurm_hetero.model.base import HeteroError
 
 COMPILERS = [f"{name} -g -fopenmp -fno-optimize-sibling-calls" for name in ("gcc", "clang")]
@@ -41,6 +43,17 @@ def test_openmp_behind_a_script_is_studied_by_default(built, deep, tmp_path):
     found = deep("--html=page.html", "--", "sh", "-c", f"exec {built('teams.c', COMPILERS[0])} uneven faulty 1")
     assert (found["openmp"]["threads"], len(found["threads"]["true_sharing"])) == (2, 2)
     assert 'alt="Idle time by its cause"' in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["libomp.so.5", "libomp.so", "libiomp5.so"])
+@pytest.mark.parametrize("is_from_module", [True, False])
+def test_llvms_runtime_is_found_under_each_of_its_names(tmp_path, monkeypatch, name, is_from_module):
+    (tmp_path / name).touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path) * is_from_module)
+    ask, system = build.output_of, [] if is_from_module else [f"-B{tmp_path}"]
+    # This machine's own copy is hidden.
+    monkeypatch.setattr(build, "output_of", lambda *words: ask(*words, *system).replace("/usr/", "/hidden/"))
+    assert llvms_runtime().samefile(tmp_path / name)
 
 
 def test_without_a_runtime_that_reports_it_says_what_is_needed():

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +16,12 @@ from slurm_hetero.diagnose.verdict import LEAST_COST, Finding, Note, Place
 from slurm_hetero.model.base import HeteroError, Message
 
 RUNTIMES = "libgomp", "libomp", "libiomp5"
+_LLVMS_NAMES = "libomp.so.5", "libomp.so", "libiomp5.so"  # Debian's, LLVM's own, and Intel's
 _PROFILER, _USUAL_SLOWDOWN, _MOST_ROWS, _MOSTLY = "OMPT", 1.2, 10, 0.75
 _NONE_REPORTED = (
     "no OpenMP runtime reported. The case may start no parallel region. GCC's runtime has no OMPT, so LLVM's must take "
-    "its place: install the package libomp5, and link the program dynamically, with no RPATH to GCC's"
+    "its place: install the package libomp5 or libomp, or put its folder in $LD_LIBRARY_PATH. Link the program "
+    "dynamically, with no RPATH to GCC's"
 )
 
 
@@ -41,7 +44,7 @@ def study_waits(runner: Runner) -> tuple[Waits, list[Note]]:
     """Of the process that waits most."""
     folder, libraries = runner.new_folder(), runner.new_folder()
     # LLVM's runtime has GCC's entry points too.
-    if (runtime := Path(build.output_of(build.compiler(), "-print-file-name=libomp.so.5"))).is_absolute():
+    if runtime := llvms_runtime():
         (libraries / "libgomp.so.1").symlink_to(runtime)
     environment = {
         "OMP_TOOL": "enabled",
@@ -63,6 +66,14 @@ def study_waits(runner: Runner) -> tuple[Waits, list[Note]]:
         *(_finding(each) for each in waits if each.share >= LEAST_COST),
         Note(topic="openmp", evidence=evidence),
     ]
+
+
+def llvms_runtime() -> Path | None:
+    """Where a module has put it, or else where the compiler looks."""
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    loaded = [Path(folder, name).absolute() for folder in folders for name in _LLVMS_NAMES]
+    installed = (Path(build.output_of(build.compiler(), f"-print-file-name={name}")) for name in _LLVMS_NAMES)
+    return next((path for path in chain(loaded, installed) if path.is_absolute() and os.access(path, os.R_OK)), None)
 
 
 def _waits(records: Records, thread_seconds: float) -> Iterator[Wait]:

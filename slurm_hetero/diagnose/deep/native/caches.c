@@ -2,8 +2,6 @@
  * reuse distance. A write makes all other copies of its line stale, and the next to use it has it transferred. */
 #include "tracer.h"
 
-#include "pub_tool_aspacemgr.h"
-
 #define SETS 64
 #define WAYS 8
 #define FIRST_LEVEL_LINES (SETS * WAYS)
@@ -50,14 +48,14 @@ typedef struct {
 
 static VgHashTable *pages;
 static Cache **caches;
-static UInt *by_era, era = 1, stacked; /* a Fenwick tree of how many lines each era has on the stack */
+static UInt by_era[ERAS]; /* a Fenwick tree of how many lines each era has on the stack */
+static UInt era = 1, stacked;
 static ULong evictions;
 
 void open_caches(void)
 {
     pages = VG_(HT_construct)("pages");
     caches = NEW(VG_N_THREADS, Cache *);
-    by_era = VG_(am_shadow_alloc)(ERAS * sizeof(UInt));
 }
 
 static void change_stack(UInt at, Int by)

@@ -3,8 +3,6 @@
  * instructions. They are also replayed before one thread starts or wakes another, which keeps cause before effect. */
 #include "tracer.h"
 
-#include "pub_tool_aspacemgr.h"
-#include "pub_tool_libcassert.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_options.h"
 #include "pub_tool_seqmatch.h"
@@ -99,8 +97,8 @@ static void on_create(ThreadId parent, ThreadId id)
     living++;
     highest = VG_MAX(highest, id);
     threads[id].last_call = last_call ? last_call : site_at(0);
-    if (!threads[id].events && !(threads[id].events = VG_(am_shadow_alloc)(MOST_EVENTS * sizeof(Event))))
-        VG_(out_of_memory_NORETURN)("tracer", MOST_EVENTS * sizeof(Event));
+    if (!threads[id].events) /* not zeroed, so that only the part in use takes memory */
+        threads[id].events = VG_(malloc)("tracer", MOST_EVENTS * sizeof(Event));
 }
 
 static void on_exit(ThreadId id) { living--; }
