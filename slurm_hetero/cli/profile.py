@@ -10,7 +10,7 @@ def profile(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A batch script.")],
     devices: Annotated[str | None, typer.Option(metavar="LIST", help="By default, the script's own list.")] = None,
     max_seconds: Annotated[float, typer.Option(min=1, max=86400, help="End each run after this long.")] = 300,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before submitting.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Overwrite the script's outputs without asking.")] = False,
     as_json: JsonOption = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:

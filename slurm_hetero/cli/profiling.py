@@ -7,8 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-import typer
-
 from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
@@ -42,11 +40,12 @@ def _profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, f
     print(
         f"This submits {len(plan) * (1 + len(PROBES))} jobs, one at a time, each on a whole node: {path} alone and "
         f"beside {len(PROBES)} probes, on {', '.join(plan)}.\n"
-        f"Each runs the script again, over its real outputs, and ends it after {cap:g} s.",
+        f"Each runs the script again, over its real outputs, and ends it after {cap:g} s, which leaves them cut short. "
+        "To keep results that you have, profile a copy in another folder.",
         flush=True,
     )
-    if not yes and sys.stdin.isatty():
-        typer.confirm("Go on?", abort=True)
+    if not yes and not _is_confirmed():
+        raise HeteroError("nothing was submitted. To go on, answer yes, or give --yes")
     done: list[tuple[int, Trial]] = []
     try:
         _run_all(script, plan, cap, done)
@@ -57,6 +56,12 @@ def _profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, f
             if for_json:
                 print(json.dumps({"probes": [row._asdict() for row in _rows(profile)]}, indent=2), file=for_json)
             print(f"Stored {service.store_profile(profile)} runs.")
+
+
+def _is_confirmed() -> bool:
+    """A pipe may answer too. Its first line must be the yes: a later one may be meant for another command."""
+    print("Go on? [y/N] ", end="", flush=True)
+    return bool(sys.stdin) and sys.stdin.buffer.readline(80).strip().lower() in (b"y", b"yes")
 
 
 def _run_all(script: Script, plan: dict[str, list[str]], cap: float, done: list[tuple[int, Trial]]) -> None:

@@ -115,7 +115,9 @@ def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
     script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE >> visits\n{counting(site)}\n"
     (site.folder / "job.sh").write_text(script)
     environment = site.cluster.environment | {"XDG_CACHE_HOME": str(site.folder)}
-    done = site.run(*HETERO, "profile", "job.sh", "--max-seconds=1.5", "--json", env=environment, timeout=170, input="")
+    done = site.run(
+        *HETERO, "profile", "job.sh", "--max-seconds=1.5", "--json", env=environment, timeout=170, input="y"
+    )
     text, probes = done.stderr, json.loads(done.stdout)["probes"]
     assert text.startswith("This submits 8 jobs") and "over its real outputs" in text
     assert (site.folder / "visits").read_text().split() == ["cpu"] * 4 + ["gpu"] * 4
