@@ -31,7 +31,9 @@ def show_case(
 ) -> None:
     if html and not html.parent.is_dir():
         raise HeteroError(f"{html}: there is no such folder. Give a file in a folder that you may write to")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that no trace is left behind
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the run is undone, and no trace is left behind
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     diagnosis, traits = diagnose_case(command, measures, topology, max_seconds)
     if traits and url:
         try:

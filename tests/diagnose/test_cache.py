@@ -57,11 +57,12 @@ def test_the_curve_is_within_5_points_of_cachegrinds_at_four_sizes(deep, program
 @pytest.mark.long
 def test_a_case_too_long_to_trace_is_simulated_and_gets_its_input_each_time(deep, tmp_path):
     (tmp_path / "in").write_bytes(random.Random(0).randbytes(200_000))
+    command = "gzip > last && cat last >> out && test $(stat -c %s last) -gt 200000"
     with (tmp_path / "in").open() as given:
-        done = deep("--max-seconds=15", "--html=page.html", "--", "sh", "-c", "gzip >> out", check=False, stdin=given)
+        done = deep("--max-seconds=15", "--html=page.html", "--", "sh", "-c", command, check=False, stdin=given)
     assert "too long to trace" in done.stdout, done.stderr
     unpacked = subprocess.run(["gzip", "-dc", tmp_path / "out"], capture_output=True).stdout
-    assert unpacked == 7 * (tmp_path / "in").read_bytes()
+    assert unpacked == (tmp_path / "in").read_bytes()
     assert 'alt="Miss ratio by cache size"' in (tmp_path / "page.html").read_text()
 
 
@@ -83,7 +84,8 @@ def test_a_command_that_fails_is_no_case(deep, command, complaint):
 
 
 def test_a_case_that_takes_too_long_is_ended_with_its_children(deep, tmp_path):
-    done = deep("--max-seconds=1", "--", "sh", "-c", "setsid sleep 600 & echo $! > pid; wait", check=False)
-    pid = int((tmp_path / "pid").read_text())
-    assert "raise --max-seconds" in done.stderr
+    (tmp_path / "out").write_text("real results")
+    done = deep("--max-seconds=1", "--", "sh", "-c", "exec > out; setsid sleep 600 & echo $! >&2; wait", check=False)
+    pid = int(done.stderr.split()[0])
+    assert ("raise --max-seconds" in done.stderr, (tmp_path / "out").read_text()) == (True, "real results")
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +21,7 @@ from slurm_hetero.diagnose.deep.runner import Overhead, Runner, launcher_length,
 from slurm_hetero.diagnose.deep.threads import Threads, study_threads
 from slurm_hetero.diagnose.deep.topology import Cpu, numa_nodes, read_topology
 from slurm_hetero.diagnose.deep.trace import run_tracer
+from slurm_hetero.diagnose.deep.undo import CannotUndo
 from slurm_hetero.diagnose.roofline import Roofline
 from slurm_hetero.diagnose.units import duration, listed, sentence
 from slurm_hetero.diagnose.verdict import Remark, Topic, Unmeasured, Verdict, verdict_of
@@ -60,13 +61,12 @@ def diagnose_case(
         study = _Study(read_topology(topology) if topology else [], Runner(command, folder, max_seconds))
         steps = {"communication": study.ranks, "cache": study.cache, "data": study.data, "openmp": study.waits}
         errors = []
-        for topic, step in steps.items():
-            if topic in chosen or (topic == "openmp" and not measures and study.has_openmp):
-                try:
-                    step()
-                except HeteroError as error:
-                    errors.append(error)
-                    study.remarks.append(_unmeasured(cast(Topic, topic), error))
+        try:
+            for topic, step in steps.items():
+                if topic in chosen or (topic == "openmp" and not measures and study.has_openmp):
+                    errors += study.attempt(cast(Topic, topic), step)
+        finally:
+            study.runner.mend()
     if not study.parts:
         raise errors[0]
     runner, verdict = study.runner, verdict_of(study.remarks)
@@ -96,6 +96,16 @@ class _Study:
         except HeteroError as error:
             self.remarks.append(_unmeasured("communication", error))
             return []
+
+    def attempt(self, topic: Topic, step: Callable[[], None]) -> list[HeteroError]:
+        try:
+            step()
+        except CannotUndo:
+            raise
+        except HeteroError as error:
+            self.remarks.append(_unmeasured(topic, error))
+            return [error]
+        return []
 
     def ranks(self) -> None:
         self.parts["communication"] = Communication(matrix=(matrix := monitor(self.runner)).tolist())

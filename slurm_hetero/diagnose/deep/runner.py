@@ -1,4 +1,4 @@
-"""Runs a user's command, several times over, and times it."""
+"""Runs a user's command, several times over, and times it. Only the first, plain run leaves its outputs."""
 
 import contextlib
 import os
@@ -8,20 +8,17 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
+from slurm_hetero.diagnose.deep.one_run import OneRun
 from slurm_hetero.diagnose.units import duration
 from slurm_hetero.model.base import HeteroError, Message
 from slurm_hetero.model.text import printable
 from slurm_hetero.naming.launchers import past_launcher
 
-_GRACE_SECONDS, _LAST_BYTES, _VALGRIND_START_SECONDS = 5, 600, 0.5
+_LAST_BYTES, _VALGRIND_START_SECONDS = 600, 0.5
 
 
 class TooLong(HeteroError):
@@ -63,7 +60,7 @@ class Runner:
         self._input_start: int | None = None  # only a file can be read again
         with contextlib.suppress(OSError):
             self._input_start = None if os.isatty(0) else os.lseek(0, 0, os.SEEK_CUR)
-        self.plain = self._run("", self.command, {})
+        self.plain = self._run("", self.command, {}, keep=True)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
@@ -72,7 +69,7 @@ class Runner:
         self, profiler: str, slowdown: float, wrapper: Sequence[str] = (), environment: Mapping[str, str] | None = None
     ) -> None:
         """`slowdown` is the usual one. `wrapper` goes before the program itself, so after any launcher of ranks."""
-        split, started = launcher_length(self.command), time.monotonic()
+        split = launcher_length(self.command)
         # Valgrind is slow to start, slows only the computing, and gives a process one core.
         computing = self.plain.cpu_seconds if wrapper and not split else self.plain.seconds
         expected = self.plain.seconds + (slowdown - 1) * computing + _VALGRIND_START_SECONDS * bool(wrapper)
@@ -84,38 +81,33 @@ class Runner:
         try:
             self._run(profiler, [*self.command[:split], *wrapper, *self.command[split:]], environment or {})
         finally:
-            seconds = time.monotonic() - started
+            seconds = self._last.seconds
             self.overheads.append(Overhead(profiler=profiler, seconds=seconds, slowdown=seconds / self.plain.seconds))
 
-    def _run(self, profiler: str, command: Sequence[str], environment: Mapping[str, str]) -> Timing:
-        """Only the plain run's output is shown, and on standard error, which leaves standard output to the verdict."""
+    def mend(self) -> None:
+        """Where a run's changes could not be undone and may be cut short, only a whole run puts them right."""
+        last = self._last
+        if last.status != 0 and (not last.is_watched or launcher_length(self.command)):  # ranks may be on other nodes
+            print("Running it plainly once more, so that none of its outputs is left cut short.", file=sys.stderr)
+            self._run("", self.command, {})
+
+    def _run(self, profiler: str, command: Sequence[str], environment: Mapping[str, str], keep: bool = False) -> Timing:
+        """Only the kept run's output is shown, and on standard error, which leaves standard output to the verdict."""
         if self._input_start is not None:
             os.lseek(0, self._input_start, os.SEEK_SET)
-        where, overdue = f" under {profiler}" if profiler else "", threading.Event()
-        with (self.folder / "output").open("w+b") as kept:
-            started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
-            try:
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL if self._input_start is None else None,
-                    stdout=subprocess.DEVNULL if profiler else 2,
-                    stderr=kept if profiler else 2,
-                    env={**os.environ, **environment},
-                )
-            except OSError as error:
-                raise HeteroError(f"cannot run {command[0]!r}: {error.strerror}. Check the command") from error
-            timer = threading.Timer(self.max_seconds, _end, (process, overdue))
-            timer.start()
-            try:
-                status = process.wait()
-                seconds = time.monotonic() - started
-            finally:
-                timer.cancel()
-                timer.join()
-                _end(process, threading.Event())
-            kept.seek(max(0, kept.seek(0, os.SEEK_END) - _LAST_BYTES))
-            said = printable(" ".join(kept.read().decode(errors="replace").split()))
-        if overdue.is_set():
+        where, before = f" under {profiler}" if profiler else "", resource.getrusage(resource.RUSAGE_CHILDREN)
+        with (self.folder / "output").open("w+b") as errors:
+            self._last = OneRun(command, environment, self.folder, keep)
+            self._last.run(
+                self.max_seconds,
+                stdin=subprocess.DEVNULL if self._input_start is None else None,
+                stdout=2 if keep else subprocess.DEVNULL,
+                stderr=2 if keep else errors,
+            )
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
+            said = printable(" ".join(errors.read().decode(errors="replace").split()))
+        status, seconds = self._last.status, self._last.seconds
+        if status is None:
             raise TooLong(
                 f"the command took over {self.max_seconds:g} s{where}. Shorten the case, or raise --max-seconds"
             )
@@ -126,23 +118,9 @@ class Runner:
         if status:
             fix = (
                 f"It must be able to run again over its own outputs. {said}"
-                if profiler
+                if not keep
                 else "Give a case that succeeds"
             )
             raise HeteroError(f"the command ended with status {status}{where}. {fix}".strip())
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Timing(seconds, user := after.ru_utime - before.ru_utime, user + after.ru_stime - before.ru_stime)
-
-
-def _end(process: subprocess.Popen[bytes], ended: threading.Event) -> None:
-    """With all that it has started: a launcher puts its ranks in process groups of their own."""
-    if process.returncode is not None:
-        return
-    ended.set()
-    with contextlib.suppress(psutil.Error):
-        family = [first := psutil.Process(process.pid), *first.children(recursive=True)]
-        for stop in (psutil.Process.terminate, psutil.Process.kill):
-            for each in family:
-                with contextlib.suppress(psutil.Error):
-                    stop(each)
-            _, family = psutil.wait_procs(family, _GRACE_SECONDS)
