@@ -53,8 +53,8 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
     if traffic is None:
         if not (traits and traits.bytes_per_core_second and "cpu_cores" in readings):
             return _unmeasured(
-                "The node has no counters of memory traffic. Run a short case with slurm-hetero diagnose --deep, "
-                "which needs none, and then ask again."
+                "The node's agent counts no memory traffic. Run a short case with slurm-hetero diagnose --deep, "
+                "which needs no counters, and then ask again."
             )
         traffic = min(peak, busy * traits.bytes_per_core_second)
     elif MEMORY_BANDWIDTH not in readings:
@@ -64,7 +64,7 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
     elif peak < math.inf:
         roof = min(peak, max(peak * part, cores * _CORE_BYTES_PER_SECOND))
     else:
-        return _unmeasured("The device has no peaks yet. The agent's `bandwidth` source waits for an idle node.")
+        return _unmeasured("The device has no peaks. The agent measures its bandwidth only with measure_peaks = true.")
     share, flops, flops_roof = min(1.0, traffic / roof), readings.get(FLOPS), job.peak_flops and job.peak_flops * part
     stalls = min(1.0, readings.get(MEMORY_STALLS, 0) / readings[CYCLES]) if readings.get(CYCLES) else 0.0
     for_memory = max(share, stalls * min(1.0, busy) if share >= _LEAST_TRAFFIC else 0)
@@ -82,7 +82,7 @@ def _on_cpu(job: JobFacts, traits: Traits | None) -> tuple[Roofline | None, Rema
         peak_flops=flops_roof,
     )
     words = [memory_words(roofline)]
-    words += ["That is from a short case of its app, as the node has no counters."] if from_case else []
+    words += ["That is from a short case of its app, as the agent counts no traffic."] if from_case else []
     words += [f"It stalls for memory in {stalls:.0%} of its cycles."] if for_memory > share else []
     words += [] if by_memory or MEMORY_STALLS in readings else latency_doubt(traffic / cores)
     if flops is not None and compute_share is not None:
