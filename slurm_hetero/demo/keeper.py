@@ -4,6 +4,7 @@ It starts one daemon for each JSON line on its input. When that input closes, ev
 killed, it ends every process that descends from it and removes the folder.
 """
 
+import glob
 import json
 import os
 import select
@@ -50,6 +51,9 @@ def main(folder: Path) -> None:
             signal.signal(number, signal.SIG_IGN)
         end_descendants()
         shutil.rmtree(folder, ignore_errors=True)
+        # Those of jobs that were killed with the cluster. They are named after the agents' sockets.
+        for file in Path("/dev/shm").glob(f"{glob.escape('-'.join(folder.parts[1:]))}-agent-*"):
+            file.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def test_a_command_gets_the_promised_cluster_and_its_status_comes_back(tmp_path)
     [signal.SIGINT, *(pytest.param(each, marks=pytest.mark.long) for each in (signal.SIGTERM, signal.SIGKILL))],
 )
 def test_it_listens_only_on_loopback_and_leaves_nothing_running(tmp_path, ending):
-    script = 'sbatch --wrap "setsid sleep 600 & touch started; sleep 600"; echo "$HETERO_DEMO_DIR" > folder; exec cat'
+    job = "setsid sleep 600 & printenv HETERO_PROGRESS > progress; touch started; sleep 600"
+    script = f'sbatch --hetero-auto --wrap "{job}"; echo "$HETERO_DEMO_DIR" > folder; exec cat'
     command = [*HETERO, "demo", "--", "sh", "-c", script]
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, start_new_session=True) as demo:
         try:
@@ -55,7 +56,7 @@ def test_it_listens_only_on_loopback_and_leaves_nothing_running(tmp_path, ending
             os.killpg(demo.pid, ending)  # as a terminal does
         assert demo.wait(30) in (128 + ending, -ending)
     eventually(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
-    assert not Path((tmp_path / "folder").read_text().strip()).exists()
+    assert [name for name in ("folder", "progress") if Path((tmp_path / name).read_text().strip()).exists()] == []
 
 
 def listening(process):
