@@ -41,7 +41,7 @@ class Mark:
     gate: int | None = None  # the begin time that the gate set
     until: int | None = None  # when steering expires
     to: frozenset[str] = frozenset()  # the nodes that it is steered to
-    pinned: bool = False  # to the one node in `to`, while a later job goes by
+    pinned: bool = False  # ReqNodeList is ours: a mark from before an upgrade can say so
     excluded_before: frozenset[str] = frozenset()
     excluded_digest: str | None = None  # of what we wrote, to tell it from a later edit by the owner
     partitions_before: tuple[str, ...] = ()
@@ -136,7 +136,7 @@ class Job:
 
     @property
     def yields(self) -> bool:
-        return self.pinned or (self.mark is not None and self.mark.yields and not self.edited)
+        return self.mark is not None and self.mark.yields and not self.edited
 
     @property
     def each_qos(self) -> list[str | None]:
@@ -192,7 +192,7 @@ class Update:
 
     mark: Mark | None = None
     excluded: Exclusion | None = None
-    pin: str | None = None  # the node that it must have; empty for none
+    unpin: bool = False
     partitions: tuple[str, ...] | None = None
     add_gres: Gres | None = None
     open_gate: bool = False

@@ -21,7 +21,7 @@ _NODES_NAMED = 8
 
 class Step(Enum):
     START = auto()  # on these nodes, now
-    PASS = auto()  # wait on this node, and let later jobs by, for which it is pinned
+    PASS = auto()  # wait on this node, and leave other slots to later jobs, which Slurm's backfill starts
     HOLD = auto()  # wait on this node, and keep later jobs from a slot that frees until it has been matched
     LEAVE = auto()  # to Slurm, among these nodes if there are any
 
@@ -33,7 +33,6 @@ class Placement:
     why: str
     best: Score | None = None
     nodes: frozenset[str] = frozenset()
-    pinned: bool = False  # a later job is to go by it now
     far_back: bool = False  # there is no room for it, and other jobs have the next slots
     slots: tuple[Score, ...] = ()  # one of each pool that it is to start in, for Slurm's limits to be checked
 

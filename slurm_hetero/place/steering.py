@@ -128,7 +128,7 @@ def undo(job: Job, spent_at: float | None = None) -> Update:
     return Update(
         mark=_own_mark(job) if spent_at is None else replace(_own_mark(job), until=int(spent_at)),
         excluded=Exclusion(job.excluded) if mark.to and not job.edited else None,
-        pin="" if job.pinned else None,
+        unpin=job.pinned,
         partitions=mark.partitions_before if _is_half_moved(job) and job.partitions == (mark.moved_to,) else None,
     )
 

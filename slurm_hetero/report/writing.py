@@ -1,5 +1,6 @@
 """The report's words, tables and plots."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -106,6 +107,7 @@ def _harm(page: Page, jobs: Sequence[JobSummary]) -> None:
         [
             ["wait added, in all", _hours(sum(waits) / 3600)],
             ["wait added, to the median job", f"{statistics.median(waits):,.0f} s"],
+            ["wait added, at the 99th percentile", f"{sorted(waits)[math.ceil(0.99 * len(waits)) - 1]:,.0f} s"],
             ["wait added, at most", f"{max(waits):,.0f} s"],
             ["jobs put back, since they did not start", f"{sum(each.put_back for each in harms):,}"],
             [

@@ -46,7 +46,9 @@ def play_marked(scenario: Scenario, settings: Settings) -> Result:
         service.nudge(job.user)
         return submitted
 
-    return _play(scenario, timeline, slurm, SimulatedAgents(timeline, store), submit)
+    result = _play(scenario, timeline, slurm, SimulatedAgents(timeline, store), submit)
+    result.added_waits = [each.harm.wait_seconds for each in store.summaries.values() if each.harm]
+    return result
 
 
 def _play(

@@ -15,6 +15,7 @@ class Figures:
     slowdown_p99: float
     fairness: float
     overtaken: float
+    added_wait_p99: float
 
 
 def slowdowns(result: Result) -> list[float]:
@@ -29,7 +30,12 @@ def figures(scenario: Scenario, result: Result) -> Figures:
     return Figures(
         turnaround=statistics.fmean(each.end - each.job.submit for each in outcomes),
         stretch=statistics.fmean((each.end - each.job.submit) / scenario.best_seconds(each.job) for each in outcomes),
-        slowdown_p99=slowed[int(0.99 * (len(slowed) - 1))],
+        slowdown_p99=_p99(slowed),
         fairness=result.fair_seconds / result.shared_seconds if result.shared_seconds else 1.0,
         overtaken=overtaken,
+        added_wait_p99=_p99(sorted(result.added_waits) or [0.0]),
     )
+
+
+def _p99(rising: list[float]) -> float:
+    return rising[int(0.99 * (len(rising) - 1))]

@@ -24,6 +24,7 @@ class Result:
     outcomes: list[Outcome] = field(default_factory=list)
     shared_seconds: float = 0.0  # summed over nodes
     fair_seconds: float = 0.0  # the same, weighted by fairness
+    added_waits: list[float] = field(default_factory=list)  # by steering, as the service counts them for each job
 
 
 @dataclass(slots=True)

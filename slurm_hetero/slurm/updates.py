@@ -27,8 +27,8 @@ def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[st
             mark = replace(mark, excluded_digest=digest(text))
     # For a task that runs, Slurm refuses an empty list, and the rest of the update with it.
     reaches_all_tasks = job.tasks and job.is_whole_array and not job.tasks.can_be_named and mark
-    if update.pin is not None or reaches_all_tasks:
-        fields.append(f"ReqNodeList={update.pin or ''}")
+    if update.unpin or reaches_all_tasks:
+        fields.append("ReqNodeList=")
     if update.add_gres is not None:
         fields.append(f"Gres={','.join(map(words.gres_text, (*job.request.gres, update.add_gres)))}")
     if update.needs is not None:

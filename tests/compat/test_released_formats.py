@@ -104,7 +104,11 @@ def test_its_steering_is_understood_and_can_be_undone():
     assert gated.mark == Mark(("cpu", "gpu"), "solver", own_partition=True, gate=gated.eligible)
     undone = {name: steering.undo(job) for name, job in jobs.items()}
     assert (jobs["steered"].edited, undone["steered"].excluded) == (False, Exclusion(frozenset({"phi1"})))
-    assert (undone["pinned"].pin, undone["half moved"].partitions, undone["moved"].partitions) == ("", ("cpu",), None)
+    assert (undone["pinned"].unpin, undone["half moved"].partitions, undone["moved"].partitions) == (
+        True,
+        ("cpu",),
+        None,
+    )
     assert steering.phase(jobs["spent"], gated.eligible) is steering.Phase.SPENT
     (table := JobTable()).update([jobs["moved"]])
     assert list(table.moved.values()) == [jobs["moved"]]

@@ -41,7 +41,7 @@ def test_what_steering_cost(tmp_path):
     harms = Harm(wait_seconds=2), Harm(wait_seconds=10, put_back=True), Harm(wait_seconds=600, idle_core_seconds=1800)
     page = written([job(number, "a", harm=harm) for number, harm in enumerate(harms)], [], tmp_path)
     cells = re.findall(r"<td>((?:wait|jobs put|room)[^<]*)</td><td>([^<]*)", page)
-    assert [amount for _, amount in cells] == ["10.2 min", "10 s", "600 s", "1", "0.50 core-hours"]
+    assert [amount for _, amount in cells] == ["10.2 min", "10 s", "600 s", "600 s", "1", "0.50 core-hours"]
 
 
 def test_what_was_not_measured_is_said_to_be_unknown(tmp_path):

@@ -117,7 +117,6 @@ def test_a_placed_job_goes_by_a_waiting_one_at_the_next_backfill_and_is_told_so(
     waited = story.job(later).start - story.job(later).submitted
     counted = [each.seconds for each in story.all_told(CountAddedWait) if each.cause == "slot"]
     assert waited > 15 and counted == [pytest.approx(waited, abs=2)] and not story.all_told(CountPutBack)
-    assert {each.update.pin for each in story.all_told(UpdateJob)} == {None}
 
 
 def test_a_wait_is_given_up_once_it_holds_up_a_job_that_is_left_to_slurm():

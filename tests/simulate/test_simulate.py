@@ -49,6 +49,8 @@ def test_the_policy_beats_slurms_settings_on_the_example_within_its_patience(fol
     ours = results.pop(OURS)
     assert ours.turnaround < 0.95 * min(each.turnaround for each in results.values())
     assert ours.overtaken <= 2 * Policy().patience_seconds
+    assert 10 < ours.added_wait_p99 <= 2 * Policy().patience_seconds
+    assert {each.added_wait_p99 for each in results.values()} == {0}
 
 
 @pytest.mark.parametrize("with_history", [False, True])
