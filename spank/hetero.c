@@ -66,6 +66,25 @@ static bool export_layer(spank_t spank)
 	       spank_setenv(spank, "OPENCL_LAYERS", layers, 1) == ESPANK_SUCCESS;
 }
 
+/* A variant changes a job's CPUs for each task. Up to 24.11.0, Slurm leaves sbatch's number in one of the two variables
+ * that name it, and srun then gives up. */
+static void agree_on_cpus_per_task(spank_t spank)
+{
+	char cpus[8], before[512], after[sizeof(before) + sizeof(cpus)];
+	if (!job_variable(spank, "SLURM_CPUS_PER_TASK", cpus, sizeof(cpus)) ||
+	    !job_variable(spank, "SLURM_TRES_PER_TASK", before, sizeof(before)))
+		return;
+	for (const char *entry = before; entry; entry = strchr(entry, ',')) {
+		entry += *entry == ',';
+		if (strncmp(entry, "cpu:", 4) == 0 || strncmp(entry, "cpu=", 4) == 0) {
+			snprintf(after, sizeof(after), "%.*s%s%s", (int)(entry + 4 - before), before, cpus,
+				 entry + strcspn(entry, ","));
+			spank_setenv(spank, "SLURM_TRES_PER_TASK", after, 1);
+			return;
+		}
+	}
+}
+
 static void export_to_marked_job(spank_t spank, const char *socket_path)
 {
 	char list[MAX_LIST_LENGTH + 1] = "", device[DEVICE_SIZE], flag[2];
@@ -76,6 +95,8 @@ static void export_to_marked_job(spank_t spank, const char *socket_path)
 	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
 		return;
 	export_files(spank, socket_path, job, step == SLURM_BATCH_SCRIPT);
+	if (step == SLURM_BATCH_SCRIPT)
+		agree_on_cpus_per_task(spank);
 	layer_failed = wants_layer && !export_layer(spank);
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))

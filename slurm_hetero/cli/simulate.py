@@ -101,13 +101,14 @@ def _print(scenario: "Scenario", results: dict[str, "Result"], notes: list[str])
     from rich.console import Console
     from rich.table import Column, Table
 
+    from slurm_hetero.simulate.compare import OURS
     from slurm_hetero.simulate.figures import figures
 
-    headers = ("turnaround s", "stretch", "p99 slowdown", "fairness", "overtaken s", "p99 added wait s")
-    columns = Column("policy", no_wrap=True), *(Column(each, justify="right") for each in headers)
-    table = Table(*columns, box=None, pad_edge=False)
+    headers = ("turnaround s", "stretch", "p99 slowdown", "fairness", "overtaken s")
+    table = Table("policy", *(Column(each, justify="right") for each in headers), box=None, pad_edge=False)
     for name, result in results.items():
         each = figures(scenario, result)
         ratios = (f"{value:.2f}" for value in (each.stretch, each.slowdown_p99, each.fairness))
-        table.add_row(name, f"{each.turnaround:,.0f}", *ratios, f"{each.overtaken:,.0f}", f"{each.added_wait_p99:,.0f}")
-    Console(markup=False, highlight=False).print(table, *notes, sep="\n", soft_wrap=True)
+        table.add_row(name, f"{each.turnaround:,.0f}", *ratios, f"{each.overtaken:,.0f}")
+    added = f"Steering added {figures(scenario, results[OURS]).added_wait_p99:,.0f} s or less to the wait of 99 jobs in 100."
+    Console(markup=False, highlight=False).print(table, added, *notes, sep="\n", soft_wrap=True)

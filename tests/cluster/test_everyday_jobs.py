@@ -129,6 +129,13 @@ def test_a_moved_job_runs_with_its_variant(site, memory):
     assert (site.show(job)["NumCPUs"], site.show(job)["TimeLimit"]) == ("2", "00:20:00")
 
 
+def test_no_trace_of_the_cpus_before_a_variant_is_left_for_srun_to_trip_over(site):
+    """The variable is given here as sbatch sets it from 23.11, for the Slurm before that."""
+    options = *SOLVER, "--cpus-per-task=8", "--hetero-variant=gpu,cpus=2", "--export=ALL,SLURM_TRES_PER_TASK=cpu=8"
+    job = site.submit(*options, script="echo $SLURM_TRES_PER_TASK")
+    assert re.split(r"[:= ]", f"{site.output(job)} {site.show(job).get('TresPerTask', 'cpu=2')}") == ["cpu", "2"] * 2
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -130,6 +130,7 @@ def test_the_command_writes_the_same_schedule_each_time_and_a_plot(folder, tmp_p
         "least-loaded",
         "exclusive",
         OURS,
+        "Steering",
         "Synthetic",
     ]
     policies = json.loads(run("two.csv", "--json"))["policies"]
