@@ -90,9 +90,7 @@ class Slurm:
         settings = self._settings or self.settings()
         found = _readable(lambda line: partitions.partition_from_line(line, settings), self._show("partition"))
         if self.version >= (23, 2) and any(each.accounts != Access() for each in found):
-            under = functools.partial(
-                accounts_under, self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc")
-            )
+            under = functools.partial(accounts_under, self._accounting("assoc", settings))
             found = [partitions.with_subaccounts(each, under) for each in found]
         return partitions.with_preemption(found)
 
@@ -125,7 +123,7 @@ class Slurm:
 
     def rights(self) -> dict[int, Rights]:
         """Of every user who has more than a plain user's."""
-        return rights_from(self.settings(), self._commands.run("scontrol", "show", "assoc_mgr", "flags=users"))
+        return rights_from(settings := self.settings(), self._accounting("users", settings))
 
     def controller_time(self) -> int:
         match = re.search(r"^sdiag output at .*\((\d+)\)", self._commands.run("sdiag"), flags=re.MULTILINE)
@@ -218,8 +216,7 @@ class Slurm:
 
     def limits(self) -> Limits:
         """Of every QOS and association, and their use."""
-        state = self._commands.run("scontrol", "show", "assoc_mgr", "flags=assoc,qos")
-        if re.search(r"^QOS=", state, flags=re.MULTILINE):
+        if state := self._accounting("assoc,qos", self._settings or self.settings()):
             try:
                 asked = "sacctmgr", "--noheader", "--parsable2", "show", "qos", f"format={FACTOR_COLUMNS}"
                 self._factors = factors_from(self._commands.run(*asked, seconds=_DATABASE_SECONDS))
@@ -227,6 +224,11 @@ class Slurm:
                 if self._factors is None:  # or else they are still right: none can change while slurmdbd is down
                     raise
         return Limits(state, self._factors or {})
+
+    def _accounting(self, flags: str, settings: Mapping[str, str]) -> str:
+        """Without slurmdbd there is nothing to show, and the question crashes the slurmctld of Slurm 23.11."""
+        has_any = "slurmdbd" in settings.get("AccountingStorageType", "")
+        return self._commands.run("scontrol", "show", "assoc_mgr", f"flags={flags}") if has_any else ""
 
     def _show(self, what: str) -> list[str]:
         return self._commands.run("scontrol", "--all", "--oneliner", "show", what).splitlines()

@@ -175,3 +175,8 @@ def test_no_update_makes_slurm_forget_the_owners_exclusions_once_a_node_has_left
     time.sleep(2)  # a pass of Slurm's
     site.run("scancel", full)
     assert site.node_of(name) == "cpu2"
+
+
+def test_without_slurmdbd_its_records_are_not_asked_for_since_that_can_crash_slurmctld(site, slurm):
+    assert (slurm.limits().state, slurm.rights()[0]) == ("", "administrator")
+    assert site.calls("REQUEST_ASSOC_MGR_INFO") == 0
