@@ -197,12 +197,24 @@ local function keep_to_limits(job_desc, part_list)
 end
 
 -- Before a move, the service submits a test job as the owner, to learn what the site's rules make of it.
+-- Returns the host from which the real job was submitted.
 local function asks_for_terms(job_desc)
-    return (job_desc.script or "") ~= "" and job_desc.environment.HETERO_TERMS == "1"
+    return (job_desc.script or "") ~= "" and job_desc.environment.HETERO_TERMS
 end
 
-local function tell_terms(job_desc)
-    local terms = {}
+-- Shows the rules that host, and catches what they write to the environment, which Slurm's own table cannot list.
+-- Returns terms in which `unknown` is set if the rules read something of the real job that a test job lacks.
+local function watch_rules(job_desc, host)
+    local terms, meta = {}, getmetatable(job_desc)
+    local index, environment = meta.__index, setmetatable({}, { __index = function() terms.unknown = "environment" end })
+    meta.__index = function(own, name)
+        terms.unknown = name == "argv" and "arguments" or terms.unknown
+        return name == "alloc_node" and host or name == "environment" and environment or index(own, name)
+    end
+    return terms
+end
+
+local function tell_terms(job_desc, terms)
     for name in TERMS:gmatch("%S+") do
         terms[name] = job_desc[name]
     end
@@ -220,7 +232,7 @@ end
 
 local function mark(job_desc, part_list)
     if asks_for_terms(job_desc) then
-        return tell_terms(job_desc)
+        return tell_terms(job_desc, {})
     end
     local refusal = keep_to_limits(job_desc, part_list)
     if refusal then
@@ -297,6 +309,10 @@ function hetero.submit(job_desc, part_list)
     return slurm.SUCCESS
 end
 
+local function is_refusal(verdict)
+    return type(verdict) == "number" and verdict ~= slurm.SUCCESS
+end
+
 -- Puts the module behind the slurm_job_submit that the site has defined, if any. `settings` replace the defaults above.
 function hetero.install(settings)
     for name, value in pairs(settings or {}) do
@@ -304,12 +320,17 @@ function hetero.install(settings)
     end
     local sites_rules = slurm_job_submit
     function slurm_job_submit(job_desc, ...)
-        if select(2, pcall(asks_for_terms, job_desc)) == true then
-            -- Slurm's own table cannot be listed, so catch what the rules write to it.
-            rawset(job_desc, "environment", setmetatable({}, { __index = job_desc.environment }))
+        local worked, host = pcall(asks_for_terms, job_desc)
+        local terms = worked and host and watch_rules(job_desc, host)
+        if terms then -- the rules do not see the job as it is, so whatever happens, it must never run
+            local ran, verdict = pcall(sites_rules or function() end, job_desc, ...)
+            if ran and not is_refusal(verdict) then
+                pcall(tell_terms, job_desc, terms)
+            end
+            return slurm.ERROR
         end
         local verdict = sites_rules and sites_rules(job_desc, ...)
-        local refused = type(verdict) == "number" and verdict ~= slurm.SUCCESS
+        local refused = is_refusal(verdict)
         if select(2, pcall(job_variable, job_desc, "HETERO_APP")) == DOCTORS_APP then
             local rules = not sites_rules and "absent" or refused and "refused" or "accepted"
             slurm.log_user("slurm-hetero: the module ran. Site's rules: %s", rules)

@@ -288,4 +288,7 @@ void prepare_submission(spank_t spank, int count, char **arguments)
 		spank_job_control_setenv(spank, OPENCL, "1", 1);
 		setenv(IN_JOB(OPENCL), "1", 1);
 	}
+	/* Like --gres, a list is for one part of a heterogeneous job. */
+	if (devices[0])
+		strcpy(devices, NO_LIST);
 }

@@ -110,5 +110,6 @@ def _print(scenario: "Scenario", results: dict[str, "Result"], notes: list[str])
         each = figures(scenario, result)
         ratios = (f"{value:.2f}" for value in (each.stretch, each.slowdown_p99, each.fairness))
         table.add_row(name, f"{each.turnaround:,.0f}", *ratios, f"{each.overtaken:,.0f}")
-    added = f"Steering added {figures(scenario, results[OURS]).added_wait_p99:,.0f} s or less to the wait of 99 jobs in 100."
+    waited = figures(scenario, results[OURS]).added_wait_p99
+    added = f"Steering added {waited:,.0f} s or less to the wait of 99 jobs in 100."
     Console(markup=False, highlight=False).print(table, added, *notes, sep="\n", soft_wrap=True)

@@ -55,7 +55,7 @@ def advise(wish: Wish, url: str) -> Steering:
     draft = draft_of(Tested(options, 1, name), partition.default_seconds, reading, wish.devices, wish.app, wish.size)
     advice = ServiceClient(url).advice(draft)
     if advice.node is None:
-        raise HeteroError(advice.why)
+        raise HeteroError(advice.why.removesuffix(", so Slurm chooses"))
     own, spared = options.get("exclude", ""), {advice.node, *words.hosts(advice.unmanaged)}
     excluded = ",".join(filter(None, [own, host_list_without(partition.nodes, spared | words.host_set(own))]))
     # The service's view is up to a poll old, so Slurm has the last word.

@@ -6,7 +6,8 @@ from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.resources import Resources
 
-BY_SUBMIT_RULES = "the site's submit rules"  # begins a refusal that may hold for one job alone
+# A refusal that begins so may hold for one job alone.
+FOR_ONE_JOB = BY_SUBMIT_RULES, NOT_SUBMITTED = "the site's submit rules", "its owner could not submit it there"
 
 
 class Claim(NamedTuple):

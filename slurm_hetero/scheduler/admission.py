@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from slurm_hetero.model.claim import BY_SUBMIT_RULES, Claim
+from slurm_hetero.model.claim import FOR_ONE_JOB, Claim
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.demand import with_device
@@ -46,7 +46,7 @@ class Admission:
         self._counted.update(each.job.id for each in question.about_to_start)
         refusal = yield from _verdict(question)
         self._asking.pop(key, None)
-        holds_for = (key, job.submission) if is_move and refusal and refusal.startswith(BY_SUBMIT_RULES) else key
+        holds_for = (key, job.submission) if is_move and refusal and refusal.startswith(FOR_ONE_JOB) else key
         self._verdicts[holds_for] = self._outbox.now + _KEEP_SECONDS, refusal
         if refusal:
             self._moving.pop(job.id, None)

@@ -44,7 +44,9 @@ class Shadow:
     def _is_weighed(self, job: Job) -> bool:
         if not job.nodes or job.nodes[0] not in self._view.nodes or not (job.state is State.RUNNING or job.finished):
             return False
-        left_out = job.mark is not None and not job.mark.until and not self._canary.takes(job)
+        if job.mark and job.mark.until:  # it was steered, perhaps before the mode changed, and that decision stands
+            return False
+        left_out = job.mark is not None and not self._canary.takes(job)
         return left_out or self._view.mode_of(job.nodes[0]) == "shadow"
 
     def _is_named(self, job: Job) -> bool:

@@ -20,7 +20,7 @@ from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
 from slurm_hetero.slurm.sending import send
 from slurm_hetero.slurm.settings import Rights, ageing_from, pace_from, rights_from, settings_from
-from slurm_hetero.slurm.submission import LABELS, Submission
+from slurm_hetero.slurm.submission import Submission
 
 log = logging.getLogger(__name__)
 Raw = TypeVar("Raw")
@@ -189,14 +189,11 @@ class Slurm:
             return "the service must run as root to test a move as the job's owner"
         if not is_admitted(job.user, partition.groups):
             return f"its owner is in no group that partition {partition.name} allows"
-        shown = jobs.read_fields(self._commands, job, [*LABELS.values()])
-        labels = {name: shown[field] for name, field in LABELS.items() if field in shown}
         (script,) = self.scripts([job]) if job.raw_id else [None]
-        submission = Submission(self._commands, job, labels, script or "")
-        if (refusal := submission.why_refused(partition.name, request)) or not is_move:
+        submission = Submission(self._commands, job, script or "", partition, request)
+        if (refusal := submission.why_refused()) or not is_move:
             return refusal
-        plugins = (self._settings or self.settings()).get("JobSubmitPlugins", "")
-        return submission.why_other_terms(partition.name, request, plugins)
+        return submission.why_other_terms((self._settings or self.settings()).get("JobSubmitPlugins", ""))
 
     def has_age(self, job: Job) -> bool:
         return "AccrueTime" in jobs.read_fields(self._commands, job, ["AccrueTime"])

@@ -1,8 +1,10 @@
 """Sends updates with scontrol, each as the user who should make it."""
 
 import itertools
+import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from slurm_hetero.model.job import GATE_SECONDS, Job, Update
 from slurm_hetero.slurm import words
@@ -14,17 +16,25 @@ from slurm_hetero.slurm.updates import update_command
 Change = tuple[Job, Update]
 _RETRY_SECONDS = 0.02
 _TRIES = 40  # Slurm 26.05 without accounting refuses a change of partition at random
-_LOST_NODE = "it excludes a node that has left slurm.conf, so any update would make Slurm drop its owner's exclusions"
+_FROZEN = (
+    "it excludes a node that has left slurm.conf, so any update would make Slurm drop its owner's exclusions. "
+    "Put that node back as State=FUTURE, or have the job submitted again"
+)
 
 
 def send(commands: Commands, changes: Sequence[Change]) -> list[str | None]:
     """Returns why each was refused."""
-    frozen = _excluding_lost_nodes(commands, [job for job, _ in changes])
+    lost = _lost_nodes(commands, [job for job, _ in changes])
+    # From 23.02, Slurm refuses every update of such a job, and from then on ignores its exclusions.
+    frozen = {
+        job.id for job, _ in changes if lost.get(job.id) and job.excluded - lost[job.id] and commands.version >= (23, 2)
+    }
+    sendable = ((job, _without(update, lost.get(job.id))) for job, update in changes if job.id not in frozen)
     refusals: list[str | None] = []
-    for by_owner, group in itertools.groupby((each for each in changes if each[0].id not in frozen), key=_is_owners):
+    for by_owner, group in itertools.groupby(sendable, key=_is_owners):
         refusals += (_send_as_owner if by_owner else _send_as_admin)(commands, list(group))
     answers = iter(refusals)
-    return [_LOST_NODE if job.id in frozen else next(answers) for job, _ in changes]
+    return [_FROZEN if job.id in frozen else next(answers) for job, _ in changes]
 
 
 def _is_owners(change: Change) -> bool:
@@ -60,20 +70,28 @@ def _insist(commands: Commands, line: Sequence[str], refusal: str | None, user: 
     return refusal
 
 
-def _excluding_lost_nodes(commands: Commands, jobs: Sequence[Job]) -> set[str]:
-    """From 23.02, Slurm refuses every update of such a job, and from then on ignores its exclusions.
+def _without(update: Update, lost: frozenset[str] | None) -> Update:
+    """Slurm takes no list that names such a node."""
+    if not (lost and update.excluded):
+        return update
+    return replace(update, excluded=replace(update.excluded, own=update.excluded.own - lost))
 
-    That does no harm where they are all ours. And those of a new job have only just been checked.
-    """
+
+def _lost_nodes(commands: Commands, jobs: Sequence[Job]) -> dict[str, frozenset[str]]:
+    """Those that have left slurm.conf, among the exclusions of each job whose owner made some of them."""
     at_risk = [job for job in jobs if job.excluded and (job.submitted or 0) < time.time() - GATE_SECONDS]
-    if not at_risk or commands.version < (23, 2):
-        return set()
-    known = words.host_set(",".join(commands.run("sinfo", "--all", "--noheader", "--format=%N").split()))
+    if not at_risk:
+        return {}
+    listed = words.host_set(",".join(commands.run("sinfo", "--all", "--noheader", "--format=%N").split()))
 
-    def shown(job: Job) -> frozenset[str]:
+    def excluded(job: Job) -> frozenset[str]:
         if not (job.mark and job.mark.to):
             return job.excluded
         lines = commands.run("squeue", "--all", "--noheader", f"--jobs={job.raw_id}", "--format=%A %x", check=False)
         return words.host_set(dict(each.partition(" ")[::2] for each in lines.splitlines()).get(str(job.raw_id), ""))
 
-    return {job.id for job in at_risk if not shown(job) <= known}
+    unlisted = {job.id: excluded(job) - listed for job in at_risk}
+    # sinfo leaves out future nodes, and those in no partition.
+    names = words.host_list(frozenset[str]().union(*unlisted.values()))
+    shown = names and commands.run("scontrol", "--all", "--future", "show", "node", names, check=False)
+    return {job: own - set(re.findall(r"^NodeName=(\S+)", shown, flags=re.MULTILINE)) for job, own in unlisted.items()}

@@ -169,7 +169,14 @@ def test_no_update_makes_slurm_forget_the_owners_exclusions_once_a_node_has_left
     restart_with(f"{usual}NodeName=old NodeAddr=127.0.0.1 Port=1 State=CLOUD\nPartitionName=old Nodes=old\n")
     full = site.start("--nodelist=cpu2", "--exclusive")
     name = site.submit("--hetero-auto", "--exclude=cpu1,old", "--begin=now")
+    steered = polled(slurm, site.submit("--hetero-auto", "--exclude=old", "--begin=now+1hour"))
+    to_cpu2 = replace(steering.narrow(steered, frozenset({"cpu2"}), CPUS, 2**31), open_gate=True)
+    assert slurm.update([(steered, to_cpu2)]) == [None]
     restart_with(usual)
+    steered = replace(polled(slurm, steered.id), submitted=0)
+    slurm.update([(steered, steering.undo(steered))])
+    assert site.node_of(steered.id) == "cpu1", "it had no exclusion of its owner's left to lose"
+    site.run("scancel", steered.id)
     job = replace(polled(slurm, name), submitted=0)
     slurm.update([(job, steering.undo(job))])
     time.sleep(2)  # a pass of Slurm's

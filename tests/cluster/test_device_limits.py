@@ -138,11 +138,11 @@ def test_a_list_holds_for_a_heterogeneous_srun(site):
     assert sorted(done.stdout.split()) == ["b1", "b2"]
 
 
-def test_a_list_holds_for_every_part_of_a_heterogeneous_job_and_a_size_for_its_own(site):
-    first = "--partition=gpu", "--hetero-auto=cpu,gpu:a100", "--gres=gpu:1", "--hetero-gpu-mem=60G"
+def test_a_list_and_a_size_hold_for_their_own_part_of_a_heterogeneous_job(site):
+    first = "--partition=gpu", "--hetero-auto=gpu:a100", "--gres=gpu:1", "--hetero-gpu-mem=60G"
     job = site.submit(*first, "--hold", ":", "--partition=gpu", "--gres=gpu:1", ":", "--partition=cpu")
     parts = [site.cluster.slurm.job(f"{job}+{part}") for part in range(3)]
-    assert [[gres.device for gres in each.request.gres] for each in parts] == [["gpu:a100"], ["gpu:a100"], []]
+    assert [[gres.device for gres in each.request.gres] for each in parts] == [["gpu:a100"], ["gpu"], []]
     assert [site.show(f"{job}+{part}")["ExcNodeList"] for part in range(3)] == ["b1", "(null)", "(null)"]
 
 

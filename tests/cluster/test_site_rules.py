@@ -16,15 +16,23 @@ LAYOUT = Layout(
         NodeLayout("a100", "gpu", core=1, gres="gpu:a100:1"),
         NodeLayout("phi1", "phi", core=1, gres="phi:knl:1"),
     ),
-    partition_conf={"gpu": "MaxTime=60 MaxMemPerNode=1000", "phi": 'TRESBillingWeights="CPU=100"'},
+    partition_conf={"cpu": "DefaultTime=50", "gpu": "MaxTime=60 DefaultTime=10 MaxMemPerNode=1000",
+                    "phi": 'TRESBillingWeights="CPU=100"'},
     site_rules="""
     job_desc.admin_comment = "site's own words"
     if job_desc.partition == "gpu" and job_desc.account == "students" then return slurm.ERROR end
-    job_desc.mail_user = "the same for all"
+    job_desc.wckey = "stamp" .. math.random(1e9)
+    if job_desc.name == "choosy" then
+        if job_desc.min_mem_per_node or job_desc.mail_user ~= "a@b" then return slurm.ERROR end
+        if job_desc.work_dir == "/" then return slurm.ERROR end
+        job_desc.time_limit = job_desc.time_limit + 5
+    end
     if job_desc.name == "capped" then job_desc.time_limit = math.min(job_desc.time_limit, 10) end
     if job_desc.partition == "gpu" then
         if job_desc.name == "shortened" then job_desc.time_limit = 3 end
         if job_desc.name == "filled in" and not job_desc.account then job_desc.account = "gpu-users" end
+        if job_desc.array_inx or job_desc.requeue == 0 or job_desc.std_out == "/dev/zero" then job_desc.reboot = 1 end
+        if job_desc.name == "curious" and job_desc.environment.LICENCE then job_desc.reboot = 1 end
         if job_desc.comment == "niced" then job_desc.nice = 2147483648 + 100 end
         if job_desc.script:find("licensed%-solver") then job_desc.environment.SERVER = "a b" end
     end
@@ -70,10 +78,7 @@ def test_a_list_narrows_the_model_of_a_gpu_that_the_job_asked_for(site, model):
 )
 def test_a_move_that_the_owner_could_not_submit_is_not_made(full, options, reason):
     job = full.submit("--hetero-auto=cpu,gpu", *options)
-    decision = eventually(lambda: full.history.decision(job))
-    assert any(reason in rejection.reason for rejection in decision.rejected), decision
-    shown = full.show(job)
-    assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
+    assert_not_moved(full, job, reason)
 
 
 @pytest.mark.every_slurm
@@ -83,21 +88,45 @@ def test_a_move_that_the_owner_could_not_submit_is_not_made(full, options, reaso
         (["--job-name=shortened"], "true", "time_limit"),
         (["--job-name=filled in"], "true", "account"),
         (["--comment=niced"], "true", "nice"),
+        (["--array=1"], "true", "reboot"),
+        (["--no-requeue"], "true", "reboot"),
+        (["--output=/dev/zero"], "true", "reboot"),
         ([], "licensed-solver", "environment.SERVER"),
         (["--job-name=capped", "--hetero-variant=gpu,time=20"], "true", "time_limit"),
     ],
 )
 def test_a_job_is_not_moved_to_where_the_sites_rules_give_other_terms(full, options, script, term):
     job = full.submit("--hetero-auto=cpu,gpu", "--time=5", *options, script=script)
-    decision = eventually(lambda: full.history.decision(job))
-    assert f"the site's submit rules would give it another {term} there" in [e.reason for e in decision.rejected]
-    assert (full.show(job)["Partition"], "TresPerNode" in full.show(job)) == ("cpu", False)
+    assert_not_moved(full, job, f"the site's submit rules would give it another {term} there")
+
+
+def assert_not_moved(site, job, reason):
+    decision = eventually(lambda: site.history.decision(job) or site.history.decision(f"{job}_1"))
+    assert any(reason in rejection.reason for rejection in decision.rejected), decision
+    shown = site.show(job)
+    assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
+
+
+def test_nor_where_the_rules_read_what_a_test_job_lacks(full):
+    job = full.submit("--hetero-auto=cpu,gpu", "--time=5", "--job-name=curious", "--export=ALL,LICENCE=1")
+    assert_not_moved(full, job, "look at its environment")
+
+
+def test_nor_where_it_would_get_a_shorter_default_time(full):
+    assert_not_moved(full, full.submit("--hetero-auto=cpu,gpu"), "the shorter DefaultTime")
+
+
+@pytest.mark.every_slurm
+def test_rules_that_are_the_same_everywhere_stop_no_move(full):
+    options = "--job-name=choosy", "--mem-per-cpu=100", "--mail-user=a@b", "--mail-type=END,FAIL", "--nice=3", "-n1"
+    assert full.node_of(full.submit("--hetero-auto=cpu,gpu", "--time=5", "--time-min=2", *options)) in ("k80", "a100")
 
 
 def test_a_plugin_that_runs_after_the_module_could_change_any_term(site):
     job = site.cluster.slurm.job(site.submit("--hetero-auto", "--hold", "--time=5"))
-    submission, request = Submission(Commands(site.cluster.environment), job, {}, ""), job.request
-    reasons = [submission.why_other_terms("cpu", request, each) for each in ("ours,lua,throttle", "lua,ours")]
+    (own,) = (each for each in site.cluster.slurm.partitions() if each.name == "cpu")
+    submission = Submission(Commands(site.cluster.environment), job, "", own, job.request)
+    reasons = [submission.why_other_terms(each) for each in ("ours,lua,throttle", "lua,ours")]
     assert (reasons[0], "plugin ours" in reasons[1]) == (None, True)
 
 

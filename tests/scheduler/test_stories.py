@@ -170,3 +170,12 @@ def test_a_node_whose_policy_changes_is_used_by_it():
         story.wait(2)
         nodes.append(story.node_of(story.submit("solver", ANYWHERE)))
     assert nodes == ["cpu1", "gpu1"]
+
+
+def test_a_decision_that_was_carried_out_is_not_rewritten_by_shadow_mode():
+    story = hogs()
+    story.occupy("cpu1", "hog", cores=1)
+    job = story.submit("hog")
+    story.settings = Settings(poll_seconds=1)
+    story.restart_service(wait=30)
+    assert (story.node_of(job), story.decision(job).outcome) == ("cpu2", "steered")
