@@ -25,6 +25,7 @@ Row = Mapping[str, str]
 
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WAITING_REASONS = ("None", "Resources", "Priority", "BeginTime", "Nodes required", "ReqNodeNotAvail, May be")
+_ENDLESS = "365-00:00:00"  # what backfill makes of UNLIMITED as it starts a job
 _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "PartitionNodeLimit")
 
 
@@ -89,7 +90,7 @@ def job_from_row(row: Row) -> Job:
         exclusive=row["Exclusive"] != "NO" if "Exclusive" in row else row["OverSubscribe"] not in ("OK", "YES"),
         batch=row["BatchFlag"] != "0",
         unsteerable=_why_unsteerable(row, mark, features is not None, pinned),
-        time_limit=words.seconds(row["TimeLimit"]),
+        time_limit=None if row["TimeLimit"] == _ENDLESS else words.seconds(row["TimeLimit"]),
         submitted=words.number(row["SubmitTime"]),
         eligible=words.number(row["EligibleTime"]),
         start=words.number(row["StartTime"]),

@@ -60,6 +60,7 @@ def test_a_job_that_is_held_and_then_passed_over_keeps_its_age(site):
 
     site.run("scancel", blockers.pop(first_freed))
     assert site.node_of(second) == first_freed
+    assert site.cluster.slurm.job(second).time_limit is None, "though backfill, which started it, shows it as a year"
     assert "setting req_nodes" not in (site.folder / "slurmctld.log").read_text(), "it would fail if the node left"
     assert (site.show(head)["JobState"], site.show(head)["AccrueTime"]) == ("PENDING", accrued)
     other, blocker = blockers.popitem()
