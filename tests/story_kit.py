@@ -10,7 +10,6 @@ A fault that the scheduler reports fails the story, unless the story has asked f
 """
 
 import contextlib
-import math
 from collections import deque
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from slurm_kit import Slurm
 
 from slurm_hetero.model.device import CPU, kind_of
 from slurm_hetero.model.job import ArrayTasks, Job, Mark, State
-from slurm_hetero.model.node import Ageing, Node, Pace, Partition
+from slurm_hetero.model.node import Ageing, Node, Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.run import Run
@@ -88,8 +87,7 @@ class Replica(SimulatedService):
 
     def handle(self, event):
         if self.is_alive:
-            settings = {"ageing": self.story.ageing, "pace": self.story.pace}
-            super().handle(replace(event, **settings) if isinstance(event, events.QueueRead) else event)
+            super().handle(replace(event, ageing=self.story.ageing) if isinstance(event, events.QueueRead) else event)
 
     def carry_out(self, instruction):
         story = self.story
@@ -158,7 +156,6 @@ class Story:
         self.store_is_up, self.is_off, self.hanging = True, False, ()
         self.fates = deque()  # for each of the next events, the delays after which it arrives: none, one or several
         self.knowledge, self.ageing = None, Ageing.FIXED
-        self.pace = Pace(backfill_interval=backfill_seconds or math.inf)
         self.forgotten = {}
         self.gpus_a_user = None  # a QOS limit
         self.before_update = lambda question: None

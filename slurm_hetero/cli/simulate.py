@@ -25,6 +25,9 @@ def simulate(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A service's TOML file, for its policy and poll.")
     ] = None,
+    backfill_seconds: Annotated[
+        float | None, typer.Option(min=1, max=10800, metavar="SECONDS", help="The site's bf_interval.")
+    ] = None,
     write_example: Annotated[Path | None, typer.Option(metavar="DIR", help="Only write the example's files.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,10 +57,15 @@ def simulate(
 
             check_format(plot)
         scenario, notes = _scenario(folder, sacct, runs)
-        from slurm_hetero.simulate.compare import OURS, compare
+        from slurm_hetero.simulate.compare import OURS, compare, usual_backfill_seconds
         from slurm_hetero.simulate.site import Site
 
-        results = compare(scenario, settings)
+        usual = usual_backfill_seconds(settings)
+        if backfill_seconds is None and usual != usual_backfill_seconds(Settings()):
+            notes.append(
+                f"For so short a patience, backfill is taken to run every {usual:g} s. Give --backfill-seconds."
+            )
+        results = compare(scenario, settings, backfill_seconds or usual)
         (_print_json if as_json else _print)(scenario, results, [*notes, *Site(scenario).notes])
         if schedule:
             with schedule.open("w", newline="", encoding="utf-8") as file:

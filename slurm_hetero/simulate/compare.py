@@ -11,31 +11,39 @@ from slurm_hetero.simulate.hardware import Hardware, Result
 from slurm_hetero.simulate.scenario import Arrival, Scenario
 from slurm_hetero.simulate.service import SimulatedService
 from slurm_hetero.simulate.site import Site
-from slurm_hetero.simulate.slurm import Rank, SimulatedSlurm, least_loaded, packing
+from slurm_hetero.simulate.slurm import BACKFILL_SECONDS, Rank, SimulatedSlurm, least_loaded, packing
 from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import EPOCH, Timeline
 
 OURS = "slurm-hetero"
+_BACKFILLS_A_PATIENCE = 10
 
 
-def compare(scenario: Scenario, settings: Settings) -> dict[str, Result]:
+def compare(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> dict[str, Result]:
     return {
-        "pack": play_plain(scenario, packing),
-        "least-loaded": play_plain(scenario, least_loaded),
-        "exclusive": play_plain(scenario, packing, exclusive=True),
-        OURS: play_marked(scenario, settings),
+        "pack": play_plain(scenario, packing, backfill_seconds=backfill_seconds),
+        "least-loaded": play_plain(scenario, least_loaded, backfill_seconds=backfill_seconds),
+        "exclusive": play_plain(scenario, packing, exclusive=True, backfill_seconds=backfill_seconds),
+        OURS: play_marked(scenario, settings, backfill_seconds),
     }
 
 
-def play_plain(scenario: Scenario, rank: Rank, exclusive: bool = False) -> Result:
+def usual_backfill_seconds(settings: Settings) -> float:
+    """Backfill is what lets a job pass a waiting one, so a short patience is of use only with a quick backfill."""
+    return min(BACKFILL_SECONDS, max(1.0, settings.policy.patience_seconds / _BACKFILLS_A_PATIENCE))
+
+
+def play_plain(
+    scenario: Scenario, rank: Rank, exclusive: bool = False, backfill_seconds: float = BACKFILL_SECONDS
+) -> Result:
     site, timeline = Site(scenario), Timeline()
-    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, rank)
+    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, rank, backfill_seconds)
     return _play(scenario, timeline, slurm, None, lambda job: slurm.submit(site.plain_job(job, exclusive), ""))
 
 
-def play_marked(scenario: Scenario, settings: Settings) -> Result:
+def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> Result:
     site, timeline = Site(scenario), Timeline()
-    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, least_loaded)
+    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, least_loaded, backfill_seconds)
     store = SimulatedStore(timeline, settings.keep_seconds)
     store.import_runs(site.history())
     service = SimulatedService(timeline, slurm, store, site.settings(settings))

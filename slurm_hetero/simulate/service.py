@@ -107,7 +107,8 @@ class SimulatedService:
         self._skip_polls_until(now)
         self._schedule.note_start(now)
         self.read_samples()
-        self.deliver(events.QueueRead(now, period, jobs, dict(self.slurm.nodes), self.slurm.partitions))
+        slurm = self.slurm
+        self.deliver(events.QueueRead(now, period, jobs, dict(slurm.nodes), slurm.partitions, pace=slurm.pace))
         # While a marked job waits, the passing of time is a change too.
         if marks := [job.mark for job in jobs if job.mark and job.start is None and job.end is None]:
             ends = [mark.until - period for mark in marks if mark.to and mark.until]

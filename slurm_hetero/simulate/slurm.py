@@ -15,11 +15,12 @@ from typing import Any
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import GATE_SECONDS, Job, State, Update
-from slurm_hetero.model.node import Node, Partition
+from slurm_hetero.model.node import Node, Pace, Partition
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.simulate.timeline import Alarm, Timeline
 
 Rank = Callable[[Node], Any]  # of the nodes that a job fits on, it gets the least
+BACKFILL_SECONDS = Pace().backfill_interval
 _MIN_JOB_AGE = 300
 _AFTER_AN_END, _AFTER_A_REQUEST = 0.1, 0.5  # until the main scheduler runs, with batch_sched_delay=0
 _MOST_BACKFILL_TESTS = 500
@@ -47,9 +48,10 @@ class SimulatedSlurm:
         nodes: Sequence[Node],
         partitions: Mapping[str, Partition],
         rank: Rank,
-        backfill_seconds: float | None = 30,
+        backfill_seconds: float | None = BACKFILL_SECONDS,
     ) -> None:
         self._timeline, self._rank, self._backfill_seconds = timeline, rank, backfill_seconds
+        self.pace = Pace(backfill_interval=backfill_seconds or math.inf)
         self.nodes, self.partitions = {node.name: node for node in nodes}, partitions
         self.on_start: Callable[[Job], None] = lambda _: None
         self.on_change: Callable[[], None] = lambda: None

@@ -13,7 +13,7 @@ from slurm_hetero.model.run import Run
 from slurm_hetero.scheduler.instructions import FetchRecords
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.agents import SimulatedAgents
-from slurm_hetero.simulate.compare import OURS, compare, play_marked, play_plain
+from slurm_hetero.simulate.compare import OURS, compare, play_marked, play_plain, usual_backfill_seconds
 from slurm_hetero.simulate.example import write_example
 from slurm_hetero.simulate.figures import figures
 from slurm_hetero.simulate.folder import read_scenario
@@ -135,7 +135,8 @@ def test_the_command_writes_the_same_schedule_each_time_and_a_plot(folder, tmp_p
     ]
     policies = json.loads(run("two.csv", "--json"))["policies"]
     shown = [[each["policy"], f"{each['turnaround']:,.0f}", f"{each['stretch']:.2f}"] for each in policies]
-    assert shown == [line.split()[:3] for line in printed.splitlines()[1:-1]]
+    assert shown == [line.split()[:3] for line in printed.splitlines()[1:-2]]
+    assert f"Steering added {policies[-1]['added_wait_p99']:,.0f} s" in printed
     assert (tmp_path / "one.csv").read_text() == (tmp_path / "two.csv").read_text()
     with (tmp_path / "one.csv").open() as file:
         assert sorted(int(row["job"]) for row in csv.DictReader(file)) == list(range(1, 301))
@@ -161,3 +162,10 @@ def test_a_fault_in_a_scenario_is_named(folder, name, before, after, message):
 def test_the_example_overwrites_nothing(folder):
     with pytest.raises(HeteroError, match="exists"):
         write_example(folder)
+
+
+def test_the_sites_backfill_interval_reaches_the_scheduler(folder):
+    scenario = read_scenario(folder)
+    longest = [max(play_marked(scenario, Settings(), seconds).added_waits) for seconds in (30, 300)]
+    assert longest[0] > 600 and longest[1] <= 10, "with so rare a backfill, no job is made to wait"
+    assert [usual_backfill_seconds(Settings(policy={"patience_seconds": each})) for each in (1800, 60, 1)] == [30, 6, 1]
