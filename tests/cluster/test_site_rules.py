@@ -48,6 +48,7 @@ SAY_DEVICE = 'echo "$HETERO_DEVICE"'
 def full(site):
     """With the one CPU slot taken for long, any move is worth making."""
     site.start("--time=600")
+    site.wait_for_pass()  # or a job is decided by a poll that still shows the last test's
     return site
 
 
