@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from cachetools import FIFOCache
 
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
@@ -45,7 +46,7 @@ class Cluster:
         self.claims: dict[int, str] = {}  # the job that waits for a position, which no other is then given
         self.others, self.crashes = Others(), Crashes()
         self._overlaps: dict[tuple[str, str], bool] = {}
-        self.filtered: dict[Hashable, Any] = {}  # for `filter` to remember its answers in
+        self.filtered = FIFOCache[Hashable, Any](500)  # for `filter` to remember its answers in
         self._devices_in_use: dict[str | None, dict[str, Counter[float]]] = defaultdict(dict)  # the jobs' starts
         self._managed: dict[tuple[str, ...], frozenset[str]] = {}
         self._tasks: dict[int, Counter[str]] = defaultdict(Counter)

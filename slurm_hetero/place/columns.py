@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from slurm_hetero.model.resources import Resources
@@ -43,7 +44,7 @@ class Columns:
         return number
 
     def _work_out_kinds(self) -> None:
-        self._fixed: dict[Hashable, NDArray[Any]] = {}
+        self._fixed = FIFOCache[Hashable, NDArray[Any]](_MOST_REMEMBERED)
         self._splits: dict[Hashable, dict[str, Mask]] = {}
         totals: dict[_Key, Array] = defaultdict(lambda: np.zeros(len(self._examples)))
         for kind, host in enumerate(self._examples):
@@ -68,8 +69,6 @@ class Columns:
     def of(self, name: Hashable, value: Callable[[Host], object]) -> NDArray[Any]:
         """A column of something in `_kind_of`, made when it is first needed."""
         if name not in self._fixed:
-            if len(self._fixed) >= _MOST_REMEMBERED:
-                self._fixed.clear()
             self._fixed[name] = np.array([value(host) for host in self._examples])[self._kind]
         return self._fixed[name]
 

@@ -18,7 +18,6 @@ from slurm_hetero.place.columns import Mask, Positions
 from slurm_hetero.place.demand import demand, with_device
 from slurm_hetero.place.request import Request
 
-_MOST_REMEMBERED = 500
 _OFF = "placement is off there"
 
 
@@ -93,8 +92,6 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
     )
     found: Filtered | None = cluster.filtered.get(key)
     if found is None:
-        if len(cluster.filtered) >= _MOST_REMEMBERED:
-            cluster.filtered.clear()
         found = cluster.filtered[key] = Filtered()
         seen = np.zeros(len(cluster.hosts), bool)
         own = [cluster.partitions[name] for name in job.partitions if name in closed]

@@ -1,13 +1,17 @@
 """The predictor's answers in the form that placement needs, remembered until the next refit."""
 
+import functools
 import math
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict.estimate import Estimate
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
+from slurm_hetero.predict.predictor import Predictor
 
 _MOST_REMEMBERED = 300_000
 _USUAL_SHARE = 0.5
@@ -34,25 +38,14 @@ class Solo(NamedTuple):
 class Forecast:
     def __init__(self, knowledge: Knowledge) -> None:
         self.knowledge, self.predictor = knowledge, knowledge.for_placing
-        self._excesses: dict[tuple[str | None, str, str | None], dict[tuple[int | None, Neighbour], Excess]] = {}
-        self._remembered = 0
-        self._solos: dict[tuple[object, ...], Solo] = {}
+        self._excess = functools.lru_cache(_MOST_REMEMBERED)(functools.partial(_excess, self.predictor))
+        self._solos = FIFOCache[tuple[object, ...], Solo](_MOST_REMEMBERED)
         self._traits: dict[tuple[str | None, int | None, str, bool], tuple[float, float]] = {}
         self._doubted: dict[tuple[str, int], frozenset[str]] = {}
         self._speeds: dict[tuple[str | None, int | None, str], float] = {}
 
     def excess(self, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
-        try:
-            return self._excesses[app, device, neighbour.app][user, neighbour]
-        except KeyError:
-            pass
-        if (remembered := self._remembered + 1) > _MOST_REMEMBERED:
-            self._excesses.clear()
-        self._remembered = remembered % (_MOST_REMEMBERED + 1)
-        centre, reach = self.predictor.log_slowdown(app, device, (neighbour,), user)
-        excess = Excess(math.expm1(centre), math.expm1(centre + WEIGHTS.caution * reach), reach)
-        self._excesses.setdefault((app, device, neighbour.app), {})[user, neighbour] = excess
-        return excess
+        return self._excess(app, user, device, neighbour)
 
     def traits(self, app: str | None, user: int | None, device: str, same_device: bool) -> tuple[float, float]:
         """An app's sensitivity and pressure, each over that of an unknown one."""
@@ -68,8 +61,6 @@ class Forecast:
     def solo(self, job: Job, app: str | None, device: str) -> Solo:
         key = app, job.user, device, job.time_limit, job.request.cores, job.request.memory_mb, job.node_count, job.size
         if (solo := self._solos.get(key)) is None:
-            if len(self._solos) >= _MOST_REMEMBERED:
-                self._solos.clear()
             if estimate := self.predictor.job_seconds(job, app, device):
                 cautious = estimate.value * (estimate.high / estimate.value) ** WEIGHTS.caution
                 solo = Solo(estimate, estimate.value, cautious, self.predictor.doubt(app, device, job.user))
@@ -103,3 +94,8 @@ class Forecast:
             times = {each: self.predictor.seconds(app or "", each, (), user).value for each in devices}
             self._speeds[key] = min(times.values()) / times[device]
         return self._speeds[key]
+
+
+def _excess(predictor: Predictor, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
+    centre, reach = predictor.log_slowdown(app, device, (neighbour,), user)
+    return Excess(math.expm1(centre), math.expm1(centre + WEIGHTS.caution * reach), reach)

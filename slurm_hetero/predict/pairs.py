@@ -1,5 +1,7 @@
 """The slowdown of one app beside one other, from the posterior draws of `sampler`."""
 
+import copy
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -51,7 +53,6 @@ class PairModel:
         self._members: dict[tuple[str, str], int] = {}
         self._apps: dict[str, int] = {}
         self._devices: dict[str, int] = {}
-        self._cache: dict[tuple[str | None, str | None, str], LogEstimate] = {}
         self._tables: dict[str, _Table] = {}
         self._features = _compact(features)
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
@@ -72,12 +73,15 @@ class PairModel:
         if (table := self._tables.get(device)) and app in table.places and neighbour in table.places:
             cell = table.places[app], table.places[neighbour]
             return LogEstimate(table.centres.item(cell), table.reaches.item(cell))
-        key = app, neighbour, device
-        if key not in self._cache:
-            if len(self._cache) >= _MOST_REMEMBERED:
-                self._cache.clear()
-            self._cache[key] = self._predict(*key)
-        return self._cache[key]
+        return self._remembered(app, neighbour, device)
+
+    @functools.cached_property
+    def _remembered(self) -> Callable[[str | None, str | None, str], LogEstimate]:
+        """Several threads ask. The copy avoids a cycle, which would keep an old model's draws in memory."""
+        return functools.lru_cache(_MOST_REMEMBERED)(copy.copy(self)._predict)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_remembered"}
 
     def rough(self, apps: Sequence[str], neighbours: Sequence[str], devices: Sequence[str]) -> Array:
         """Centres only, for many pairs at once, from a few draws. NaN where either app has no runs on the device."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
+from cachetools import FIFOCache
 
 from slurm_hetero.opencl.dispatch.cases import Cases
 from slurm_hetero.opencl.dispatch.choice import Case, Option, with_transfers
@@ -40,7 +41,8 @@ class Launcher:
         self._spare_local_bytes: dict[int, int] = {}
         timings = {build.device: build.timings[name] for build in builds}
         self._cases = Cases(engine, self._signature.mix, timings, effects.may_follow_groups(name))
-        self._settled: dict[tuple[Any, ...], tuple[Case, int]] = {}  # by exact sizes and bounds, with the arrays' bytes
+        # By exact sizes and bounds, with the arrays' bytes.
+        self._settled = FIFOCache[tuple[Any, ...], tuple[Case, int]](MOST_SHAPES)
         bounds = self._signature.mix.bounds
         self._bounds_of: Callable[[Any], object] = operator.itemgetter(*bounds) if bounds else len
 
@@ -104,8 +106,6 @@ class Launcher:
                 raise
             return instead
         if case.unlooked > 0 and not launch.local_bytes:
-            if len(self._settled) >= MOST_SHAPES:
-                self._settled.clear()
             with contextlib.suppress(TypeError):  # sizes in a list
                 self._settled[global_size, local_size, self._bounds_of(args)] = case, launch.array_bytes
         return event
