@@ -309,9 +309,9 @@ class Story:
 
     def why_refused(self, check):
         """As Slurm does, it counts only the jobs that run, and those that it is told are about to."""
-        user = check.claim.job.user
+        user = check.allocation.job.user
         held = [job.request for job in self.slurm.jobs() if job.state is State.RUNNING and job.user == user]
-        held += [each.request for each in (check.claim, *check.about_to_start) if each.job.user == user]
+        held += [each.request for each in (check.allocation, *check.about_to_start) if each.job.user == user]
         gpus = sum(each.accelerator.count for each in held if each.accelerator)
         return "it would break the limit MaxTRESPU" if self.gpus_a_user and gpus > self.gpus_a_user else None
 

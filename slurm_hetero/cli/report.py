@@ -14,8 +14,8 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Write a page on the time lost to interference, and on what placement would save. It names users' apps."""
+    from slurm_hetero.predict.learner import MOST_RUNS
     from slurm_hetero.report.writing import report
-    from slurm_hetero.scheduler.learner import MOST_RUNS
     from slurm_hetero.store.history import History
 
     history, since = History(connect(config)), time.time() - days * 86400

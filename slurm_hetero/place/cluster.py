@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from cachetools import FIFOCache
 
+from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
+from slurm_hetero.place.backlog import Backlog
 from slurm_hetero.place.columns import Columns, Mask
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.host import Host, Occupant
-from slurm_hetero.place.others import Others
 from slurm_hetero.predict.crashes import Crashes
 
 _counted = operator.attrgetter("app", "device", "start", "array", "reserved_for")
@@ -43,8 +44,8 @@ class Cluster:
             self.members[name] = np.zeros(len(self.hosts), bool)
             self.members[name][[self.positions[each] for each in partition.nodes if each in self.positions]] = True
         self._unmanaged = {host.node.name for host in self.hosts if host.policy.mode != "on"}
-        self.claims: dict[int, str] = {}  # the job that waits for a position, which no other is then given
-        self.others, self.crashes = Others(), Crashes()
+        self.awaited: dict[int, str] = {}  # the job that waits for a position, which no other is then given
+        self.backlog, self.crashes = Backlog(), Crashes()
         self._overlaps: dict[tuple[str, str], bool] = {}
         self.filtered = FIFOCache[Hashable, Any](500)  # for `filter` to remember its answers in
         self._devices_in_use: dict[str | None, dict[str, Counter[float]]] = defaultdict(dict)  # the jobs' starts
@@ -76,7 +77,16 @@ class Cluster:
     def waits_in(self, partitions: Iterable[str], but: str | None = None) -> int:
         """How many jobs are made to wait on their nodes. Only Slurm's backfill starts a later job there."""
         members = [self.members[name] for name in partitions if name in self.members]
-        return sum(job != but and any(each[position] for each in members) for position, job in self.claims.items())
+        return sum(job != but and any(each[position] for each in members) for position, job in self.awaited.items())
+
+    def is_behind_others(self, job: Job, partition: str, waiting: Iterable[Job]) -> bool:
+        """Whether one of those may come before the job in that partition, and so keep it from starting."""
+        return any(
+            (other.partitions != job.partitions or other.turn < job.turn)
+            and other.id not in self.reserved
+            and self.overlap(partition, other.partitions)
+            for other in waiting
+        )
 
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,10 +39,17 @@ class Pool:
         return (self.needs and self.needs.seconds) or job.time_limit
 
 
+class Rejected(NamedTuple):
+    """Nodes that a job does not get, with the reason that `explain` prints."""
+
+    reason: str
+    positions: Positions
+
+
 @dataclass(slots=True)
 class Filtered:
     pools: list[Pool] = field(default_factory=list)
-    rejected: list[tuple[str, Positions]] = field(default_factory=list)
+    rejected: list[Rejected] = field(default_factory=list)
     has_unseen_room: bool = False  # Slurm may start it on a node that is not weighed, or on several
     may_wait: bool = True  # on a node without room, with no harm to other jobs
     demoting: set[str] = field(default_factory=set)  # the partitions in which alone it could be preempted
@@ -56,7 +64,7 @@ class Filtered:
         """Takes the nodes that do not pass out of `left`. Returns whether there were any."""
         failing = np.flatnonzero(left & np.logical_not(passing))
         if len(failing):
-            self.rejected.append((reason, failing))
+            self.rejected.append(Rejected(reason, failing))
             left[failing] = False
         return bool(len(failing))
 

@@ -10,18 +10,10 @@ import numpy as np
 from slurm_hetero.model.device import CPU
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
-from slurm_hetero.place.courtesy import (
-    AWAITED,
-    KEPT_WHOLE,
-    is_awaited,
-    is_scarce,
-    kept_whole,
-    may_join,
-    without_doubtful_faults,
-)
 from slurm_hetero.place.failing import why_avoided
-from slurm_hetero.place.filter import Filtered, Pool, filter_nodes
+from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
 from slurm_hetero.place.host import Host
+from slurm_hetero.place.packing import KEPT_WHOLE, is_scarce, kept_whole, may_join, without_doubtful_faults
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, passing_room_up, score
 from slurm_hetero.place.slots import opening
@@ -38,6 +30,8 @@ _CHOICE_OF_ROOMS = 7
 _BEST_CASE = 0.8  # of a job's cost alone: sharing can be a gain
 _ENOUGH_ROOM = 32  # nodes with room, above which a pool is not worth waiting for
 
+AWAITED = "other jobs wait for its nodes, so Slurm may not start this one there at once"
+
 
 @dataclass(slots=True)
 class Options:
@@ -47,7 +41,7 @@ class Options:
     waits: list[Score] = field(default_factory=list)  # likewise
     terms: dict[Pool, Terms] = field(default_factory=dict)
     supplies: dict[Pool, Supply] = field(default_factory=dict)
-    barred: list[tuple[str, Host]] = field(default_factory=list)
+    rejected: list[Rejected] = field(default_factory=list)  # among the nodes that passed the filter
     parking: Host | None = None  # a node without room, on which it can be made to wait
 
     @property
@@ -64,13 +58,13 @@ def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:
 def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
     """`nodes` is how many with room it needs. With `rivals`, it may lose its best room, so no wait is ruled out."""
     job, options = request.job, Options(request, filter_nodes(request, cluster))
-    filtered, taken = options.filtered, [each for each, claimant in cluster.claims.items() if claimant != job.id]
+    filtered, taken = options.filtered, [each for each, waiter in cluster.awaited.items() if waiter != job.id]
     pools = filtered.pools
     solos = [cluster.forecast.solo(job.with_needs(pool.needs), request.app, pool.device) for pool in pools]
     fastest = min([solo.likely for solo in solos], default=1.0)
     by_weight = _has_only_unknown_models(pools, cluster)
     for pool, solo, watts in zip(pools, solos, _relative_watts(request, cluster, filtered), strict=True):
-        kept = [*taken, *cluster.others.planned] if request.behind or pool.added else taken
+        kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
         supply = options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
         solo, price = (solo._replace(doubt=0.0), 1.0) if by_weight else (solo, supply.price)
         options.terms[pool] = Terms(pool, solo, price, supply.empty_node, supply.stranger, watts, fastest)
@@ -82,7 +76,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         may_wait
         and cluster.policy.lookahead
         and filtered.may_wait
-        and cluster.others.no_waiting.isdisjoint(job.partitions)
+        and cluster.backlog.no_waiting.isdisjoint(job.partitions)
     ):
         options.parking = _parking(options, cluster)
     if options.parking:
@@ -101,15 +95,17 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     own_billing = _own_billing(options, scores) if moves and not request.listed else math.inf
     for each in sorted(scores, key=rank):
         if each.pool in barred:
-            options.barred.append((barred[each.pool], each.host))
+            why = barred[each.pool]
         elif each.pool in whole and not each.opening.neighbours:
-            options.barred.append((KEPT_WHOLE, each.host))
+            why = KEPT_WHOLE
         elif each.pool.added and each.fault == PAST_OWN_LIMIT and filtered.has_own_nodes:
-            options.barred.append((PAST_OWN_LIMIT, each.host))
+            why = PAST_OWN_LIMIT
         elif each.pool.added and not request.listed and each.billing > own_billing:
-            options.barred.append(("it would be billed more there, and it has no device list", each.host))
+            why = "it would be billed more there, and it has no device list"
         else:
             (options.rooms if each.has_room else options.waits).append(each)
+            continue
+        options.rejected.append(Rejected(why, np.array([cluster.positions[each.host.node.name]])))
     return options
 
 
@@ -128,7 +124,7 @@ def _why_barred(options: Options, pool: Pool, cluster: Cluster) -> str | None:
         return why
     if not pool.added:
         return None
-    if is_awaited(request.job, pool.partition.name, cluster.others.waiting, cluster):
+    if cluster.is_behind_others(request.job, pool.partition.name, cluster.backlog.waiting):
         return AWAITED
     if (
         filtered.has_unseen_room
@@ -228,6 +224,8 @@ def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator
             for end, position in supply.soonest(full, max(1, math.ceil(most / pools))):
                 if end > latest or math.isinf(end) or neighbours >= 2 * _NEIGHBOURS_SCORED_AMONG_MANY / pools:
                     break
-                if position not in cluster.others.needed and (each := _scored(options, cluster, terms, position, True)):
+                if position not in cluster.backlog.needed and (
+                    each := _scored(options, cluster, terms, position, True)
+                ):
                     neighbours += len(each.opening.neighbours)
                     yield each

@@ -10,6 +10,7 @@ import numpy as np
 from slurm_hetero.model.decision import Decision, Option, Outcome, Rejection
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.filter import Rejected
 from slurm_hetero.place.options import Options, rank
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
@@ -22,7 +23,7 @@ _NODES_NAMED = 8
 class Step(Enum):
     START = auto()  # on these nodes, now
     PASS = auto()  # wait on this node, and leave other slots to later jobs, which Slurm's backfill starts
-    HOLD = auto()  # wait on this node, and keep later jobs from a slot that frees until it has been matched
+    STOP = auto()  # wait on this node, and keep later jobs from a slot that frees until it has been matched
     LEAVE = auto()  # to Slurm, among these nodes if there are any
 
 
@@ -78,21 +79,18 @@ def leave(options: Options, cluster: Cluster, why: str, best: Score | None = Non
 def _rejections(options: Options, cluster: Cluster) -> tuple[Rejection, ...]:
     counts: dict[str, int] = defaultdict(int)
     named: dict[str, list[str]] = defaultdict(list)
-    rejected = list(options.filtered.rejected)
+    rejected = [*options.filtered.rejected, *options.rejected]
     for pool, supply in options.supplies.items():
         full = supply.full
         if pool.added:
-            rejected.append((f"no {kind_of(pool.device)} is free there now", full))
+            rejected.append(Rejected(f"no {kind_of(pool.device)} is free there now", full))
             continue
         for each in (each for each in options.waits if each.pool is pool):
             full = full[full != cluster.positions[each.host.node.name]]
-        rejected.append(("it is full", full))
-    for reason, positions in (each for each in rejected if len(each[1])):
+        rejected.append(Rejected("it is full", full))
+    for reason, positions in (each for each in rejected if len(each.positions)):
         counts[reason] += len(positions)
         named[reason] += [cluster.hosts[position].node.name for position in positions[:_NODES_NAMED].tolist()]
-    for reason, host in options.barred:
-        counts[reason] += 1
-        named[reason].append(host.node.name)
     return tuple(
         Rejection(reason=reason, count=count, nodes=tuple(sorted(named[reason])[:_NODES_NAMED]))
         for reason, count in sorted(counts.items())

@@ -125,12 +125,12 @@ class Plan:
         return Placement(options, Step.START, why, chosen[0], nodes, slots=(chosen[0],))
 
     def _waits(self, matched: list[Score | None]) -> Iterator[Placement]:
-        """A job that has let a slot go lets others by. The first that has not holds the next slot for a matching."""
+        """A job that has let a slot go lets others by. The first that has not keeps the next slot for a matching."""
         window = [self._weighed(request) for request in self._window]
         if not window:
             return
         latest = self._cluster.now + self._patience(self._window[0])
-        hold = matching_pays(window, matched, latest, self._reaction_seconds)
+        stop = matching_pays(window, matched, latest, self._reaction_seconds)
         taken = {each.host for each in matched if each}
         for options, best in zip(window, matched, strict=True):
             # It starts wherever it waits if that node frees, so one without a match waits for the best that is left.
@@ -140,17 +140,17 @@ class Plan:
             job, may_wait = options.request.job, options.parking and self._patience(options.request) > 0
             if may_wait and (options.could_start or job.id in self._passed or job.yields):
                 yield wait(options, self._cluster, best, Step.PASS)
-            elif may_wait and hold:
-                hold = False
-                yield wait(options, self._cluster, best, Step.HOLD)
+            elif may_wait and stop:
+                stop = False
+                yield wait(options, self._cluster, best, Step.STOP)
             elif options.filtered.pools:
                 yield leave(options, self._cluster, "no node has room, and the first slot to free up will do", best)
             else:
                 yield leave(options, self._cluster, "no node suits it now, so Slurm chooses")
-        for request in itertools.islice(self._queue, 1 if hold else 0):  # all let others by, so the next one must hold
+        for request in itertools.islice(self._queue, 1 if stop else 0):  # all let others by, so the next must stop them
             options = weigh(request, self._cluster, may_wait=not _goes_apart(request))
             if options.parking and not options.rooms and self._patience(request) > 0:
-                yield wait(options, self._cluster, None, Step.HOLD)
+                yield wait(options, self._cluster, None, Step.STOP)
             else:
                 yield self.place_unmatched(request)
 

@@ -116,7 +116,7 @@ def passing_room_up(wait: Score, slots: float, cluster: Cluster) -> Score:
     start = wait.opening.start or cluster.now
     overruns = (_overrun(stay.occupant, start) for stay in wait.host.stays if stay.end <= start)
     stranded = max(overruns, default=0.0) / max(1.0, slots - 1)
-    risk = WEIGHTS.wait * WEIGHTS.overrun * stranded + cluster.others.backfill_interval / 2
+    risk = WEIGHTS.wait * WEIGHTS.overrun * stranded + cluster.backlog.backfill_interval / 2
     return wait._replace(cost=wait.cost + risk)
 
 

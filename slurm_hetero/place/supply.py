@@ -21,8 +21,8 @@ class Supply:
             positions = np.flatnonzero(is_open)
         fits, jobs = columns.fits_now(pool.wanted)[positions], columns.jobs[pool.positions]
         self.with_room, self.full = positions[has_room := fits >= 1], positions[~has_room]
-        if cluster.others.needed:
-            self.full = self.full[~np.isin(self.full, list(cluster.others.needed))]
+        if cluster.backlog.needed:
+            self.full = self.full[~np.isin(self.full, list(cluster.backlog.needed))]
         is_empty = columns.jobs[self.with_room] == 0
         self.empty, self.shared = self.with_room[is_empty], self.with_room[~is_empty]
         self.jobs_beside_room = float(columns.jobs[self.shared].sum())

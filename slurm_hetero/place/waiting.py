@@ -42,7 +42,7 @@ def wait(options: Options, cluster: Cluster, best: Score | None, step: Step) -> 
     for pool in (pool for pool, supply in options.supplies.items() if not pool.added and before in supply.full):
         if best is None or not on_its_node or best.device == pool.device:
             host = cluster.hosts[before]
-    if step is Step.HOLD:
+    if step is Step.STOP:
         why = "no node has room, and the waiting jobs are matched to each slot as it frees"
     elif options.rooms and options.rooms[0].fault:
         why = f"it waits, since where there is room, {options.rooms[0].fault}"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from slurm_hetero.model.claim import FOR_ONE_JOB, Claim
+from slurm_hetero.model.allocation import FOR_ONE_JOB, Allocation
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.demand import with_device
@@ -21,7 +21,7 @@ class Admission:
         self._outbox, self._view = outbox, view
         self._verdicts: dict[Hashable, tuple[float, str | None]] = {}  # until when, and the refusal
         self._asking: dict[Hashable, CheckAdmission] = {}
-        self._moving: dict[str, tuple[float, Claim]] = {}  # and when each was done, until a poll can show its mark
+        self._moving: dict[str, tuple[float, Allocation]] = {}  # and when each was done, until a poll can show its mark
         self._counted: set[str] = set()  # the moves that a verdict may rest on
 
     def known_refusal(self, request: Request, slot: Score) -> str | None:
@@ -40,7 +40,7 @@ class Admission:
             return refusal
         question = self._question(job, slot)
         if is_move:
-            self._moving[job.id] = math.inf, question.claim
+            self._moving[job.id] = math.inf, question.allocation
         else:
             question = self._asking.setdefault(key, question)
         self._counted.update(each.job.id for each in question.about_to_start)
@@ -67,19 +67,19 @@ class Admission:
         self._verdicts = {key: each for key, each in self._verdicts.items() if each[0] > self._outbox.now}
 
     def _question(self, job: Job, slot: Score) -> CheckAdmission:
-        others = [claim for other, claim in self._about_to_start().items() if other != job.id]
+        others = [allocation for other, allocation in self._about_to_start().items() if other != job.id]
         job = job.with_needs(slot.pool.needs)
-        claim = Claim(job, slot.pool.partition, _with_model(slot))
+        allocation = Allocation(job, slot.pool.partition, _with_model(slot))
         own = [self._view.partitions[name] for name in job.partitions if name in self._view.partitions]
         added = slot.pool.added
-        return CheckAdmission(claim, with_device(job.request, added), added is not None, others, own)
+        return CheckAdmission(allocation, with_device(job.request, added), added is not None, others, own)
 
-    def _about_to_start(self) -> dict[str, Claim]:
+    def _about_to_start(self) -> dict[str, Allocation]:
         """The marks say which jobs have been moved, whichever replica moved them."""
         partitions = self._view.partitions
         moved = (job for job in self._view.jobs.moved.values() if job.partitions[0] in partitions)
-        claims = {job.id: Claim(job, partitions[job.partitions[0]], job.request) for job in moved}
-        return claims | {job: claim for job, (_, claim) in self._moving.items()}
+        claims = {job.id: Allocation(job, partitions[job.partitions[0]], job.request) for job in moved}
+        return claims | {job: allocation for job, (_, allocation) in self._moving.items()}
 
 
 def _verdict(question: CheckAdmission) -> Steps[str | None]:

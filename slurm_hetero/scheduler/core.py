@@ -18,10 +18,10 @@ from slurm_hetero.scheduler.instructions import AnswerDryRun, Continue, Instruct
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.passes import Passes
 from slurm_hetero.scheduler.placer import Placer, Stopwatch
+from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.refits import Refits
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.shadow import Shadow
-from slurm_hetero.scheduler.standing import Standing
 from slurm_hetero.scheduler.steerer import Steerer
 from slurm_hetero.scheduler.view import View
 
@@ -47,13 +47,13 @@ class Scheduler:
         self._knowledge: Knowledge = self._refits.knowledge
         self.view = view = View(settings, outbox, self._knowledge)
         view.use(self._knowledge)
-        self.standing = standing = Standing(outbox, view, role)
+        self.readiness = readiness = Readiness(outbox, view, role)
         self._decisions, self._admission = Decisions(outbox), Admission(outbox, view)
         self._added_wait = AddedWait(outbox, self._decisions)
-        self._steerer = Steerer(outbox, view, self._admission, self._decisions, self._added_wait, standing)
+        self._steerer = Steerer(outbox, view, self._admission, self._decisions, self._added_wait, readiness)
         self._gates = Gates(outbox, view, self._steerer, self._why_left)
         placer = Placer(outbox, view, self._admission, self._steerer, self._gates, self._added_wait, self._stopwatch)
-        self._passes = Passes(outbox, view, standing, placer, self._steerer, self._why_left, settings.policy.lookahead)
+        self._passes = Passes(outbox, view, readiness, placer, self._steerer, self._why_left, settings.policy.lookahead)
         self._shadow = Shadow(outbox, view, self._decisions, settings.canary)
         self._finished = FinishedJobs(outbox, view, self._refits, self._added_wait, self._shadow.is_due)
         self._gone = 0
@@ -65,7 +65,7 @@ class Scheduler:
             outbox.now = now
             outbox.expire(everything=True)
             self._refits.forget_times()
-            self._start_over(self.standing.role)
+            self._start_over(self.readiness.role)
         outbox.now, went_well = now, False
         with outbox.guard("pass"):
             self._take(event)
@@ -97,7 +97,7 @@ class Scheduler:
             case events.Unanswered(question, why):
                 self._outbox.fail(question, why)
             case events.RoleChanged(role):
-                self.standing.note_role(role)
+                self.readiness.note_role(role)
                 if role is Role.STANDBY:
                     self._start_over(role)
             case events.EvidenceAdded():
@@ -106,7 +106,7 @@ class Scheduler:
                 self._refits.forget_apps(times)
             case events.DryRunAsked():
                 self._outbox.run(self._answer_dry_run(event), "dry_run")
-            case _ if self.standing.role is Role.STANDBY:
+            case _ if self.readiness.role is Role.STANDBY:
                 pass
             case events.QueueRead() if event.asked > self.view.polled:
                 self._take_poll(event)
@@ -118,10 +118,10 @@ class Scheduler:
                 if self.view.take_policies(policies):
                     self._shadow.note_started(self.view.jobs.by_raw_id.values())
             case events.StoreReached(switched_off):
-                self.standing.note_store(reached=True)
-                self.standing.switched_off = switched_off
+                self.readiness.note_store(reached=True)
+                self.readiness.switched_off = switched_off
             case events.StoreUnreachable():
-                self.standing.note_store(reached=False)
+                self.readiness.note_store(reached=False)
 
     def _take_poll(self, poll: events.QueueRead) -> None:
         since_last = poll.asked - self.view.polled if self.view.polled > -math.inf else 0.0
@@ -140,7 +140,7 @@ class Scheduler:
         passes = self._passes.count
         if self._passes.has_work:
             self._passes.work()
-            if self._passes.count > passes and self.standing.can_place and self.standing.has_store:
+            if self._passes.count > passes and self.readiness.can_place and self.readiness.has_store:
                 self._shadow.after_pass()
                 self._finished.after_pass()
         elif self._gone > max(_FEWEST_TO_FORGET, len(self.view.jobs.by_raw_id) / 4):
@@ -157,7 +157,7 @@ class Scheduler:
             part.forget_all_but(alive)
 
     def _why_left(self, job: Job) -> str | None:
-        if self.standing.switched_off:
+        if self.readiness.switched_off:
             return "an admin has switched slurm-hetero off"
         if not self._settings.canary.takes(job):
             return "it is outside the site's canary"
@@ -169,6 +169,6 @@ class Scheduler:
             if not asked.job.batch and (why := self._why_left(asked.job)):
                 decision = self._decisions.left(asked.job, why)
             else:
-                decision = yield from dry_run(asked, self.view, self.standing, self._admission)
+                decision = yield from dry_run(asked, self.view, self.readiness, self._admission)
         finally:
             self._outbox.put(AnswerDryRun(asked.ticket, decision))

@@ -9,16 +9,16 @@ from slurm_hetero.place.request import request_for
 from slurm_hetero.scheduler.admission import Admission
 from slurm_hetero.scheduler.events import DryRunAsked
 from slurm_hetero.scheduler.instructions import Steps
-from slurm_hetero.scheduler.standing import Standing
+from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.view import View
 
 
-def dry_run(asked: DryRunAsked, view: View, standing: Standing, admission: Admission) -> Steps[Decision | None]:
+def dry_run(asked: DryRunAsked, view: View, readiness: Readiness, admission: Admission) -> Steps[Decision | None]:
     """None if nothing can be decided now."""
     job, request = asked.job, None
     command = view.apps.command_of(job.user, Reading(asked.command, asked.script_kind))
     app = view.apps.named(job.user, job.mark and job.mark.app, command)
-    while standing.can_place and (cluster := view.cluster):
+    while readiness.can_place and (cluster := view.cluster):
         if request is None:
             request = request_for(job, app, cluster, view.apps.catalogue_devices(app))
             if job.batch:

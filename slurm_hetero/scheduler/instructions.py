@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 
-from slurm_hetero.model.claim import Claim
+from slurm_hetero.model.allocation import Allocation
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Node, Partition
@@ -39,10 +39,10 @@ class UpdateJob(Question[str | None]):
 class CheckAdmission(Question[str | None]):
     """Answered with why the job could not start so: a limit, or a rule that its owner's own submission would meet."""
 
-    claim: Claim
+    allocation: Allocation
     submitted_as: Resources  # without the model that it will happen to get
     is_move: bool  # then the limits must be read afresh
-    about_to_start: Sequence[Claim]  # which Slurm does not count yet
+    about_to_start: Sequence[Allocation]  # which Slurm does not count yet
     own_partitions: Sequence[Partition]  # where it waits now
 
 

@@ -8,7 +8,7 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.placer import Placer
 from slurm_hetero.scheduler.queues import Queue, Work, sort_out
-from slurm_hetero.scheduler.standing import Standing
+from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.steerer import Steerer
 from slurm_hetero.scheduler.view import View
 
@@ -24,13 +24,13 @@ class Passes:
         self,
         outbox: Outbox,
         view: View,
-        standing: Standing,
+        readiness: Readiness,
         placer: Placer,
         steerer: Steerer,
         why_left: Callable[[Job], str | None],
         lookahead: int,
     ) -> None:
-        self._outbox, self._view, self._standing, self._why_left = outbox, view, standing, why_left
+        self._outbox, self._view, self._readiness, self._why_left = outbox, view, readiness, why_left
         self._placer, self._steerer, self._depth = placer, steerer, _WINDOWS_DECIDED * max(1, lookahead)
         self.count = 0
         self._is_due = False
@@ -52,16 +52,16 @@ class Passes:
 
     @property
     def has_work(self) -> bool:
-        if self._is_due and (self._queues is None or self._standing.must_fail_open):
+        if self._is_due and (self._queues is None or self._readiness.must_fail_open):
             return True
-        if self._standing.must_fail_open:
+        if self._readiness.must_fail_open:
             return bool(self._newcomers)
-        return self._standing.can_place and (self._pass_can_start() or any(self._ready_newcomers()))
+        return self._readiness.can_place and (self._pass_can_start() or any(self._ready_newcomers()))
 
     @property
     def has_queues_ready(self) -> bool:
         """Whether the next step is a pass, which brings the view up to date itself."""
-        return self._standing.can_place and self._pass_can_start()
+        return self._readiness.can_place and self._pass_can_start()
 
     def work(self) -> None:
         """One short step."""
@@ -70,9 +70,9 @@ class Passes:
             self._queues, self._work = list(work.queues.values()), work
             self._view.apps.fetch(job for queue in self._queues for job in queue.jobs())
             self._view.apps.fetch(work.blocked[: self._depth])
-        elif self._standing.must_fail_open:
+        elif self._readiness.must_fail_open:
             self._fail_open()
-        elif self._standing.can_place and (cluster := self._view.cluster):
+        elif self._readiness.can_place and (cluster := self._view.cluster):
             self._undid_all = False
             if self._pass_can_start():
                 self._pass(cluster)
@@ -83,7 +83,7 @@ class Passes:
         now = self._outbox.now
         work = sort_out(jobs, now, depth, self._why_left, self._steerer.is_in_flight)
         for job in work.due_back:
-            if not (steering.is_parked(job, now) and self._standing.can_place) or self._why_left(job):
+            if not (steering.is_parked(job, now) and self._readiness.can_place) or self._why_left(job):
                 self._steerer.leave(job, steering.put_back(job, now), job.unsteerable or _UNDONE)
         for job in work.gated_for_nothing:
             self._steerer.leave(job, None, job.unsteerable or _UNDONE)
@@ -139,7 +139,7 @@ class Passes:
         queued = [job for queue in self._end_pass() for job in queue.jobs()] if self._is_due else []
         jobs, self._newcomers = [*queued, *(job for job, _ in self._newcomers.values())], {}
         # Only once in an outage: Redis may be out of reach for this replica alone, with another one steering.
-        undo_all = self._standing.is_long_outage and not self._undid_all
+        undo_all = self._readiness.is_long_outage and not self._undid_all
         self._undid_all |= undo_all and bool(queued)
         for job in (job for job in jobs if not self._steerer.is_in_flight(job)):
             if steering.is_steered(job) and undo_all:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.place import steering
+from slurm_hetero.place.backlog import Backlog
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.options import weigh
-from slurm_hetero.place.others import Others
 from slurm_hetero.place.placement import Placement, Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request, request_for
@@ -62,8 +62,8 @@ class Placer:
         self._view.start_pass()
         whole_nodes = self._view.large_jobs.nodes_wanted(waiting, now) if cluster.policy.keep_whole_nodes else {}
         planned = _planned(waiting, self._view.jobs.partitions_awaited(), cluster)
-        cluster.others = Others(waiting, planned, whole_nodes=whole_nodes)
-        cluster.others.backfill_interval = self._view.pace.backfill_interval
+        cluster.backlog = Backlog(waiting, planned, whole_nodes=whole_nodes)
+        cluster.backlog.backfill_interval = self._view.pace.backfill_interval
         self._steerer.reserve_again(cluster)
         self._gates.start_pass(blocked, waiting, cluster)
         for job in blocked:
@@ -88,7 +88,7 @@ class Placer:
 
     def place_newcomers(self, queue: Queue, cluster: Cluster) -> None:
         cluster.now = self._outbox.now
-        cluster.others.planned = _planned(cluster.others.waiting, self._view.jobs.partitions_awaited(), cluster)
+        cluster.backlog.planned = _planned(cluster.backlog.waiting, self._view.jobs.partitions_awaited(), cluster)
         self._behind |= {job.id for job in queue.behind}
         for jobs, may_wait in ((queue.front, True), (queue.behind, False)):
             for job in (job for job in jobs if not self._is_settled(job, cluster)):
@@ -196,7 +196,7 @@ class Placer:
             return has_room and self._is_put_back(job, cluster)
         if not reserve_if_room(self._request(job, cluster), cluster, to):
             if job.yields and min(to) in cluster.positions:
-                cluster.claims[cluster.positions[min(to)]] = job.id
+                cluster.awaited[cluster.positions[min(to)]] = job.id
             return False
         if self._is_put_back(job, cluster):
             return True

@@ -7,8 +7,8 @@ from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, State, Update
 from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
-from slurm_hetero.place.courtesy import AWAITED, is_awaited
 from slurm_hetero.place.demand import with_device
+from slurm_hetero.place.options import AWAITED
 from slurm_hetero.place.placement import Placement, Step
 from slurm_hetero.place.plan import Plan, refused
 from slurm_hetero.place.request import Request
@@ -21,7 +21,7 @@ from slurm_hetero.scheduler.decisions import Decisions, Failure
 from slurm_hetero.scheduler.instructions import ReadJob, ReadPending, Steps
 from slurm_hetero.scheduler.outbox import NoAnswer, Outbox
 from slurm_hetero.scheduler.queues import stops_slurm
-from slurm_hetero.scheduler.standing import Standing
+from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.view import View
 
 _STARTING_SECONDS = 5  # Slurm starts a job that has room within this
@@ -47,9 +47,9 @@ class Steerer:
         admission: Admission,
         decisions: Decisions,
         added_wait: AddedWait,
-        standing: Standing,
+        readiness: Readiness,
     ) -> None:
-        self._outbox, self._view, self._admission, self._standing = outbox, view, admission, standing
+        self._outbox, self._view, self._admission, self._readiness = outbox, view, admission, readiness
         self._decisions, self._added_wait = decisions, added_wait
         self._in_flight: dict[str, _InFlight] = {}
         self._arrays: set[int] = set()  # with a task among those
@@ -76,7 +76,7 @@ class Steerer:
                 with self._outbox.guard("pass"):
                     reserve_if_room(each.reserves[0], cluster, each.reserves[1])
             if each.awaits in cluster.positions:
-                cluster.claims[cluster.positions[each.awaits]] = job
+                cluster.awaited[cluster.positions[each.awaits]] = job
 
     def carry_out(self, placement: Placement, cluster: Cluster) -> None:
         decision = self._decisions.news_in(placement, cluster)
@@ -150,7 +150,7 @@ class Steerer:
         entry.reserves = (request, placement.nodes) if starts else None
         entry.awaits = min(placement.nodes) if placement.step is Step.PASS else None
         if entry.awaits and cluster:
-            cluster.claims[cluster.positions[entry.awaits]] = request.job.id
+            cluster.awaited[cluster.positions[entry.awaits]] = request.job.id
 
     def _give_place_up(self, entry: _InFlight, job: Job) -> None:
         entry.reserves = entry.awaits = None
@@ -164,7 +164,7 @@ class Steerer:
         while True:
             narrower = yield from self._without_refused_slot(placement)
             cluster, now = self._view.cluster, self._outbox.now
-            if cluster is None or not self._standing.can_place or now > decided + _OUT_OF_DATE_SECONDS:
+            if cluster is None or not self._readiness.can_place or now > decided + _OUT_OF_DATE_SECONDS:
                 return self._give_place_up(entry, job)
             if narrower is None:
                 break
@@ -202,7 +202,7 @@ class Steerer:
                 pending = yield from ReadPending(names).ask()
                 new = (each for each in pending if each.raw_id not in view.jobs.pending and not self.is_in_flight(each))
                 waiting = [each for each in new if stops_slurm(each, self._outbox.now)]
-                if view.cluster and is_awaited(job, partition.name, waiting, view.cluster):
+                if view.cluster and view.cluster.is_behind_others(job, partition.name, waiting):
                     return AWAITED
         except NoAnswer as error:
             return f"it could not be looked at again ({error})"

@@ -131,7 +131,7 @@ class View:
     def start_pass(self) -> None:
         """Drops every reservation and claim, for the pass to put back those that still hold."""
         assert self.cluster
-        self.cluster.claims.clear()
+        self.cluster.awaited.clear()
         for name in dict.fromkeys([*self._slice(), *sorted(set[str]().union(*self.cluster.reserved.values()))]):
             self._work_out(name, keep_reservations=False)
 

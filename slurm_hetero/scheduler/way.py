@@ -31,16 +31,16 @@ class Way:
         is_slow = self._view.pace.backfill_interval > _SLOWEST_BACKFILL_SECONDS
         rooms = [] if is_slow else [fits for _, fits in _fits(left, cluster)]
         clear = {name for name, own in cluster.members.items() if is_slow or any(fits[own].any() for fits in rooms)}
-        cluster.others.no_waiting = frozenset(clear)
-        for position in [each for each in cluster.claims if any(cluster.members[name][each] for name in clear)]:
-            del cluster.claims[position]
+        cluster.backlog.no_waiting = frozenset(clear)
+        for position in [each for each in cluster.awaited if any(cluster.members[name][each] for name in clear)]:
+            del cluster.awaited[position]
 
     def clear_nodes(self, unsteered: Iterable[Job], cluster: Cluster) -> None:
         """Gives up the claim on each node whose free part one of those jobs needs."""
         needed = np.zeros(len(cluster.hosts), bool)
         if self._view.period > _QUICK_POLL_SECONDS:
             needed |= cluster.columns.free_cores > 0
-        claimed, since = list(cluster.claims), dict[str, float]()
+        claimed, since = list(cluster.awaited), dict[str, float]()
         if (cluster.columns.free_cores[claimed] > 0).any():
             for job, fits in _fits(unsteered, cluster):
                 elsewhere = fits.copy()
@@ -50,10 +50,10 @@ class Way:
                 if not _suffices(job, elsewhere) or self._view.polled > since[job.id] + self._view.pace.main:
                     needed[claimed] |= fits[claimed] > 0
         self._has_room_since = since
-        cluster.others.needed = frozenset(np.flatnonzero(needed).tolist())
+        cluster.backlog.needed = frozenset(np.flatnonzero(needed).tolist())
         cluster.columns.until_update.clear()
-        for position in cluster.others.needed.intersection(claimed):
-            del cluster.claims[position]
+        for position in cluster.backlog.needed.intersection(claimed):
+            del cluster.awaited[position]
 
 
 def has_room(job: Job, cluster: Cluster) -> bool:

@@ -129,7 +129,7 @@ class Service:
             self._store_calls.save_again()
         metrics.knowledge = scheduler.knowledge
         if scheduler.passes != passes:
-            shown = scheduler.standing.can_place
+            shown = scheduler.readiness.can_place
             metrics.overview = Overview(scheduler.view, self._store_reader.states) if shown else None
             metrics.last_pass.set(self._poller.answered)
 

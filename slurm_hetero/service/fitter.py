@@ -8,8 +8,8 @@ import time
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.predict.knowledge import Knowledge
+from slurm_hetero.predict.learner import Learner
 from slurm_hetero.scheduler.instructions import Fitted
-from slurm_hetero.scheduler.learner import Learner
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History, trust_of
 

@@ -10,7 +10,7 @@ from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import NodeSample, Readings
 from slurm_hetero.model.signals import measured_slowdown, node_pressure
 from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS, Agents
-from slurm_hetero.scheduler.standing import FRESH_POLLS
+from slurm_hetero.scheduler.readiness import FRESH_POLLS
 from slurm_hetero.scheduler.view import View
 
 BASES = ("measured", "predicted")

@@ -67,7 +67,7 @@ class SlurmCalls:
         raise TypeError(f"{type(question).__name__} is no question for Slurm")
 
     def _why_refused(self, question: CheckAdmission) -> str | None:
-        slurm, (job, partition, _), own = self._slurm, question.claim, question.own_partitions
+        slurm, (job, partition, _), own = self._slurm, question.allocation, question.own_partitions
         in_doubt = question.is_move or (len(job.partitions) > 1 and slurm.can_act_as(job.user))
         if in_doubt and (refusal := slurm.why_not_submitted(job, partition, question.submitted_as, question.is_move)):
             return refusal
@@ -75,8 +75,8 @@ class SlurmCalls:
         if question.is_move or time.monotonic() > read + _LIMITS_SECONDS:
             limits = slurm.limits()
             self._limits = time.monotonic(), limits
-        limit = broken_limit(limits, question.claim, question.about_to_start)
-        if limit := limit or broken_submit_limit(limits, question.claim, own):
+        limit = broken_limit(limits, question.allocation, question.about_to_start)
+        if limit := limit or broken_submit_limit(limits, question.allocation, own):
             return f"it would break the limit {limit}"
         leaves_partition = question.is_move and job.partitions != (partition.name,)
         if leaves_partition and (limit := accrue_limit(limits, job, [*own, partition])) and slurm.has_age(job):

@@ -7,8 +7,8 @@ from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import JobReport, NodeSample
 from slurm_hetero.model.trust import Trust
+from slurm_hetero.predict.learner import Learner
 from slurm_hetero.scheduler.instructions import FetchRecords, Records, StoreFinished
-from slurm_hetero.scheduler.learner import Learner
 from slurm_hetero.simulate.timeline import Timeline
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_hetero.model.claim import Claim
+from slurm_hetero.model.allocation import Allocation
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition, trackable
 
@@ -42,20 +42,20 @@ def factors_from(text: str) -> dict[str, Factors]:
     }
 
 
-def _minutes(claim: Claim) -> float:
-    return math.inf if claim.job.time_limit is None else claim.job.time_limit / 60
+def _minutes(allocation: Allocation) -> float:
+    return math.inf if allocation.job.time_limit is None else allocation.job.time_limit / 60
 
 
-def _amount(claim: Claim, resource: str, limit: str, minutes_factor: float = 1.0) -> float:
+def _amount(allocation: Allocation, resource: str, limit: str, minutes_factor: float = 1.0) -> float:
     """In the unit of that limit."""
-    amounts = {**trackable(claim.request), "billing": claim.partition.billing_rate(claim.request)}
-    amount = amounts.get(resource.lower(), 0) * (1 if limit == "MaxTRESPN" else claim.job.node_count)
-    return amount * _minutes(claim) * minutes_factor if amount and limit in _LIMITED_MINUTES else amount
+    amounts = {**trackable(allocation.request), "billing": allocation.partition.billing_rate(allocation.request)}
+    amount = amounts.get(resource.lower(), 0) * (1 if limit == "MaxTRESPN" else allocation.job.node_count)
+    return amount * _minutes(allocation) * minutes_factor if amount and limit in _LIMITED_MINUTES else amount
 
 
-def broken_limit(limits: Limits, claim: Claim, about_to_start: Sequence[Claim] = ()) -> str | None:
+def broken_limit(limits: Limits, allocation: Allocation, about_to_start: Sequence[Allocation] = ()) -> str | None:
     """The first limit that the job would break by starting now. Slurm counts only the jobs that have started."""
-    job, partition = claim.job, claim.partition
+    job, partition = allocation.job, allocation.partition
     of_job = [limits.factors.get(name or "", Factors()) for name in job.each_qos]
     of_partition = limits.factors.get(partition.own_qos or "", Factors())
     scale = min((each.limit for each in (*of_job, of_partition) if each.limit), default=1.0)
@@ -63,15 +63,15 @@ def broken_limit(limits: Limits, claim: Claim, about_to_start: Sequence[Claim] =
     for text in _applying(limits, job, partition):
         values = dict(re.findall(r"(\w+)=(\S+)", text))
         for name, value in values.items():
-            counted = [claim, *(other for other in about_to_start if _may_share(name, text, job, other.job))]
-            if name in ("MaxWallPJ", "GrpWall") and _exceeds(value, _minutes(claim)):
+            counted = [allocation, *(other for other in about_to_start if _may_share(name, text, job, other.job))]
+            if name in ("MaxWallPJ", "GrpWall") and _exceeds(value, _minutes(allocation)):
                 return str(name)
             if name in _LIMITED_JOBS and _exceeds(value, len(counted)):
                 return str(name)
             for resource, limit in _by_resource(value).items():
-                if name == "MinTRESPJ" and limit.isdecimal() and _amount(claim, resource, name) < int(limit):
+                if name == "MinTRESPJ" and limit.isdecimal() and _amount(allocation, resource, name) < int(limit):
                     return f"{name} on {resource}"
-                if name not in _LIMITED_AMOUNTS + _LIMITED_MINUTES or not _amount(claim, resource, name):
+                if name not in _LIMITED_AMOUNTS + _LIMITED_MINUTES or not _amount(allocation, resource, name):
                     continue
                 wanted = sum(_amount(each, resource, name, minutes_factor) for each in counted)
                 if name == "GrpTRESMins":  # with `safe`, what running jobs may still use counts as spent
@@ -81,10 +81,10 @@ def broken_limit(limits: Limits, claim: Claim, about_to_start: Sequence[Claim] =
     return None
 
 
-def broken_submit_limit(limits: Limits, claim: Claim, own_partitions: Sequence[Partition]) -> str | None:
+def broken_submit_limit(limits: Limits, allocation: Allocation, own_partitions: Sequence[Partition]) -> str | None:
     """One that counts the job only once it has been moved."""
-    counting = {text for each in own_partitions for text in _applying(limits, claim.job, each)}
-    for text in (each for each in _applying(limits, claim.job, claim.partition) if each not in counting):
+    counting = {text for each in own_partitions for text in _applying(limits, allocation.job, each)}
+    for text in (each for each in _applying(limits, allocation.job, allocation.partition) if each not in counting):
         for name, value in re.findall(r"(\w+SubmitJobs\w*)=(\S+)", text):
             if _exceeds(value, 1):
                 return str(name)

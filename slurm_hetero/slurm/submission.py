@@ -8,7 +8,7 @@ import math
 import re
 from urllib.parse import unquote
 
-from slurm_hetero.model.claim import BY_SUBMIT_RULES, NOT_SUBMITTED
+from slurm_hetero.model.allocation import BY_SUBMIT_RULES, NOT_SUBMITTED
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.resources import Resources

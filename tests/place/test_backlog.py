@@ -65,26 +65,26 @@ def test_on_a_full_cluster_one_job_holds_the_next_slot_for_a_matching_if_that_pa
         hosts = gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200)
         return plan([request("keen"), request("easy")], *hosts, reaction=reaction)
 
-    assert placed(4) == {"keen": (Step.HOLD, "gpu1"), "easy": (Step.LEAVE,)}
+    assert placed(4) == {"keen": (Step.STOP, "gpu1"), "easy": (Step.LEAVE,)}
     assert placed(100_000) == {"keen": (Step.LEAVE,), "easy": (Step.LEAVE,)}
 
 
 def test_a_job_that_lets_others_by_stays_where_it_is_and_the_next_one_holds():
     waiting = request("keen", mark=Mark(to=frozenset({"gpu3"}), yields=True))
     hosts = gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200), gpu_host("gpu3", FAST, left=400)
-    assert plan([waiting, request("easy")], *hosts) == {"keen": (Step.PASS, "gpu3"), "easy": (Step.HOLD, "gpu2")}
+    assert plan([waiting, request("easy")], *hosts) == {"keen": (Step.PASS, "gpu3"), "easy": (Step.STOP, "gpu2")}
 
 
 def test_a_node_with_a_job_pinned_to_it_is_not_given_to_another():
     nodes = cluster(gpu_host("gpu1", FAST), gpu_host("gpu2", SLOW), predictor=PREDICTOR)
-    nodes.claims[nodes.positions["gpu1"]] = "large job"
+    nodes.awaited[nodes.positions["gpu1"]] = "large job"
     assert [each.nodes for each in Plan([request("keen")], nodes)] == [{"gpu2"}]
 
 
 def test_a_job_does_not_go_on_waiting_for_a_device_that_suits_it_badly():
     steered = request("keen", mark=Mark(to=frozenset({"gpu2"})))
     placed = plan([steered, request("easy")], gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW, left=200))
-    assert placed["keen"] == (Step.HOLD, "gpu1")
+    assert placed["keen"] == (Step.STOP, "gpu1")
 
 
 def test_a_job_is_not_pinned_for_losing_a_slot_to_an_earlier_one():
@@ -100,13 +100,13 @@ def test_when_every_job_in_the_matching_lets_others_by_the_next_one_holds():
     placed = plan(
         [waiting("keen", "gpu1"), waiting("easy", "gpu2"), request("third")], *hosts, policy=Policy(lookahead=2)
     )
-    assert placed["third"] == (Step.HOLD, "gpu3")
+    assert placed["third"] == (Step.STOP, "gpu3")
 
 
 def test_between_polls_one_newcomer_waits_for_the_better_device_and_the_next_does_not():
     nodes = cluster(gpu_host("gpu1", FAST, left=300), gpu_host("gpu2", SLOW), predictor=PREDICTOR)
     first = Plan((), nodes).place_newcomer(request("keen"))
     assert (first.step, *first.nodes) == (Step.PASS, "gpu1")
-    nodes.claims[nodes.positions["gpu1"]] = "another"
+    nodes.awaited[nodes.positions["gpu1"]] = "another"
     second = Plan((), nodes).place_newcomer(request("keen"))
     assert (second.step, *second.nodes) == (Step.START, "gpu2")

@@ -74,7 +74,7 @@ def test_no_placement_breaks_a_request_or_overfills_a_node(machines, queue):
         placed.append(request.job.id)
         for name in placement.nodes:
             assert_may_use(request, nodes.host(name), placement)
-        if placement.step in (Step.PASS, Step.HOLD):
+        if placement.step in (Step.PASS, Step.STOP):
             assert request.until is None, "its patience is over"
             waits_on = nodes.positions[min(placement.nodes)]
             assert not any(waits_on in supply.with_room for supply in placement.options.supplies.values())

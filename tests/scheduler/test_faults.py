@@ -9,6 +9,7 @@ from slurm_hetero.model.run import PROFILE, WALL, Run
 from slurm_hetero.model.trust import Trust
 from slurm_hetero.place import steering
 from slurm_hetero.place.forecast import Forecast
+from slurm_hetero.predict.learner import Learner
 from slurm_hetero.scheduler import events
 from slurm_hetero.scheduler.instructions import (
     CheckAdmission,
@@ -18,7 +19,6 @@ from slurm_hetero.scheduler.instructions import (
     Fit,
     UpdateJob,
 )
-from slurm_hetero.scheduler.learner import Learner
 
 ANYWHERE = ("cpu", "gpu")
 
@@ -42,7 +42,7 @@ def test_a_dry_run_leaves_no_trace(asks):
     def cluster_of(story):
         cluster = story.service.scheduler.view.cluster
         hosts = [(host.free, list(host.occupants), list(host.stays), host.totals) for host in cluster.hosts]
-        return hosts, dict(cluster.claims), dict(cluster.reserved), cluster.columns.jobs.tolist()
+        return hosts, dict(cluster.awaited), dict(cluster.reserved), cluster.columns.jobs.tolist()
 
     story = solver_site(poll_seconds=300)
     before, first = cluster_of(story), story.dry_run("solver", **asks)
@@ -134,7 +134,7 @@ def test_an_answer_that_comes_too_late_moves_no_job():
     story = solver_site()
     with story.slow(CheckAdmission):
         job = story.submit("solver", ANYWHERE, wait=15)
-        assert [check.claim.partition.name for check in story.unanswered] == ["gpu"]
+        assert [check.allocation.partition.name for check in story.unanswered] == ["gpu"]
     assert (story.node_of(job), story.all_told(UpdateJob)) == ("cpu1", [])
 
 

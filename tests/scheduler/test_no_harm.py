@@ -9,7 +9,8 @@ from slurm_hetero.model.job import State
 from slurm_hetero.model.node import Access
 from slurm_hetero.model.shape import Shape
 from slurm_hetero.place import steering
-from slurm_hetero.place.courtesy import AWAITED, KEPT_WHOLE
+from slurm_hetero.place.options import AWAITED
+from slurm_hetero.place.packing import KEPT_WHOLE
 from slurm_hetero.place.plan import PASSES
 from slurm_hetero.scheduler.instructions import CountAddedWait, CountIdleRoom, CountPutBack, ReadNode, UpdateJob
 

@@ -135,7 +135,9 @@ class Promises(RuleBasedStateMachine):
         if update.add_gres and job.pending:
             assert "gpu" in job.mark.devices, "3: without a list, nothing is billed more"
             moved = [each for each in self.jobs(State.WAITING, State.RUNNING) if steering.is_moved(each)]
-            *_, polled = (time for check, time in story.polled_before.items() if check.claim.job.id == question.job.id)
+            *_, polled = (
+                time for check, time in story.polled_before.items() if check.allocation.job.id == question.job.id
+            )
             # One that its owner brings back during the move is as unforeseeable as a new job.
             known = [each for each in moved if each.start or self.came_back.get(each.id, 0) < polled]
             assert sum(each.user == USER for each in known) < GPUS_A_USER, "3: no limit is passed"

@@ -29,7 +29,7 @@ def test_a_job_too_large_for_the_gpu_node_is_moved_with_its_variant():
     job = submit(story, "gpu,cpus=1,time=30", "gpu:a,cpus=4,time=2:00:00")
     assert (job.batch_node, job.request.cores, job.time_limit) == ("gpu1", 4, 7200)
     (check,) = story.all_told(CheckAdmission)
-    assert (check.submitted_as.cores, check.claim.job.time_limit) == (4, 7200)
+    assert (check.submitted_as.cores, check.allocation.job.time_limit) == (4, 7200)
 
 
 @pytest.mark.parametrize(

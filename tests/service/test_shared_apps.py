@@ -13,7 +13,7 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.request import Request
 from slurm_hetero.predict.knowledge import learn
-from slurm_hetero.scheduler.learner import Learner
+from slurm_hetero.predict.learner import Learner
 from slurm_hetero.service.api.job_files import job_file
 from slurm_hetero.service.api.neighbours import learned_of
 from slurm_hetero.service.api.own_apps import app_list

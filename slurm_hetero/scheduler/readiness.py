@@ -11,7 +11,7 @@ _LONG_OUTAGE_SECONDS = 15
 _TAKEOVER_SECONDS = 6  # a replica that has taken the lease waits up to this long for the last leader to stop
 
 
-class Standing:
+class Readiness:
     def __init__(self, outbox: Outbox, view: View, role: Role) -> None:
         self._outbox, self._view = outbox, view
         self.switched_off = False

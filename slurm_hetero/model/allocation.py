@@ -10,7 +10,7 @@ from slurm_hetero.model.resources import Resources
 FOR_ONE_JOB = BY_SUBMIT_RULES, NOT_SUBMITTED = "the site's submit rules", "its owner could not submit it there"
 
 
-class Claim(NamedTuple):
+class Allocation(NamedTuple):
     job: Job
     partition: Partition
     request: Resources  # on each node

@@ -1,29 +1,17 @@
-"""The slots that a job has room in and must not take, for the sake of other jobs or its own."""
+"""Slurm packs small jobs together, which keeps whole nodes free for large ones. Placement keeps to that."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from slurm_hetero.model.job import Job
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score
 from slurm_hetero.place.sharing import PAST_NEIGHBOURS_LIMIT
 
-AWAITED = "other jobs wait for its nodes, so Slurm may not start this one there at once"
 KEPT_WHOLE = "it is empty, and is kept whole for a job that needs all of it"
 _SPARE_SHARE = 0.5  # of a pool's nodes: while more are empty, the jobs that need whole nodes have enough
-
-
-def is_awaited(job: Job, partition: str, waiting: Iterable[Job], cluster: Cluster) -> bool:
-    """Whether one of those may come before the job in a partition that it is moved to, and so keep it from starting."""
-    return any(
-        (other.partitions != job.partitions or other.turn < job.turn)
-        and other.id not in cluster.reserved
-        and cluster.overlap(partition, other.partitions)
-        for other in waiting
-    )
 
 
 def without_doubtful_faults(rooms: list[Score]) -> list[Score]:
@@ -62,7 +50,7 @@ def may_join(pool: Pool, shared: Positions, nodes: int, cluster: Cluster) -> Pos
 
 def is_scarce(pool: Pool, cluster: Cluster) -> bool:
     """Whether its empty nodes are needed by large jobs. A site that has Slurm spread jobs does not keep any."""
-    taken = () if pool.partition.spreads else cluster.others.whole_nodes.items()
+    taken = () if pool.partition.spreads else cluster.backlog.whole_nodes.items()
     wanted = max((count for name, count in taken if cluster.overlap(pool.partition.name, [name])), default=0)
     enough = wanted + _SPARE_SHARE * len(pool.positions)
     return wanted > 0 and int((cluster.columns.jobs[pool.positions] == 0).sum()) <= enough

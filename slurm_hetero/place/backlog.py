@@ -1,4 +1,4 @@
-"""What placement must leave to other jobs."""
+"""What the jobs that wait for Slurm need, which placement must leave to them."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,7 @@ from slurm_hetero.model.job import Job
 
 
 @dataclass(slots=True)
-class Others:
+class Backlog:
     # The first few jobs of each list of partitions that wait for Slurm to start them, in its order.
     waiting: list[Job] = field(default_factory=list)
     planned: tuple[int, ...] = ()  # the positions that Slurm's backfill keeps for some of them
