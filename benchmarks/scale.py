@@ -27,7 +27,7 @@ from slurm_hetero.model.draft import Draft
 from slurm_hetero.model.job import State
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.run import Run
-from slurm_hetero.slurm.ranges import host_list_without
+from slurm_hetero.slurm.host_lists import fold_without
 from slurm_hetero.store.connection import Connection
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
@@ -117,7 +117,7 @@ def fill(bench: Bench, nodes: int, running: int, pending: int) -> None:
     memory = f"--mem={240_000 // -(-running // nodes)}"  # so that Slurm spreads them over all nodes
     for rack, app in enumerate(chance.choices(APPS, k=100)):
         # Slurm chooses faster among few nodes.
-        others = host_list_without(every, (f"n{rack * nodes // 100 + index + 1:05}" for index in range(nodes // 100)))
+        others = fold_without(every, (f"n{rack * nodes // 100 + index + 1:05}" for index in range(nodes // 100)))
         bench.submit(
             *wide,
             memory,

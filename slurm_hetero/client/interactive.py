@@ -14,7 +14,8 @@ from slurm_hetero.model.base import HeteroError
 from slurm_hetero.naming.script import read_script
 from slurm_hetero.slurm import option_classes, words
 from slurm_hetero.slurm.client import Slurm, Tested
-from slurm_hetero.slurm.ranges import digest, host_list_without
+from slurm_hetero.slurm.host_digest import digest
+from slurm_hetero.slurm.host_lists import fold_without
 
 _AT_ONCE_SECONDS = 3  # for Slurm's estimate of a start, by another host's clock
 
@@ -57,7 +58,7 @@ def advise(wish: Wish, url: str) -> Steering:
     if advice.node is None:
         raise HeteroError(advice.why.removesuffix(", so Slurm chooses"))
     own, spared = options.get("exclude", ""), {advice.node, *words.hosts(advice.unmanaged)}
-    excluded = ",".join(filter(None, [own, host_list_without(partition.nodes, spared | words.host_set(own))]))
+    excluded = ",".join(filter(None, [own, fold_without(partition.nodes, spared | words.host_set(own))]))
     # The service's view is up to a poll old, so Slurm has the last word.
     if slurm.test_allocation(options | {"exclude": excluded})[0] > time.time() + _AT_ONCE_SECONDS:
         raise HeteroError(f"it could not start on {advice.node} at once")

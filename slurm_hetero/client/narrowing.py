@@ -14,8 +14,8 @@ from slurm_hetero.model.node import Node
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.gres_options import COUNTS, accelerators_asked, with_gpu, with_model
+from slurm_hetero.slurm.host_lists import fold
 from slurm_hetero.slurm.inventory import Inventory
-from slurm_hetero.slurm.ranges import host_list_without
 
 _ASK_AN_ADMIN = "An admin can start the agent there, or give the size in the plugin's gpu_memory"
 
@@ -250,4 +250,4 @@ def _hosts(options: Mapping[str, str], option: str) -> tuple[str, ...]:
 
 
 def _host_list(names: Iterable[str]) -> str:
-    return host_list_without(frozenset(names), ())
+    return fold(names)

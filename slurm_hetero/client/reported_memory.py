@@ -11,7 +11,7 @@ from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.narrowing import ReportedMemory
 from slurm_hetero.slurm import words
-from slurm_hetero.slurm.ranges import host_list_without
+from slurm_hetero.slurm.host_lists import fold
 
 ByNode = dict[str, tuple[int, ...]]
 
@@ -20,7 +20,7 @@ def packed(cluster: str, by_node: Mapping[str, tuple[int, ...]]) -> ReportedMemo
     alike = defaultdict[tuple[int, ...], set[str]](set)
     for name, megabytes in by_node.items():
         alike[megabytes].add(name)
-    by_hosts = {host_list_without(frozenset(names), ()): megabytes for megabytes, names in alike.items()}
+    by_hosts = {fold(names): megabytes for megabytes, names in alike.items()}
     return ReportedMemory(cluster=cluster, megabytes=by_hosts)
 
 

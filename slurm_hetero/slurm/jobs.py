@@ -10,8 +10,8 @@ from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.slurm import requests, words
 from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.slurm.comment import read_comment
+from slurm_hetero.slurm.host_digest import digest
 from slurm_hetero.slurm.option_classes import unmodelled_option
-from slurm_hetero.slurm.ranges import digest
 
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserID", "GroupID", "Account", "QOS"),

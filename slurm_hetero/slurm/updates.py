@@ -9,7 +9,8 @@ from slurm_hetero.model.shape import Per
 from slurm_hetero.model.variant import Needs
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import write_comment
-from slurm_hetero.slurm.ranges import digest, host_list_without
+from slurm_hetero.slurm.host_digest import digest
+from slurm_hetero.slurm.host_lists import fold_without
 
 # Slurm turns a past time into the present. It reads `now` as a local time, which is ambiguous as clocks go back.
 _AT_ONCE = 1_000_000
@@ -20,7 +21,7 @@ def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[st
     if update.partitions is not None:
         fields.append(f"Partition={','.join(update.partitions)}")
     if (excluded := update.excluded) is not None:
-        lists = words.host_list(excluded.own), host_list_without(excluded.among, excluded.but | excluded.own)
+        lists = words.host_list(excluded.own), fold_without(excluded.among, excluded.but | excluded.own)
         text = ",".join(filter(None, lists))
         fields.append(f"ExcNodeList={text}")
         if mark and mark.to:

@@ -11,7 +11,7 @@ from slurm_hetero.place import steering
 from slurm_hetero.place.steering import Phase
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import read_comment
-from slurm_hetero.slurm.ranges import digest
+from slurm_hetero.slurm.host_digest import digest
 from slurm_hetero.slurm.updates import update_command
 
 GPU = Gres("gpu", None, 1)

@@ -8,9 +8,10 @@ from slurm_hetero.model.job import Mark
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import read_comment, write_comment
+from slurm_hetero.slurm.host_digest import digest
+from slurm_hetero.slurm.host_lists import fold_without
 from slurm_hetero.slurm.nodes import node_from_row
 from slurm_hetero.slurm.partitions import partition_from_line
-from slurm_hetero.slurm.ranges import digest, host_list_without
 
 
 @pytest.mark.parametrize(
@@ -109,18 +110,26 @@ NAMES = st.frozensets(st.from_regex(r"(n|r[12]_b|g-)([0-9]{1,3}(-ib)?)?", fullma
 @given(NAMES, st.data())
 def test_a_host_list_with_nodes_left_out_names_exactly_the_rest(names, data):
     left_out = data.draw(st.frozensets(st.sampled_from([*sorted(names), "stranger1"])))
-    assert sorted(words.hosts(host_list_without(names, left_out))) == sorted(names - left_out)
+    assert sorted(words.hosts(fold_without(names, left_out))) == sorted(names - left_out)
 
 
 @given(NAMES)
 def test_a_digest_depends_on_the_nodes_and_not_on_their_spelling(names):
-    spellings = host_list_without(names, ()), words.host_list(names), ",".join(sorted(names, reverse=True))
+    spellings = (
+        words.host_list(names),
+        words.host_list(sorted(names)[::2]) + "," + words.host_list(sorted(names)[1::2]),
+        ",".join(sorted(names, reverse=True)),
+    )
     assert len(set(map(digest, spellings))) == 1
     assert digest(words.host_list(names | {"n1000"})) != digest(spellings[0])
 
 
+def test_a_digest_is_the_one_that_releases_wrote():
+    assert digest("n[0001-0016,0018-5000],head,r[1-2]n[08-11],n1-ib") == "0cc4b286"
+
+
 def test_a_large_host_list_stays_short():
-    assert host_list_without(words.host_set("n[0001-5000]"), ["n0017"]) == "n[0001-0016,0018-5000]"
+    assert fold_without(words.host_set("n[0001-5000]"), ["n0017"]) == "n[0001-0016,0018-5000]"
 
 
 @pytest.mark.parametrize(

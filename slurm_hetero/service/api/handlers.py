@@ -38,7 +38,7 @@ from slurm_hetero.service.loop import Loop
 from slurm_hetero.service.metrics import Metrics
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.slurm import words
-from slurm_hetero.slurm.ranges import host_list_without
+from slurm_hetero.slurm.host_lists import fold
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 from slurm_hetero.trust import is_trusted
@@ -168,7 +168,7 @@ class Handlers:
     def advice(self, caller: int, body: bytes) -> bytes:
         decision, modes = self._decide(caller, body, is_batch=False), self._overview().modes
         node = decision.chosen.node if decision.chosen and decision.outcome == "steered" else None
-        unmanaged = host_list_without(frozenset(name for name, mode in modes.items() if mode != "on"), ())
+        unmanaged = fold(name for name, mode in modes.items() if mode != "on")
         return Advice(node=node, why=decision.why, unmanaged=unmanaged).model_dump_json().encode()
 
     def _decide(self, caller: int, body: bytes, is_batch: bool) -> Decision:
