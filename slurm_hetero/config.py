@@ -2,8 +2,6 @@
 
 import difflib
 import tomllib
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,7 +12,6 @@ from slurm_hetero.model.text import decoded_text
 
 MAX_BYTES = 1 << 20
 _MOST_FAULTS = 20
-_LONGEST_STATEMENT = 300  # lines; after a longer one, faults are named without theirs
 C = TypeVar("C", bound=Config)
 
 
@@ -28,7 +25,7 @@ def load_config(path: Path, model: type[C]) -> C:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ConfigError(f"{path}: larger than 1 MiB, the limit for a config. Check the path")
-        return model.model_validate(tomllib.loads(text := decoded_text(content)))
+        return model.model_validate(tomllib.loads(decoded_text(content)))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Give the path of a readable TOML file") from error
     except UnicodeDecodeError as error:
@@ -36,48 +33,13 @@ def load_config(path: Path, model: type[C]) -> C:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from error
     except ValidationError as error:
-        lines, faults = _lines_of_keys(text), []
-        for fault in error.errors()[:_MOST_FAULTS]:
-            described = _describe(model, fault["loc"], fault["type"], fault["msg"])
-            place = tuple(map(str, fault["loc"])) or tuple(described.partition(": ")[0].split("."))
-            line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
-            faults.append(f"{path}{f', line {line}' if line else ''}: {described}")
-        raise ConfigError("\n".join(faults)) from error
-
-
-def _lines_of_keys(text: str) -> dict[tuple[str, ...], int]:
-    """tomllib keeps no positions, so each statement is parsed by itself. Tables of an array are numbered from 0."""
-    found: dict[tuple[str, ...], int] = {}
-    tables: Counter[tuple[str, ...]] = Counter()
-    table: tuple[str, ...] = ()
-    statement: list[str] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        statement.append(line)
-        try:
-            keys = list(_keys(tomllib.loads("\n".join([*statement, ""]))))
-        except tomllib.TOMLDecodeError:
-            if len(statement) < _LONGEST_STATEMENT:
-                continue
-            break
-        if header := statement[0].lstrip().startswith("["):
-            table = keys[-1]
-            if statement[0].lstrip().startswith("[["):
-                tables[table] += 1
-                table = (*table, str(tables[table] - 1))
-        for key in [*keys, table] if header else [(*table, *key) for key in keys]:
-            found.setdefault(key, number - len(statement) + 1)
-        statement = []
-    return found
-
-
-def _keys(table: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for key, value in table.items():
-        yield (key,)
-        yield from ((key, *rest) for rest in (_keys(value) if isinstance(value, dict) else ()))
+        faults = (_describe(model, each["loc"], each["type"], each["msg"]) for each in error.errors()[:_MOST_FAULTS])
+        raise ConfigError("\n".join(f"{path}: {fault}" for fault in faults)) from error
 
 
 def _describe(model: type[BaseModel], place: tuple[int | str, ...], kind: str, message: str) -> str:
-    key = ".".join(str(part) for part in place if part != "[key]")
+    parts = (f" (entry {part + 1})" if isinstance(part, int) else f".{part}" for part in place if part != "[key]")
+    key = "".join(parts).removeprefix(".")
     if kind != "extra_forbidden":
         return f"{key}: {message.removeprefix('Value error, ')}".removeprefix(": ")
     for part in place[:-1]:

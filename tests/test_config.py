@@ -48,8 +48,7 @@ def test_a_fault_is_named(tmp_path, text, message):
     assert message in str(caught.value)
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_each_fault_has_its_line(tmp_path, newline):
+def test_each_fault_has_its_key(tmp_path):
     text = """# port = 1
     policy.explore = 7
     [[apps]]
@@ -62,12 +61,8 @@ def test_each_fault_has_its_line(tmp_path, newline):
     [devices."gpu:a100"]
     gres = "gpu:1"
     """
-    (tmp_path / "s.toml").write_bytes(text.replace("\n", newline).encode())
+    (tmp_path / "s.toml").write_text(text)
     with pytest.raises(ConfigError) as caught:
         load_config(tmp_path / "s.toml", ServiceConfig)
-    places = [line.partition(", ")[2].split(": ")[:2] for line in str(caught.value).splitlines()]
-    assert places == [
-        ["line 2", "policy.explore"],
-        ["line 10", "devices.gpu:a100.partition"],
-        ["line 9", "apps.1.name"],
-    ]
+    keys = [line.split(": ")[1] for line in str(caught.value).splitlines()]
+    assert keys == ["policy.explore", "devices.gpu:a100.partition", "apps (entry 2).name"]

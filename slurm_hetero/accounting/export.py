@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import webencodings
+
 from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
-from slurm_hetero.model.text import encoding_of
 from slurm_hetero.slurm import words
 from slurm_hetero.tables.reader import Table, TableError, read_in_parts
 from slurm_hetero.tables.runs import read_times
@@ -51,7 +52,8 @@ def read_export(path: Path) -> Iterator[Accounted | None]:
         if path.stat().st_size > MAX_BYTES:
             raise TableError(f"{path}: larger than {MAX_BYTES >> 30} GiB. Export fewer days, with --allocations")
         # sacct prints a job's name in whatever bytes its owner gave.
-        with path.open("rb") as raw, io.TextIOWrapper(raw, encoding_of(raw.peek(2)), errors="replace") as file:
+        with path.open("rb") as raw:
+            file = io.TextIOWrapper(raw, webencodings.decode(raw.peek(), "utf-8")[1].name, errors="replace")
             lines = iter(functools.partial(file.readline, _LONGEST_LINE), "")
             for table in read_in_parts(path, _as_csv(lines), _REQUIRED, _ROWS_AT_ONCE):
                 yield from _jobs(table)
@@ -107,7 +109,7 @@ def _allocation(tres: str) -> Allocation | None:
 
 def _as_csv(lines: Iterator[str]) -> Iterator[str]:
     """sacct quotes nothing, so a | or a line break in a job's name is told by the number of cells."""
-    head = list(itertools.islice(lines, 30))
+    head = [line.lstrip("\ufeff") for line in itertools.islice(lines, 30)]
     first = next((index for index, line in enumerate(head) if re.search(r"(?i)(^|\|)\s*jobid\s*\|", line)), None)
     if first is None:
         yield from itertools.chain(head, lines)

@@ -1,16 +1,11 @@
 """Text from people: the bytes of a file that they saved, and what may be shown of their words."""
 
-import codecs
-
-
-def encoding_of(start: bytes) -> str:
-    """UTF-8, or the UTF-16 that Windows tools write."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+import webencodings
 
 
 def decoded_text(content: bytes) -> str:
-    """Raises UnicodeDecodeError for any other encoding."""
-    return content.decode(encoding_of(content))
+    """From UTF-8, or the UTF-16 with a BOM that Windows tools write. Raises UnicodeDecodeError for anything else."""
+    return str(webencodings.decode(content, "utf-8", errors="strict")[0])
 
 
 def printable(text: str) -> str:

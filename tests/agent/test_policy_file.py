@@ -19,7 +19,7 @@ def test_an_invalid_or_missing_file_keeps_the_last_good_policy(tmp_path):
     path.write_text('[policy]\nmode = "off"')
     file = PolicyFile(path)
     for change, error in (
-        (lambda: path.write_text('[policy]\nmdoe = "on"'), "line 2: policy.mdoe"),
+        (lambda: path.write_text('[policy]\nmdoe = "on"'), "policy.mdoe"),
         (path.unlink, "No such"),
     ):
         change()
