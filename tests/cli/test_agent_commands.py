@@ -30,9 +30,9 @@ def test_once_gives_a_sample_and_a_reason_for_each_source_that_is_not_whole(tmp_
             "n1.toml",
             "port = 80\n[policy]\nlookahed = 1",
             1,
-            "line 3: policy.lookahed: unknown key. Did you mean lookahead?",
+            "policy.lookahed: unknown key. Did you mean lookahead?",
         ),
-        ("agent.toml", "port = 80", 1, "line 1: port: unknown key"),
+        ("agent.toml", "port = 80", 1, "port: unknown key"),
     ],
 )
 def test_config_check(tmp_path, name, text, status, message):
