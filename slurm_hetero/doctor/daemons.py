@@ -6,7 +6,6 @@ from importlib.metadata import version
 from slurm_hetero.doctor.finding import Finding
 from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS, Health
 from slurm_hetero.slurm.words import host_list
-from slurm_hetero.store.acl import DEFAULT_RULE
 from slurm_hetero.store.connection import Connection
 
 _OLDEST_REDIS = (6, 2)
@@ -64,9 +63,6 @@ def check_redis(connection: Connection) -> Iterator[Finding]:
     release = str(about["redis_version"])
     if tuple(map(int, release.split(".")[:2])) < _OLDEST_REDIS:
         yield Finding("Redis", "fault", f"version {release} is too old", "Install 6.2 or later")
-    elif about.get("unexpected_error_replies"):
-        fix = f"In users.acl, write `{DEFAULT_RULE}`. Restart Redis soon, while its append-only file still has them"
-        yield Finding("Redis", "fault", "it dropped stored writes as it loaded them. Its log says why", fix)
     elif not about.get("aof_enabled"):
         yield Finding("Redis", "warning", "a restart would lose the newest runs", "In redis.conf: appendonly yes")
     elif about.get("maxmemory") and about.get("maxmemory_policy") != "noeviction":

@@ -111,8 +111,6 @@ class Service:
         try:
             size = prune(self._connection, self._config.max_store_mb << 20) if self._leadership.leads else None
             self._metrics.store = size
-            if size and size.fault:
-                raise size.fault
         finally:
             rest = _REST_PER_SECOND_OF_PRUNING * (time.monotonic() - started)
             time.sleep(max(rest, _PRUNE_SECONDS if self._leadership.leads else 1))

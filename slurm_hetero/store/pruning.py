@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_hetero.model.trust import Trust, surplus
-from slurm_hetero.store.connection import PREFIX, Connection, StoreError
+from slurm_hetero.store.connection import PREFIX, Connection
 
 # Streams, in the order in which they give way, and the share of the limit that each may keep.
 _SHARES = {"details": 0.4, "summaries": 0.25, "runs": 0.3, "traits": 0.05}
@@ -47,23 +47,18 @@ return {#page == 500 and page[#page][1] or '', kept, freed}
 class StoreSize(NamedTuple):
     by_stream: Mapping[str, int]
     limit: int
-    fault: StoreError | None = None  # why it is still above the limit
 
 
 def prune(connection: Connection, limit: int) -> StoreSize:
     held = {stream: _sweep(connection, stream, {}) for stream in _SHARES}
-    total, fault = sum(each.total() for each in held.values()), None
+    total = sum(each.total() for each in held.values())
     over = total - int(_PRUNED_TO * limit) if total > limit else 0
     for stream, share in _SHARES.items():
         size = held[stream].total()
         if (going := min(over, size - int(_PRUNED_TO * share * limit))) > 0:
-            try:
-                held[stream] = _sweep(connection, stream, surplus(held[stream], size - going))
-            except StoreError as error:
-                fault = StoreError(f"{error}. If Redis refuses XDEL, run `slurm-hetero config redis-users` again")
-                break
+            held[stream] = _sweep(connection, stream, surplus(held[stream], size - going))
             over -= size - held[stream].total()
-    return StoreSize({stream: each.total() for stream, each in held.items()}, limit, fault)
+    return StoreSize({stream: each.total() for stream, each in held.items()}, limit)
 
 
 def _sweep(connection: Connection, stream: str, to_free: Mapping[Trust, int]) -> Counter[Trust]:

@@ -46,11 +46,3 @@ def test_within_the_limit_nothing_goes(redis_url):
     history = flood(connection := Connection(redis_url), 20)
     prune(connection, LIMIT)
     assert len(list(history.runs().read_on())) == 100 and history.decision("1")
-
-
-def test_an_access_list_from_before_the_limit_gets_its_fix_named(redis_url):
-    flood(connection := Connection(redis_url), 20)
-    with connection.use() as client:
-        client.execute_command("ACL", "SETUSER", "default", "-xdel")
-    size = prune(connection, 1000)
-    assert sum(size.by_stream.values()) > 1000 and "config redis-users" in str(size.fault)

@@ -89,8 +89,8 @@ def restarted(redis_server, tmp_path):
             return connection.ping()
 
     @contextlib.contextmanager
-    def run(users="users.acl"):
-        command = [redis_server, shipped("deploy") / "redis/slurm-hetero.conf", "--aclfile", users, "--save", ""]
+    def run():
+        command = [redis_server, shipped("deploy") / "redis/slurm-hetero.conf", "--aclfile", "users.acl", "--save", ""]
         command += ["--bind", "127.0.0.1", "--port", str(port)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tmp_path) as server:
             try:
@@ -102,24 +102,16 @@ def restarted(redis_server, tmp_path):
     return run
 
 
-def test_what_was_stored_outlasts_a_crash_and_doctor_tells_of_an_access_list_that_drops_it(restarted, tmp_path):
+def test_what_was_stored_outlasts_a_crash(restarted):
     summary = JobSummary(job=7, user=1, end=100, app="a", node="n1", device="cpu", succeeded=True, listed=False)
     finished, imported = Run("a", "cpu", 1), Run("b", "cpu", 2)
-    rules = (tmp_path / "users.acl").read_text().splitlines()
-    (tmp_path / "first.acl").write_text("\n".join(["user default off", *rules[1:]]))
-
-    def is_whole_and_state(connection):
-        history, (finding,) = History(connection, 3600), check_redis(connection)
-        (runs := history.runs()).refresh()
-        return (history.summary(7), runs.items) == (summary, [finished, imported]), finding.state
-
-    with restarted("first.acl") as connection:
+    with restarted() as connection:
         History(connection, 3600).add_finished(summary, [finished])
         History(connection, 3600).add_runs([imported])
-    with restarted("first.acl") as connection:
-        assert is_whole_and_state(connection) in ((False, "fault"), (True, "ok")), "the newest servers drop nothing"
     with restarted() as connection:
-        assert is_whole_and_state(connection) == (True, "ok")
+        history, (finding,) = History(connection, 3600), check_redis(connection)
+        (runs := history.runs()).refresh()
+        assert (history.summary(7), runs.items, finding.state) == (summary, [finished, imported], "ok")
 
 
 def test_adding_a_node_keeps_the_others_passwords_and_the_example_is_true(tmp_path):
