@@ -1,9 +1,7 @@
-"""The fitting process. It answers each order on its input, and ends with its parent."""
+"""What runs in the fitting process."""
 
+import functools
 import os
-import pickle
-import signal
-import sys
 import time
 
 from slurm_hetero.model.base import HeteroError
@@ -30,21 +28,15 @@ class Fitter:
         return self._learner.refit(time.time())
 
 
-def main() -> None:
-    for number in (signal.SIGINT, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_DFL)
+@functools.cache
+def _fitter(url: str, keep_seconds: float) -> Fitter:
     os.nice(5)
-    fitter = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        url, keep_seconds = pickle.load(sys.stdin.buffer)
-        fitter, started = fitter or Fitter(History(Connection(url), keep_seconds), keep_seconds), time.process_time()
-        try:
-            answer: Fitted | HeteroError = Fitted(fitter.refit(), time.process_time() - started)
-        except HeteroError as error:
-            answer = error
-        pickle.dump(answer, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+    return Fitter(History(Connection(url), keep_seconds), keep_seconds)
 
 
-if __name__ == "__main__":
-    main()
+def fit(url: str, keep_seconds: float) -> Fitted | HeteroError:
+    fitter, started = _fitter(url, keep_seconds), time.process_time()
+    try:
+        return Fitted(fitter.refit(), time.process_time() - started)
+    except HeteroError as error:
+        return error

@@ -7,69 +7,43 @@ no timeout.
 
 import contextlib
 import importlib.util
-import json
 import logging
-import select
 import subprocess
-import sys
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.slurm.commands import TIMEOUT_SECONDS, Commands, SlurmError
+from slurm_hetero.slurm.commands import TIMEOUT_SECONDS, SlurmError
 from slurm_hetero.slurm.updates import update_command
+from slurm_hetero.worker_process import WorkerProcess
 
 log = logging.getLogger(__name__)
 _FIELDS = {"ExcNodeList": "excluded_nodes", "AdminComment": "admin_comment", "StartTime": "begin_time"}
 _MOST_AT_ONCE = 24  # beyond this, several scontrol side by side are quicker with a busy slurmctld
 
 
-class _Worker:
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
-        self._process: subprocess.Popen[str] | None = None
-        self._lock = threading.Lock()
-
-    def call(self, name: str, arguments: Sequence[Sequence[object]]) -> list[Any]:
-        self._commands.wait_for_turn(len(arguments))
-        with self._lock:
-            return self._call(name, arguments)
-
-    def _call(self, name: str, arguments: Sequence[Sequence[object]]) -> list[Any]:
-        if self._process is None:
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            command = [sys.executable, "-P", "-m", "slurm_hetero.slurm.pyslurm_worker"]
-            self._process = subprocess.Popen(command, env=self._commands.environment, text=True, **pipes)
-        process, line = self._process, ""
-        assert process.stdin and process.stdout
-        with contextlib.suppress(OSError):
-            print(json.dumps([name, arguments]), file=process.stdin, flush=True)
-            line = process.stdout.readline() if select.select([process.stdout], [], [], TIMEOUT_SECONDS)[0] else ""
-        if not line.endswith("\n"):
-            self._process = None
-            process.kill()
-            with contextlib.suppress(OSError):
-                process.communicate()
-            raise SlurmError(f"pyslurm ended, or got no answer in {TIMEOUT_SECONDS} s. Is slurmctld up?")
-        answer = json.loads(line)
-        if "error" in answer:
-            raise SlurmError(f"pyslurm failed: {answer['error'][0]}")
-        return list(answer["answers"])
-
-
 class PySlurm(Slurm):
     def __init__(self, environment: Mapping[str, str] | None = None, calls_a_second: float | None = None) -> None:
         super().__init__(environment, calls_a_second)
-        self._worker = _Worker(self._commands)
-        (self.pyslurm_version,) = self._worker.call("version", [()])
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        module = "slurm_hetero.slurm.pyslurm_worker"
+        self._worker = WorkerProcess(module, TIMEOUT_SECONDS, env=self._commands.environment, **quiet)
+        self.pyslurm_version = self._call("version")
+
+    def _call(self, function: str, *batches: Sequence[object]) -> Any:
+        self._commands.wait_for_turn(sum(map(len, batches)))
+        try:
+            return self._worker.call(function, *batches)
+        except ChildProcessError as error:
+            raise SlurmError(f"pyslurm {error}. Is slurmctld up?") from error
 
     def scripts(self, wanted: Sequence[Job]) -> list[str | None]:
         if 0 < len(wanted) <= _MOST_AT_ONCE:
-            with contextlib.suppress(SlurmError):  # as for a script that is not UTF-8
-                return self._worker.call("script", [(job.raw_id,) for job in wanted])
+            with contextlib.suppress(SlurmError):
+                if scripts := self._call("scripts", [job.raw_id for job in wanted]):
+                    return list(scripts)
         return super().scripts(wanted)
 
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
@@ -89,7 +63,7 @@ class PySlurm(Slurm):
             )
             for (job, _), each in zip(changes, fields, strict=True)
         ]
-        return self._worker.call("update", calls)
+        return list(self._call("update", calls))
 
 
 def best_back_end(calls_a_second: float | None = None) -> Slurm:

@@ -1,10 +1,25 @@
-"""`python -m slurm_hetero.slurm.pyslurm_worker`: answers each line of JSON on its input with one on its output."""
+"""The calls to pyslurm, as its own process makes them."""
 
-import json
-import sys
+from collections.abc import Iterable
 from typing import Any
 
 import pyslurm
+
+
+def version() -> str:
+    return str(pyslurm.__version__)
+
+
+def scripts(jobs: Iterable[int]) -> list[str | None] | None:
+    """None if one of them is not UTF-8."""
+    try:
+        return list(map(_script, jobs))
+    except UnicodeError:
+        return None
+
+
+def update(changes: Iterable[tuple[int, dict[str, Any]]]) -> list[str | None]:
+    return [_update(*each) for each in changes]
 
 
 def _script(job: int) -> str | None:
@@ -20,23 +35,3 @@ def _update(job: int, changes: dict[str, Any]) -> str | None:
     except pyslurm.RPCError as error:
         return str(error)
     return None
-
-
-def main() -> None:
-    calls: dict[str, Any] = {
-        "version": lambda: pyslurm.__version__,
-        "script": _script,
-        "update": _update,
-    }
-    answers, sys.stdout = sys.stdout, sys.stderr  # pyslurm has a stray print
-    for line in sys.stdin:
-        name, arguments = json.loads(line)
-        try:
-            answer = {"answers": [calls[name](*each) for each in arguments]}
-        except Exception as error:
-            answer = {"error": [repr(error)]}
-        print(json.dumps(answer), file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    main()
