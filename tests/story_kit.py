@@ -318,11 +318,11 @@ class Story:
     def _undo_timer(self):
         for job in self.slurm.jobs():
             if update := steering.release(job, self.now, everything=False):
-                self.slurm.update(job.id, update)
+                self.slurm.update(job, update)
         if not self.service.is_alive:
             pending = [job for job in self.slurm.jobs() if job.pending]
             for job in steering.in_the_way(pending, self.slurm.partitions, self.now):
-                self.slurm.update(job.id, steering.undo(job))
+                self.slurm.update(job, steering.undo(job))
         self.timeline.after(UNDO_TIMER_SECONDS, self._undo_timer)
 
 

@@ -9,6 +9,7 @@ from slurm_hetero.model.shape import Per, Shape
 from slurm_hetero.model.variant import Needs, Variant
 
 GATE_SECONDS = 10
+STALE = "the job has been changed since it was read"  # the answer to such an update, of which nothing is applied
 _CLOCK_SKEW_SECONDS = 2
 _MOST_NUMBERS_NAMED = 10_000
 _AT_ONCE_SECONDS = 300
@@ -90,7 +91,7 @@ class Job:
     tasks: ArrayTasks | None = None
     features: tuple[frozenset[str], ...] = (frozenset(),)  # a node needs all the features of any one set
     excluded: frozenset[str] = frozenset()  # by its owner
-    edited: bool = False  # its owner has replaced our exclusion
+    edited: bool = False  # its owner has replaced our exclusion, or hetero.lua has taken it off for another edit
     pinned: bool = False  # our pin is on it
     exclusive: bool = False
     batch: bool = True
@@ -111,6 +112,7 @@ class Job:
     site_comment: str = ""  # the rest of AdminComment
     blocker: Blocker | None = None
     depends_on: tuple[int, ...] = ()  # the ids that sbatch printed
+    revision: int | None = None  # changes with each update, whoever makes it. A job with --switches has none.
 
     @property
     def pending(self) -> bool:

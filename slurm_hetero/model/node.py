@@ -51,6 +51,7 @@ class Node:
     spreads_shares: bool = False  # Slurm's LL_SHARED_GRES: a share comes from the least used GPU, not the first
     disk_mb: int = 0
     asleep: bool = False  # powered down, and Slurm would wake it for a job
+    completing: bool = False  # a job's epilog still runs there, so Slurm starts nothing on it yet
     planned: bool = False  # Slurm's backfill keeps it for a waiting job
     unmodelled: str | None = None  # a setting that placement cannot follow, so no job is steered to or from it
 

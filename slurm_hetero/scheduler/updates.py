@@ -55,6 +55,7 @@ def move(outbox: Outbox, job: Job, slot: Score, until: float) -> Steps[bool | No
         if needs:  # which are changed as the job's owner, who cannot write the mark
             if (yield from send(outbox, moved, Update(add_gres=added, needs=needs), False, expires)):
                 finish, expires = replace(finish, add_gres=None, needs=None), outbox.now + _SEND_SECONDS
+                moved = (yield from ReadJob(job.id).ask()) or moved
             else:
                 finish = None
         if finish and (yield from send(outbox, moved, finish, steering.is_gated(moved, outbox.now), expires)):
@@ -66,6 +67,7 @@ def move(outbox: Outbox, job: Job, slot: Score, until: float) -> Steps[bool | No
         # If its owner may not have them back, an administrator can still give them.
         if lost and not (yield from send(outbox, moved, Update(partitions=back.partitions, needs=lost), False)):
             back = replace(back, needs=lost)
+        moved = (lost and (yield from ReadJob(job.id).ask())) or moved
         yield from send(outbox, moved, back, steering.is_gated(moved, outbox.now))
     return False
 

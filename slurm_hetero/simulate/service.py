@@ -75,7 +75,7 @@ class SimulatedService:
         match question:
             case instructions.UpdateJob(job=job, update=update, expires=expires):
                 self.want_poll()
-                return self.slurm.update(job.id, update) if self.timeline.now < expires else "it waited too long"
+                return self.slurm.update(job, update) if self.timeline.now < expires else "it waited too long"
             case instructions.CheckAdmission():
                 return None  # a scenario has no limits
             case instructions.ReadJob(job=job_id):
@@ -87,6 +87,8 @@ class SimulatedService:
                 return [job for job in self.slurm.jobs() if job.pending and not set(names).isdisjoint(job.partitions)]
             case instructions.FetchScripts(jobs=jobs):
                 return list(map(self.slurm.script, jobs))
+            case instructions.FetchGpus(job=job):
+                return self.slurm.gpus(job)
             case instructions.FetchRecords():
                 return self.store.records(question)
             case instructions.StoreFinished():

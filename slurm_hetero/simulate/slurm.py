@@ -1,29 +1,28 @@
-"""A simulated slurmctld with hetero.lua. A contract test plays the same cases on the real one.
+"""A simulated slurmctld with hetero.lua: what each request does to a job.
 
-It starts jobs in the order of submission, obeys exclusions and begin times, stops at the first job of a partition
-that cannot start, and backfills now and then.
+Contract tests play the same cases on the real one.
 """
 
-import bisect
 import functools
 import heapq
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from slurm_hetero.model.device import SHARE_NAMES
-from slurm_hetero.model.job import GATE_SECONDS, Job, State, Update
+from slurm_hetero.model.job import STALE, Blocker, Job, State, Update
 from slurm_hetero.model.node import Node, Pace, Partition
-from slurm_hetero.model.resources import Resources
-from slurm_hetero.simulate.timeline import Alarm, Timeline
+from slurm_hetero.simulate import job_submit
+from slurm_hetero.simulate.nodes import Nodes
+from slurm_hetero.simulate.queue import Queue
+from slurm_hetero.simulate.records import Record, Records, Submission, requeued
+from slurm_hetero.simulate.timeline import Timeline
 
 Rank = Callable[[Node], Any]  # of the nodes that a job fits on, it gets the least
 BACKFILL_SECONDS = Pace().backfill_interval
-_MIN_JOB_AGE = 300
+REQUEUE_SECONDS = 121
 _AFTER_AN_END, _AFTER_A_REQUEST = 0.1, 0.5  # until the main scheduler runs, with batch_sched_delay=0
-_MOST_BACKFILL_TESTS = 500
+_FINISHED, _STARTED = "Job has already finished", "Job is no longer pending execution"
 
 
 def packing(node: Node) -> Any:
@@ -32,13 +31,6 @@ def packing(node: Node) -> Any:
 
 def least_loaded(node: Node) -> Any:
     return -node.free.cores / node.total.cores, node.weight
-
-
-@dataclass(slots=True)
-class _Record:
-    job: Job  # as squeue shows it
-    script: str
-    excluded: frozenset[str]
 
 
 class SimulatedSlurm:
@@ -50,212 +42,275 @@ class SimulatedSlurm:
         rank: Rank,
         backfill_seconds: float | None = BACKFILL_SECONDS,
     ) -> None:
-        self._timeline, self._rank, self._backfill_seconds = timeline, rank, backfill_seconds
+        self._timeline, self._rank = timeline, rank
+        self._records, self._nodes = Records(), Nodes(nodes, partitions)
+        self._queue = Queue(timeline, self._nodes, backfill_seconds, self._start, lambda: self.on_change())
         self.pace = Pace(backfill_interval=backfill_seconds or math.inf)
-        self.nodes, self.partitions = {node.name: node for node in nodes}, partitions
+        self.nodes, self.partitions = self._nodes.shown, partitions
+        self.epilog_seconds = 0.0
+        self.has_old_lua = False  # then updates are unconditional, and an owner's edit leaves our exclusion on
         self.on_start: Callable[[Job], None] = lambda _: None
         self.on_change: Callable[[], None] = lambda: None
-        self._free = {node.name: node.total for node in nodes}
-        self._with_room = dict.fromkeys(self.nodes)
-        self._records: dict[int, _Record] = {}
-        self._queues: dict[tuple[str, ...], list[int]] = {}  # of pending jobs, by their partitions
-        self._running: dict[str, dict[int, Resources]] = {node.name: {} for node in nodes}
-        self._ended: deque[int] = deque()
-        self._last_id = 0
-        self._main, self._backfill = Alarm(timeline, self._run_main), Alarm(timeline, self._run_backfill)
 
     def jobs(self) -> list[Job]:
-        while self._ended and (self._records[self._ended[0]].job.end or 0) + _MIN_JOB_AGE < self._timeline.now:
-            del self._records[self._ended.popleft()]
-        return [record.job for record in self._records.values()]
+        self._records.forget_old(self._timeline.now)
+        return [record.job for record in self._records.by_raw_id.values()]
 
     def job(self, job_id: str) -> Job | None:
-        record = self._records.get(int(job_id))
+        """For a task that still waits with its array, the record of them all."""
+        record = self._records.find(job_id)
         return record.job if record else None
 
     def script(self, job: Job) -> str | None:
-        record = self._records.get(job.raw_id)
-        return record.script if record else None
+        record = self._records.by_raw_id.get(job.raw_id)
+        return record.submission.script if record else None
 
-    def allowed_nodes(self, job_id: str) -> set[str]:
-        """Those that a job could start on, were they empty."""
-        record = self._records[int(job_id)]
-        return {name for name, node in self.nodes.items() if self._fits(record, name, node.total)}
+    def gpus(self, job: Job) -> dict[str, tuple[int, ...]]:
+        """Those that a running job has on each of its nodes."""
+        return self._nodes.gpus(job)
+
+    def allowed_nodes(self, job_id: str) -> frozenset[str]:
+        """Those that a job could start on, were they empty and in service."""
+        record = self._records.find(job_id)
+        return self._nodes.allowed(record) if record else frozenset()
 
     def submit(self, job: Job, script: str) -> Job | None:
-        """`job.eligible` is the owner's begin time. None if it fits on no node."""
-        self._last_id = raw_id = self._last_id + 1
-        now, mark = int(self._timeline.now), job.mark
-        if mark and job.eligible is None:
-            mark = replace(mark, gate=now + GATE_SECONDS)
-        eligible, limit = job.eligible or (mark and mark.gate) or now, job.time_limit
-        limit = limit and 60.0 * math.ceil(limit / 60)
-        job = replace(job, raw_id=raw_id, id=str(raw_id), mark=mark, submitted=now, eligible=eligible, time_limit=limit)
-        record = _Record(job, script, job.excluded)
-        if not self._has_any_node(record):
-            return None
-        self._records[raw_id] = record
-        self._queues.setdefault(job.partitions, []).append(raw_id)
-        if eligible > now:
-            self._timeline.at(eligible, lambda: self._note_begin(record, eligible))
-        self._changed(_AFTER_A_REQUEST)
-        return job
+        """None if it fits on no node.
 
-    def update(self, job_id: str, update: Update) -> str | None:
-        """Returns why it is refused."""
-        record = self._records.get(int(job_id))
-        if record is None or record.job.finished:
-            return "Job has already finished"
+        `job.eligible` is the owner's begin time, `job.blocker` may be a hold, and `job.depends_on` is `afterany`.
+        """
+        records, now = self._records, self._now
+        records.last_id = raw_id = records.last_id + 1
+        limit = job.time_limit and 60.0 * math.ceil(job.time_limit / 60)
+        tasks = job.tasks and replace(job.tasks, array=raw_id)
+        job = job_submit.submitted(job, now)
+        job = replace(job, raw_id=raw_id, id=str(raw_id), submitted=now, time_limit=limit, tasks=tasks, revision=0)
+        submission = Submission(script, tasks.most_running if tasks else None)
+        record = Record(job, submission, job.excluded, job.priority, held=job.blocker is Blocker.HOLD)
+        if len(self._nodes.allowed(record)) < job.node_count:
+            return None
+        for number in dict.fromkeys(job.depends_on):
+            if (awaited := records.submissions.get(number)) and not awaited.is_over:
+                awaited.dependents.append(submission)
+                submission.awaited += (number,)
+        records.add(record)
+        self._try_afresh(record, _AFTER_A_REQUEST)
+        return record.job
+
+    def update(self, job: Job, update: Update) -> str | None:
+        """`job` is as the sender saw it. Returns why the update is refused, for an array if by any of its tasks."""
+        refusals = [self._update(record, job, update) for record in self._records.reached_by(job)]
+        self._review_tasks(job.submission)
+        return next(filter(None, refusals), None) if refusals else _FINISHED
+
+    def edit(self, job_id: str, **fields: Any) -> None:
+        """As its owner, with `cores` or a Job's own fields, such as `eligible`, `excluded` and `node_count`."""
+        for record in self._pending(job_id):
+            job, own = record.job, dict(fields)
+            if cores := own.pop("cores", None):
+                own["request"] = job.request._replace(cores=cores)
+            if not self.has_old_lua:
+                own = job_submit.making_way(job, own) | own
+            if "excluded" in own:
+                record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.to)
+            self._revise(record, replace(job, **own))
+
+    def hold(self, job_id: str) -> None:
+        for record in self._pending(job_id):
+            record.held = True
+            self._revise(record, record.job)
+
+    def release(self, job_id: str) -> None:
+        for record in self._pending(job_id):
+            job, record.held = record.job, False
+            self._revise(record, job if self._begins_later(job) else replace(job, eligible=None), _AFTER_AN_END)
+
+    def raise_throttle(self, job_id: str, most: int) -> None:
+        for record in self._pending(job_id.partition("_")[0]):
+            job, record.submission.most_running = record.job, most
+            tasks = replace(job.tasks, most_running=most) if job.tasks and job.is_whole_array else job.tasks
+            self._revise(record, replace(job, tasks=tasks))
+
+    def end(self, job_id: str, state: State = State.SUCCEEDED, has_error: bool = False) -> None:
+        """A pending job is cancelled so."""
+        record = self._records.named(job_id)
+        assert record and (record.job.pending or record.job.state is State.RUNNING)
+        self._leave(record, replace(record.job, state=state, end=self._now, has_error=has_error, blocker=None))
+
+    def requeue(self, job_id: str) -> None:
+        """One that runs, or has ended. It keeps its exclusion, and only in the first case do its dependents wait."""
+        record = self._records.find(job_id)
+        assert record and not record.job.pending
+        job = record.job
+        excluded = job.mark.excluded_before if job.mark and job.mark.to else record.excluded
+        again = requeued(job, excluded, self._now, self._now + REQUEUE_SECONDS)
+        if record.outcome:
+            record.outcome = again
+        else:
+            self._leave(record, again)
+
+    def drain(self, node: str) -> None:
+        self._nodes.set_available(node, False)
+        self._changed(_AFTER_A_REQUEST)
+
+    def resume(self, node: str) -> None:
+        self._nodes.set_available(node, True)
+        self._changed(_AFTER_A_REQUEST)
+
+    @property
+    def _now(self) -> int:
+        return int(self._timeline.now)
+
+    def _begins_later(self, job: Job) -> bool:
+        return (job.eligible or 0) > self._timeline.now
+
+    def _pending(self, job_id: str) -> list[Record]:
+        """An array's bare id names all of its tasks."""
+        number = int(job_id.partition("_")[0])
+        if "_" not in job_id and (submission := self._records.submissions.get(number)):
+            return list(submission.pending.values())
+        record = self._records.named(job_id)
+        self._review_tasks(number)
+        return [record] if record and record.job.pending else []
+
+    def _update(self, record: Record, seen: Job, update: Update) -> str | None:
         job, excluded = record.job, record.excluded
+        if job.finished or record.outcome:
+            return _FINISHED
+        if seen.revision not in (None, job.revision):
+            return STALE
         if own := update.excluded:
             excluded = own.own | (own.among - own.but)
         if not job.pending:
             if excluded != record.excluded or update.partitions or update.add_gres or update.open_gate or update.gate:
-                return "Job is no longer pending execution"
-            record.job = replace(job, mark=update.mark or job.mark)
+                return _STARTED
+            record.job = self._revised(replace(job, mark=update.mark or job.mark))
             return None
         record.excluded = excluded
         added, mark = (update.add_gres,) if update.add_gres else (), update.mark or job.mark
         edited = job.edited if own is None else bool(mark and mark.to) and update.mark is None
-        job = job.with_needs(update.needs)
-        if update.gate:
-            self._timeline.at(update.gate, functools.partial(self._note_begin, record, update.gate))
+        needy = job.with_needs(update.needs)
         changed = replace(
-            job,
+            needy,
             mark=mark,
             partitions=update.partitions or job.partitions,
-            request=job.request._replace(gres=job.request.gres + added),
-            eligible=int(self._timeline.now) if update.open_gate else update.gate or job.eligible,
+            request=needy.request._replace(gres=job.request.gres + added),
+            eligible=self._now if update.open_gate else update.gate or job.eligible,
             excluded=mark.excluded_before if mark and mark.to and not edited else excluded,
             edited=edited and bool(mark and mark.to),
         )
-        self._dequeue(job)
-        bisect.insort(self._queues.setdefault(changed.partitions, []), job.raw_id)
-        record.job = changed
-        if (state := State.WAITING if self._has_any_node(record) else State.STUCK) is not changed.state:
-            record.job = replace(changed, state=state)
-        self._changed(_AFTER_A_REQUEST)
+        self._revise(record, changed)
         return None
 
-    def end(self, job_id: str, state: State = State.SUCCEEDED, has_error: bool = False) -> None:
-        record = self._records[int(job_id)]
-        job = record.job
-        if job.pending:
-            self._dequeue(job)
-        for node in job.nodes:
-            self._set_free(node, self._free[node].with_back(self._running[node].pop(job.raw_id)))
-        record.job = replace(job, state=state, end=int(self._timeline.now), has_error=has_error)
-        self._ended.append(job.raw_id)
-        self._changed(_AFTER_AN_END)
+    def _revise(self, record: Record, job: Job, delay: float = _AFTER_A_REQUEST) -> None:
+        """A pending job has been updated, by anyone."""
+        record.job = self._revised(replace(job, state=State.WAITING) if job.state is State.STUCK else job)
+        self._try_afresh(record, delay)
 
-    def _note_begin(self, record: _Record, begin: int) -> None:
-        if record.job.pending and record.job.eligible == begin:
+    def _revised(self, job: Job) -> Job:
+        return job if self.has_old_lua else job_submit.revised(job)
+
+    def _try_afresh(self, record: Record, delay: float) -> None:
+        self._review(record)
+        if (begin := record.job.eligible or 0) > self._timeline.now:
+            self._timeline.at(begin, functools.partial(self._note_begin, record.submission, begin))
+        self._changed(delay)
+
+    def _review(self, record: Record) -> None:
+        """Shows what blocks a pending job, and queues it if nothing does."""
+        job, submission = record.job, record.submission
+        if record.held:
+            blocker: Blocker | None = Blocker.HOLD
+        else:
+            blocker = (
+                Blocker.DEPENDENCY if submission.awaited else Blocker.THROTTLE if submission.is_throttled else None
+            )
+        if blocker is None and job.state is State.STUCK:
+            return
+        self._queue.remove(record) if blocker else self._queue.add(record)
+        # A job has no begin time while it is blocked, and gets the present one as it becomes free.
+        keeps_begin = self._begins_later(job) or blocker in (None, Blocker.HOLD)
+        eligible = (job.eligible if keeps_begin else None) or (None if blocker else self._now)
+        if blocker is Blocker.THROTTLE and job.mark and job.is_whole_array:
+            blocker = None  # as squeue is read
+        state, priority = State.BLOCKED if blocker else State.WAITING, 0 if record.held else record.priority
+        depends_on = submission.awaited if job.mark else ()
+        shown = state, blocker, priority, eligible, depends_on
+        if shown != (job.state, job.blocker, job.priority, job.eligible, job.depends_on):
+            record.job = replace(
+                job, state=state, blocker=blocker, priority=priority, eligible=eligible, depends_on=depends_on
+            )
+
+    def _review_tasks(self, array: int) -> None:
+        if submission := self._records.submissions.get(array):
+            self._review_all(submission)
+
+    def _review_all(self, submission: Submission) -> None:
+        for record in submission.pending.values():
+            self._review(record)
+
+    def _note_begin(self, submission: Submission, begin: int) -> None:
+        if any(record.job.eligible == begin for record in submission.pending.values()):
+            self._review_all(submission)
             self._changed(_AFTER_A_REQUEST)
 
     def _changed(self, delay: float) -> None:
-        self._main.set(self._timeline.now + delay)
+        self._queue.run_main_in(delay)
         self.on_change()
 
-    def _dequeue(self, job: Job) -> None:
-        queue = self._queues[job.partitions]
-        del queue[bisect.bisect_left(queue, job.raw_id)]
-
-    def _eligible(self, closed: set[tuple[str, ...]]) -> Iterator[_Record]:
-        """Oldest first, and no more from a queue once it is in `closed`."""
-        heads = sorted((queue[0], key) for key, queue in self._queues.items() if queue)
-        while heads:
-            raw_id, key = heapq.heappop(heads)
-            record = self._records[raw_id]
-            if record.job.state is State.WAITING and (record.job.eligible or 0) <= self._timeline.now:
-                yield record
-            queue = self._queues[key]
-            if key not in closed and (index := bisect.bisect_right(queue, raw_id)) < len(queue):
-                heapq.heappush(heads, (queue[index], key))
-
-    def _run_main(self) -> None:
-        closed, withheld = set[tuple[str, ...]](), set[str]()
-        for record in self._eligible(closed):
-            if not self._with_room:
-                return
-            nodes = [name for name in self._rooms_for(record) if name not in withheld]
-            if len(nodes) >= record.job.node_count:
-                self._start(record, nodes)
-            else:
-                closed.add(record.job.partitions)
-                withheld.update(*(self.partitions[name].nodes for name in record.job.partitions))
-        if closed and (seconds := self._backfill_seconds):
-            self._backfill.set((self._timeline.now // seconds + 1) * seconds)
-
-    def _run_backfill(self) -> None:
-        """Each job that cannot start reserves the nodes that free first. A later one must end before that."""
-        now, reserved = self._timeline.now, dict[str, tuple[float, float]]()  # from, and until
-        tested = [record for record, _ in zip(self._eligible(set()), range(_MOST_BACKFILL_TESTS), strict=False)]
-        while tested and not self._rooms_for(tested[-1]):
-            tested.pop()
-        for record in tested:
-            limit = record.job.time_limit or math.inf
-            nodes = [n for n in self._rooms_for(record) if n not in reserved or now + limit < reserved[n][0]]
-            if len(nodes) >= record.job.node_count:
-                self._start(record, nodes)
-            elif self._with_room:
-                starts = ((self._frees_at(record, name), name) for name in self.allowed_nodes(record.job.id))
-                starts = ((max(start, reserved.get(name, (0, 0))[1]), name) for start, name in starts)
-                start, _ = (first := heapq.nsmallest(record.job.node_count, starts))[-1]
-                for _, name in first:
-                    reserved[name] = min(start, reserved.get(name, (start,))[0]), start + limit
-                if record.job.planned_nodes != (planned := tuple(name for _, name in first)):
-                    record.job = replace(record.job, planned_nodes=planned)
-
-    def _frees_at(self, record: _Record, name: str) -> float:
-        """If every job there runs to its limit."""
-        free, time, running = self._free[name], self._timeline.now, self._running[name]
-        jobs = (self._records[raw_id].job for raw_id in running)
-        for end, raw_id in sorted(((job.start or 0) + (job.time_limit or math.inf), job.raw_id) for job in jobs):
-            if self._fits(record, name, free):
-                break
-            free, time = free.with_back(running[raw_id]), max(time, end)
-        return time
-
-    def _has_any_node(self, record: _Record) -> bool:
-        names = (name for each in record.job.partitions for name in self.partitions[each].nodes - record.excluded)
-        return any(self._fits(record, name, self.nodes[name].total) for name in names)
-
-    def _rooms_for(self, record: _Record) -> list[str]:
-        names = [name for name in self._with_room if name not in record.excluded]
-        return [name for name in names if self._fits(record, name, self._free[name])]
-
-    def _fits(self, record: _Record, name: str, free: Resources) -> bool:
-        job = record.job
-        return (
-            name not in record.excluded
-            and any(name in self.partitions[each].nodes for each in job.partitions)
-            and free.holds(job.request)
-            and not (job.exclusive and free.cores < self.nodes[name].total.cores)
-        )
-
-    def _start(self, record: _Record, nodes: Sequence[str]) -> None:
-        job = record.job
+    def _start(self, record: Record, nodes: Sequence[str]) -> None:
+        if record.job.tasks and record.job.is_whole_array:
+            record = self._records.split(record, record.job.tasks.indexes[0][0])
+        job, submission = record.job, record.submission
         names = heapq.nsmallest(job.node_count, nodes, key=lambda name: (self._rank(self.nodes[name]), name))
-        self._dequeue(job)
         for name in names:
-            holds = job.request._replace(cores=self.nodes[name].total.cores) if job.exclusive else job.request
-            self._running[name][job.raw_id] = holds
-            self._set_free(name, self._free[name].without(holds))
+            holds = self._nodes.take(name, job, self._now)
         partition = next(each for each in job.partitions if names[0] in self.partitions[each].nodes)
         where: dict[str, Any] = {"nodes": tuple(names), "batch_node": names[0], "partitions": (partition,)}
         where |= {"request": holds, "planned_nodes": ()}
-        record.job = replace(job, state=State.RUNNING, start=int(self._timeline.now), excluded=frozenset(), **where)
+        record.job = replace(job, state=State.RUNNING, start=self._now, excluded=frozenset(), edited=False, **where)
+        self._queue.remove(record)
+        del submission.pending[job.raw_id]
+        submission.running += 1
+        self._review_all(submission)
         self.on_change()
         self.on_start(record.job)
 
-    def _set_free(self, name: str, free: Resources) -> None:
-        self._free[name], node = free, self.nodes[name]
-        if free.cores > 0:
-            self._with_room[name] = None
+    def _leave(self, record: Record, outcome: Job) -> None:
+        """The job stops running or waiting."""
+        job, submission = record.job, record.submission
+        self._queue.remove(record)
+        submission.pending.pop(job.raw_id, None)
+        submission.completing += 1
+        record.outcome, epilog_nodes = outcome, job.nodes if job.state is State.RUNNING and self.epilog_seconds else ()
+        if job.state is State.RUNNING:
+            submission.running -= 1
+            for name in job.nodes:
+                self._nodes.give_back(name, job.raw_id)
+        self._review_all(submission)
+        if not epilog_nodes:
+            self._complete(record, ())
+            return
+        for name in epilog_nodes:
+            self._nodes.count_epilogs(name, +1)
+        record.job = replace(job, state=State.BETWEEN, end=self._now)
+        self._timeline.after(self.epilog_seconds, functools.partial(self._complete, record, epilog_nodes))
+        self._changed(_AFTER_AN_END)
+
+    def _complete(self, record: Record, epilog_nodes: Sequence[str]) -> None:
+        assert record.outcome
+        for name in epilog_nodes:
+            self._nodes.count_epilogs(name, -1)
+        submission = record.submission
+        record.job, record.outcome = record.outcome, None
+        submission.completing -= 1
+        if record.job.pending:
+            submission.pending[record.job.raw_id] = record
+            self._try_afresh(record, _AFTER_AN_END)
         else:
-            self._with_room.pop(name, None)
-        # As sinfo is read: shares in use are not shown.
-        shown = (
-            total if total.name in SHARE_NAMES else own for total, own in zip(node.total.gres, free.gres, strict=True)
-        )
-        self.nodes[name] = replace(node, free=free._replace(gres=tuple(shown)))
+            self._records.note_ended(record)
+        while submission.is_over and submission.dependents:
+            dependent = submission.dependents.pop()
+            dependent.awaited = tuple(each for each in dependent.awaited if each != record.job.submission)
+            self._review_all(dependent)
+        self._changed(_AFTER_AN_END)

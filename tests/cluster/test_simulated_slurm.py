@@ -45,7 +45,7 @@ class Simulated:
         ).id
 
     def update(self, job, update):
-        return self._slurm.update(job.id, update) is None
+        return self._slurm.update(job, update) is None
 
     def cancel(self, job):
         self._slurm.end(job, State.FAILED)

@@ -83,7 +83,7 @@ def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
     first = int(story.occupy("gpu1", "brief"))
     jobs = [story.submit("solver", depends_on=(first,), user=user, wait=0) for user in (1, 1, 1, 1, 2)]
     story.wait(60)
-    assert [story.job(job).eligible > story.now for job in jobs] == [True, True, False, False, True]
+    assert [story.is_gated(job) for job in jobs] == [True, True, False, False, True]
 
 
 def test_the_owners_begin_time_is_never_replaced_by_a_gate():

@@ -34,6 +34,7 @@ class Promises(RuleBasedStateMachine):
         story.teach(("brief", "gpu:fast", 3), user=USER + 1)
         story.wait(1)  # for a poll that shows the ageing
         self.submitted, self.yields_until = {}, {}
+        self.dependent = set()
         self.came_back = {}  # when a job was last released or requeued
 
     @rule(
@@ -53,6 +54,7 @@ class Promises(RuleBasedStateMachine):
     def submit_after_another(self, form, index):
         if others := self.jobs(State.RUNNING, State.WAITING, State.BLOCKED):
             self.submit("keen", form, {"depends_on": (others[index % len(others)].submission,)}, None, 0.1)
+            self.dependent.add(str(max(self.submitted)))
 
     @rule(form=st.sampled_from([{}, LISTED, LISTED]), at_once=st.sampled_from([1, 2]))
     def submit_a_sweep(self, form, at_once):
@@ -159,8 +161,12 @@ class Promises(RuleBasedStateMachine):
             assert (job.request.cores, job.time_limit, job.user) == (*needs, asked.user)
             if not (asked.mark and asked.mark.devices):
                 assert (job.partitions, job.request) == (asked.partitions, asked.request)
-            if job.restarts:
+            if job.eligible is None:
+                assert job.blocker or job.is_whole_array
+            elif job.restarts:
                 assert job.eligible >= job.submitted + REQUEUE_SECONDS
+            elif job.eligible <= self.story.now and (job.tasks or job.id in self.came_back or job.id in self.dependent):
+                assert (asked.mark and asked.mark.gate) or job.eligible >= (asked.eligible or 0), "new once it is free"
             elif asked.mark and asked.mark.gate:
                 assert job.eligible <= (self.story.now if job.mark.late_gate else asked.submitted) + GATE_SECONDS
             else:

@@ -55,7 +55,7 @@ def test_a_variant_that_slurm_takes_only_in_part_is_taken_back():
         if not change.add_gres:
             return update(job, change)
         update(job, replace(change, add_gres=None, open_gate=False, needs=Needs(cpus=change.needs.cpus)))
-        refused.append(story.job(job).request.cores)
+        refused.append(story.job(job.id).request.cores)
         return "Invalid time limit specification"
 
     story.slurm.update = in_part

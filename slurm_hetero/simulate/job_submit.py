@@ -1,0 +1,30 @@
+"""What hetero.lua does in the simulated slurmctld."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job
+
+_BEAR_ON_FIT = frozenset(["request", "node_count", "features", "partitions", "exclusive"])
+
+
+def submitted(job: Job, now: int) -> Job:
+    if job.mark is None or job.eligible is not None or job.blocker is Blocker.HOLD:
+        return job
+    return replace(job, mark=replace(job.mark, gate=now + GATE_SECONDS), eligible=now + GATE_SECONDS)
+
+
+def revised(job: Job) -> Job:
+    return replace(job, revision=job.revision + 1) if job.mark and job.revision is not None else job
+
+
+def making_way(job: Job, edit: Mapping[str, Any]) -> dict[str, Any]:
+    """What is added to an owner's edit, so that steering cannot harm it. The mark stays, since no user can write it."""
+    mark = job.mark
+    if not (mark and mark.to) or job.edited:
+        return {}
+    is_half_moved = job.partitions == (mark.moved_to,) and job.request.accelerator is None
+    if is_half_moved and not edit.keys().isdisjoint({*_BEAR_ON_FIT, "excluded", "eligible"}):
+        return {"excluded": mark.excluded_before, "partitions": mark.partitions_before}
+    return {} if edit.keys().isdisjoint(_BEAR_ON_FIT) else {"excluded": mark.excluded_before}
