@@ -1,4 +1,4 @@
-"""Finds the node's jobs and their processes. It needs no report from the plugin, so it survives a restart."""
+"""Finds the node's jobs and their processes. It needs no word from the plugin, so it survives a restart."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The socket on which the SPANK plugin reports that a job's step has started or ended."""
+"""The socket on which the SPANK plugin says that a job's step has started or ended."""
 
 import logging
 import socket

@@ -17,13 +17,13 @@ from slurm_hetero.model.sample import (
     DeviceSample,
     JobReport,
     Readings,
-    Stretch,
+    Segment,
     rounded,
 )
 from slurm_hetero.model.signals import app_features, core_wait_slowdown, power_readings, work_rate
 
-MOST_STRETCHES = 200  # the shortest are dropped beyond this
-_MOST_NEIGHBOURS_KEPT, _FEWEST_STRETCHES = 1000, 8  # on a crowded node, there are fewer
+MOST_SEGMENTS = 200  # the shortest are dropped beyond this
+_MOST_NEIGHBOURS_KEPT, _FEWEST_SEGMENTS = 1000, 8  # on a crowded node, there are fewer
 _LAUNCH_SECONDS, _MOST_SECONDS_LEFT = 3.0, 1e9
 _SHORTEST_COUNT_SECONDS = 5.0  # less says more of a program's phase than of its neighbours
 _SHORTEST_KERNEL_SECONDS = 2.0
@@ -75,7 +75,7 @@ class Tracker:
         self.live: Readings = {}  # what only its past shows about the present
         self._started: float | None = None
         self._first_seen = self._counted_until = now
-        self._stretches: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
+        self._segments: dict[tuple[int, ...], _Totals] = defaultdict(_Totals)
         self._features, self._usage = _Means(), _Means()
         self._peaks: Readings = {}
         self._neighbours: tuple[int, ...] = ()
@@ -93,21 +93,21 @@ class Tracker:
         seconds, self._counted_until = now - self._counted_until, now
         if seconds <= 0:
             return
-        totals = self._stretches[neighbours]
+        totals = self._segments[neighbours]
         totals.seconds += seconds
         if neighbours != self._neighbours:
             self._recorder.add_change(now - seconds, self._neighbours, neighbours)
             self._neighbours, self._neighbours_since = neighbours, now - seconds
         if job:
             self._add_readings(totals, now, job, node)
-        most = max(_FEWEST_STRETCHES, min(MOST_STRETCHES, _MOST_NEIGHBOURS_KEPT // max(1, len(neighbours))))
-        while len(self._stretches) > most:
-            others = ((each.seconds, key) for key, each in self._stretches.items() if key and each is not totals)
-            del self._stretches[shortest := min(others)[1]]
+        most = max(_FEWEST_SEGMENTS, min(MOST_SEGMENTS, _MOST_NEIGHBOURS_KEPT // max(1, len(neighbours))))
+        while len(self._segments) > most:
+            others = ((each.seconds, key) for key, each in self._segments.items() if key and each is not totals)
+            del self._segments[shortest := min(others)[1]]
             self.pace.forget(shortest)
 
     def _add_readings(self, totals: _Totals, now: float, job: Readings, node: Readings) -> None:
-        """Their rates cover the time since the last readings, of which only the end may be in this stretch."""
+        """Their rates cover the time since the last readings, of which only the end may be in this segment."""
         window, self._read = now - self._read, now
         seconds = min(window, now - self._neighbours_since)
         self._recorder.add_readings(now - window, now, job)
@@ -134,12 +134,12 @@ class Tracker:
         counter, rate = work or (None, 0.0)
         if counter != self._counter and (counter == GPU_WORK or self._counter is None):
             self._counter = counter
-            for each in self._stretches.values():
+            for each in self._segments.values():
                 each.counted = each.counted_seconds = 0.0
         if counter and counter == self._counter and seconds:
             totals.counted += rate * seconds
             totals.counted_seconds += seconds
-            alone = self._stretches[()].seconds_per_counted if () in self._stretches else None
+            alone = self._segments[()].seconds_per_counted if () in self._segments else None
             if alone and self._neighbours and (beside := totals.seconds_per_counted):
                 self.live = {COUNTED_SLOWDOWN: beside / alone}
 
@@ -158,8 +158,8 @@ class Tracker:
             app=self.app,
             command=self.command,
             seconds=ended - self._started if ended and self._started and ended > self._started else None,
-            stretches=tuple(
-                Stretch(
+            segments=tuple(
+                Segment(
                     neighbours=neighbours,
                     seconds=totals.seconds,
                     slowdown=totals.measured_seconds / totals.work_seconds if totals.work_seconds else None,
@@ -167,7 +167,7 @@ class Tracker:
                     seconds_per_counted=totals.seconds_per_counted if counter else None,
                     kernel_slowdown=totals.kernel_slowdown,
                 )
-                for neighbours, totals in self._stretches.items()
+                for neighbours, totals in self._segments.items()
             ),
             printed=self.pace.is_printed,
             command_seconds=self.command_seconds,

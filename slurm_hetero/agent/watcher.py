@@ -43,14 +43,14 @@ class Watcher:
             if not self._discovery.add_step(pid, event.job):
                 return
             if event.job not in self._trackers:
-                self._close_stretches(except_for=event.job)
+                self._close_segments(except_for=event.job)
                 self._trackers[event.job] = Tracker(clock())
             self._trackers[event.job].note_start(event.time)
             self._trackers[event.job].app = event.app or self._trackers[event.job].app
             return
         worked = self._discovery.end_step(pid)
         if worked and event.job in self._trackers and not self._discovery.has_steps(event.job):
-            self._close_stretches(except_for=event.job)
+            self._close_segments(except_for=event.job)
             self._finish(event.job, ended=event.time)
 
     def measure(self, in_flux: int | None = None) -> None:
@@ -93,7 +93,7 @@ class Watcher:
     def stop(self) -> None:
         self._idle.end()
 
-    def _close_stretches(self, except_for: int) -> None:
+    def _close_segments(self, except_for: int) -> None:
         """Neighbours are about to change, so count the time up to now against the old ones."""
         if clock() >= self._rests_until:
             self.measure(in_flux=except_for)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from slurm_hetero.cli.explanation import sources_in_words
+from slurm_hetero.cli.explanation import runs_in_words
 from slurm_hetero.cli.terminal import UNKNOWN, plain_console, plain_table
 from slurm_hetero.diagnose.units import counted, duration
 from slurm_hetero.model.own import AppList, AppRow, Figure
@@ -25,7 +25,7 @@ def print_apps(found: AppList) -> None:
             str(sum(each.jobs for each in app.devices)),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(app.last_job_end)) if app.last_job_end else UNKNOWN,
             fastest + " (no other timed)" * (len(speeds) == 1),
-            sources_in_words(app.learned_from) or UNKNOWN,
+            runs_in_words(app.learned_from) or UNKNOWN,
         )
     plain_console().print(table)
     if found.more:
@@ -33,7 +33,7 @@ def print_apps(found: AppList) -> None:
 
 
 def print_app(app: AppRow) -> None:
-    print(f"App: {_name(app)}\nLearned from: {sources_in_words(app.learned_from) or 'no runs yet'}.")
+    print(f"App: {_name(app)}\nLearned from: {runs_in_words(app.learned_from) or 'no runs yet'}.")
     if not app.devices:
         return
     table = plain_table("device", "your jobs", "time alone", "speed", "sensitivity", "pressure")

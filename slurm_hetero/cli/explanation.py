@@ -28,7 +28,7 @@ def print_explanation(explanation: Explanation) -> None:
     if decision.app:
         console.print(f"App: {decision.app.removeprefix(f'{decision.user}/')}")
     if decision.learned_from:
-        console.print(f"Learned from: {sources_in_words(decision.learned_from)}.", soft_wrap=True)
+        console.print(f"Learned from: {runs_in_words(decision.learned_from)}.", soft_wrap=True)
     if decision.saving and decision.saving >= 0.005:
         console.print(f"Predicted saving, to it and its neighbours: {decision.saving:.0%} of its run time.")
     if decision.chosen:
@@ -41,7 +41,7 @@ def print_explanation(explanation: Explanation) -> None:
         console.print(f"Not {host_list(rejection.nodes)}{f' and {more} more' if more else ''}: {rejection.reason}.")
 
 
-def sources_in_words(runs: Mapping[str, int]) -> str:
+def runs_in_words(runs: Mapping[str, int]) -> str:
     learned = (_SOURCES.get(source, "{} imported runs").format(count) for source, count in runs.items())
     return ", ".join(sorted(learned, reverse=True)).replace(" 1 jobs", " 1 job")
 

@@ -15,7 +15,7 @@ def report(
 ) -> None:
     """Write a page on the time lost to interference, and on what placement would save. It names users' apps."""
     from slurm_hetero.predict.learner import MOST_RUNS
-    from slurm_hetero.report.writing import report
+    from slurm_hetero.report.writing import report_page
     from slurm_hetero.store.history import History
 
     history, since = History(connect(config)), time.time() - days * 86400
@@ -24,5 +24,5 @@ def report(
     runs.refresh()
     if not (jobs := [job for job in summaries.items if job.end >= since]):
         raise HeteroError(f"the service has seen no job end in the last {days:g} days. Let it run, or raise --days")
-    report(jobs, [run for run in runs.items if (run.time or since) >= since]).save(file)
+    report_page(jobs, [run for run in runs.items if (run.time or since) >= since]).save(file)
     print(f"Wrote {file}, on {len(jobs):,} jobs.")

@@ -147,11 +147,11 @@ def _device_row(row: DeviceRow) -> list[str]:
 
 
 def _cache_tables(use: CacheUse) -> Iterator[Table]:
-    source = (
+    how = (
         "from sampled reuse distances" if use.method == "sampled" else "by Cachegrind, as the case is too long to trace"
     )
     ratios = [f"{use.miss_ratios[size]:.1%}" for size in CACHE_SIZES]
-    yield Table(f"Miss ratio by cache size, {source}", [cache_size(size) for size in CACHE_SIZES], [ratios])
+    yield Table(f"Miss ratio by cache size, {how}", [cache_size(size) for size in CACHE_SIZES], [ratios])
     yield Table(
         f"The functions that miss most, of {use.accesses:,} accesses",
         ("function", f"misses in {cache_size(CACHE_SIZES[0])}", f"in {cache_size(use.last_level_bytes)}"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from slurm_hetero.model.base import AppClaim, Command, Message
 
@@ -56,7 +56,7 @@ class NodeSample(Message):
     clock_offset: float | None = None  # the node's seconds less those of Redis
 
 
-class Stretch(Message):
+class Segment(Message):
     """All the time that a job spent beside one set of neighbours."""
 
     neighbours: tuple[int, ...]
@@ -86,10 +86,12 @@ class Timeline(Message):
 class JobReport(Message):
     """What an agent saw of a job, once it has left the node."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     app: AppClaim | None = None
     command: Command | None = None
     seconds: float | None = Field(None, gt=0)  # absent unless the agent saw both start and end
-    stretches: tuple[Stretch, ...] = ()
+    segments: tuple[Segment, ...] = Field((), alias="stretches")  # its name in Redis
     printed: bool = False  # its progress was read from its output, and not from $HETERO_PROGRESS
     command_seconds: float = Field(0, ge=0)  # of CPU time that its command was seen to use
     counter: str | None = None  # a source of runs
@@ -102,7 +104,7 @@ class JobReport(Message):
 
     @property
     def neighbours(self) -> list[int]:
-        return sorted({raw_id for stretch in self.stretches for raw_id in stretch.neighbours})
+        return sorted({raw_id for segment in self.segments for raw_id in segment.neighbours})
 
 
 def rounded(readings: Mapping[str, float]) -> Readings:

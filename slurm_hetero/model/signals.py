@@ -71,9 +71,9 @@ def measured_slowdown(job: _Readings) -> float | None:
 
 def whole_slowdown(report: JobReport) -> float | None:
     """Over the part of a job's time in which it is known."""
-    alone = next((each.seconds_per_counted for each in report.stretches if not each.neighbours), None)
+    alone = next((each.seconds_per_counted for each in report.segments if not each.neighbours), None)
     seconds = work = 0.0
-    for each in report.stretches:
+    for each in report.segments:
         counted = alone and each.seconds_per_counted and each.seconds_per_counted / alone
         if slowdown := counted or each.slowdown or (None if each.neighbours else 1.0):
             seconds, work = seconds + each.seconds, work + each.seconds / slowdown
@@ -82,11 +82,11 @@ def whole_slowdown(report: JobReport) -> float | None:
 
 def sharing_of(report: JobReport) -> Sharing | None:
     """Only the job's owner sees this, so their own count of progress comes first."""
-    if not (total := sum(each.seconds for each in report.stretches)):
+    if not (total := sum(each.seconds for each in report.segments)):
         return None
-    alone = next((each for each in report.stretches if not each.neighbours), None)
+    alone = next((each for each in report.segments if not each.neighbours), None)
     parts = []
-    for each in (each for each in report.stretches if each.neighbours):
+    for each in (each for each in report.segments if each.neighbours):
         counted = alone and (
             _share(each.seconds_per_count, alone.seconds_per_count)
             or _share(each.seconds_per_counted, alone.seconds_per_counted)

@@ -59,7 +59,7 @@ class Placement:
             user=user,
             time=cluster.now,
             app=request.app,
-            learned_from=cluster.forecast.knowledge.for_showing(request.app, user).sources(request.app, user),
+            learned_from=cluster.forecast.knowledge.for_showing(request.app, user).runs_by_source(request.app, user),
             outcome=self.outcome,
             why=self.why,
             chosen=best and shown(best),

@@ -135,7 +135,7 @@ def _wall_variances(units: Iterable[Sequence[Run]]) -> dict[_Heard, float]:
 
 def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
     if len(runs) == 1 and unit.job is not None and unit.source not in (PROFILE, CORE_WAIT):
-        return  # one stretch of one job compares with nothing, and there are many such
+        return  # one segment of one job compares with nothing, and there are many such
     solo = [(run.time, math.log(run.seconds)) for run in runs if not (run.neighbours or run.host_neighbours)]
     since, now, before = -math.inf, 0.0, 0.0
     if solo:

@@ -79,7 +79,7 @@ class Predictor:
         """Of the log of its time there, against its time on the device that it is best known on."""
         return self._solo.doubt(app, device, user) if app and self.has_times(app, user) else 0.0
 
-    def sources(self, app: str | None, user: int | None) -> dict[str, int]:
+    def runs_by_source(self, app: str | None, user: int | None) -> dict[str, int]:
         """How many runs of the app each source has given. Of rates, each job counts once."""
         app = self._remembered(app) or ""
         shared, own = self._runs.get((None, app)), user is not None and self._runs.get((user, app))

@@ -28,9 +28,9 @@ from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
 
-_SHORTEST_STRETCH_SECONDS = 0.75
+_SHORTEST_SEGMENT_SECONDS = 0.75
 _NEAR_LIMIT = 0.95
-_STRETCHES_PREDICTED = 4
+_SEGMENTS_PREDICTED = 4
 
 
 class Finished(NamedTuple):
@@ -80,14 +80,14 @@ def summarise(finished: Finished, predictor: Predictor) -> tuple[JobSummary, lis
 
 
 def _predicted_slowdown(finished: Finished, predictor: Predictor) -> LogEstimate | None:
-    """Over its longest stretches."""
+    """Over its longest segments."""
     seconds = work = doubt = 0.0
-    for stretch in sorted(finished.report.stretches, key=lambda each: -each.seconds)[:_STRETCHES_PREDICTED]:
-        share, apps = 1 / (len(stretch.neighbours) + 1), finished.neighbours
-        beside = [Neighbour(apps[key], share, None, key in finished.on_device) for key in stretch.neighbours]
+    for segment in sorted(finished.report.segments, key=lambda each: -each.seconds)[:_SEGMENTS_PREDICTED]:
+        share, apps = 1 / (len(segment.neighbours) + 1), finished.neighbours
+        beside = [Neighbour(apps[key], share, None, key in finished.on_device) for key in segment.neighbours]
         centre, reach = predictor.log_slowdown(finished.app, finished.device, beside, finished.job.user)
-        seconds, work = seconds + stretch.seconds, work + stretch.seconds / math.exp(centre)
-        doubt += stretch.seconds * reach
+        seconds, work = seconds + segment.seconds, work + segment.seconds / math.exp(centre)
+        doubt += segment.seconds * reach
     return LogEstimate(math.log(seconds / work), doubt / seconds) if work else None
 
 
@@ -107,14 +107,14 @@ def runs_of(
 ) -> list[Run]:
     """With no report, the neighbours are unknown, and a time without them would pass for a solo run."""
     app = summary.app
-    if app is None or not report.stretches:
+    if app is None or not report.segments:
         return []
     if app.endswith(f"/{PROFILING_APP}"):  # its probes run inside it, and it reports its own runs
         return []
     accelerator = job.request.accelerator
     # A count compares only within its job. Ranks that wait for another node, or for a device, spin and count.
     spins = job.node_count > 1 or (report.counter == GPU_WORK) == (summary.device == CPU)
-    counted = sum(stretch.seconds_per_counted is not None for stretch in report.stretches)
+    counted = sum(segment.seconds_per_counted is not None for segment in report.segments)
     counter = report.counter if counted > 1 and not spins else None
     rate, is_whole = OUTPUT if report.printed else PROGRESS, summary.succeeded and not job.restarts
 
@@ -143,18 +143,18 @@ def runs_of(
 
     runs = []
     time_beside: dict[tuple[tuple[str, ...], tuple[str, ...]], float] = defaultdict(float)
-    for stretch in report.stretches:
-        time_beside[company(stretch.neighbours, WALL)] += stretch.seconds
-        if stretch.seconds_per_count:
-            runs.append(run(rate, company(stretch.neighbours, rate), stretch.seconds_per_count))
-        if stretch.kernel_slowdown:
-            runs.append(run(KERNELS, company(stretch.neighbours, KERNELS), stretch.kernel_slowdown))
+    for segment in report.segments:
+        time_beside[company(segment.neighbours, WALL)] += segment.seconds
+        if segment.seconds_per_count:
+            runs.append(run(rate, company(segment.neighbours, rate), segment.seconds_per_count))
+        if segment.kernel_slowdown:
+            runs.append(run(KERNELS, company(segment.neighbours, KERNELS), segment.kernel_slowdown))
         if not is_whole:  # it may have spun in vain, but the steps that it counted were made
             continue
-        if counter and stretch.seconds_per_counted:
-            runs.append(run(counter, company(stretch.neighbours, counter), stretch.seconds_per_counted))
-        if stretch.neighbours and stretch.slowdown and stretch.seconds >= _SHORTEST_STRETCH_SECONDS:
-            runs.append(run(CORE_WAIT, company(stretch.neighbours, CORE_WAIT), stretch.slowdown))
+        if counter and segment.seconds_per_counted:
+            runs.append(run(counter, company(segment.neighbours, counter), segment.seconds_per_counted))
+        if segment.neighbours and segment.slowdown and segment.seconds >= _SHORTEST_SEGMENT_SECONDS:
+            runs.append(run(CORE_WAIT, company(segment.neighbours, CORE_WAIT), segment.slowdown))
     if is_whole and (seconds := wall_seconds(job, report)):
         runs.append(run(WALL, max(time_beside, key=time_beside.__getitem__), seconds))
     return runs

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from slurm_hetero.model.run import UNKNOWN_APP, WALL
-from slurm_hetero.predict.crowding import MOST_RUNS, Crowding, CrowdRun
-from slurm_hetero.predict.crowds import Crowds
 from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.evidence import Evidence, Ratio, is_own
 from slurm_hetero.predict.features import Array
+from slurm_hetero.predict.group_correction import MOST_RUNS, GroupCorrection, GroupRun
 from slurm_hetero.predict.load import Load, Neighbour
+from slurm_hetero.predict.pair_sum import PairSum
 from slurm_hetero.predict.pairs import PairModel, PairRow
-from slurm_hetero.predict.witnesses import bounded
+from slurm_hetero.predict.user_influence import bounded
 
 _MODEL_RUNS = 0.15  # against a run in this very company, the model counts as this many
 _OWNER_RUNS = 1.0  # against an owner's runs in other companies
@@ -35,8 +35,8 @@ class SlowdownModel:
         self._load = load
         ratios = list(map(_within_limits, ratios))
         self._pairs: PairModel
-        self._crowds: Crowds
-        self._pairs, self._crowds = (earlier._pairs, earlier._crowds) if earlier else self._fit(ratios, described)
+        self._pair_sum: PairSum
+        self._pairs, self._pair_sum = (earlier._pairs, earlier._pair_sum) if earlier else self._fit(ratios, described)
         self._seen: dict[_Company, tuple[float, float]] = {}  # log slowdown, and the runs behind it
         for ratio in ratios:
             if ratio.unanchored < 0 and UNKNOWN_APP not in ratio.neighbours:
@@ -46,26 +46,28 @@ class SlowdownModel:
                 more = ratio.weight * (min(1.0, _SURE_WALLS / (ratio.wall.own + ratio.wall.alone)) if ratio.wall else 1)
                 self._seen[key] = value + (ratio.log_slowdown - value) * more / (weight + more), weight + more
         self._owner_shifts = self._shifts(ratio for ratio in ratios if ratio.owner is not None and ratio.unanchored < 0)
-        self._crowding: Crowding = earlier._crowding if earlier else Crowding(self._crowd_runs(ratios))
+        self._correction: GroupCorrection = (
+            earlier._correction if earlier else GroupCorrection(self._group_runs(ratios))
+        )
 
-    def _crowd_runs(self, ratios: Sequence[Ratio]) -> list[CrowdRun]:
+    def _group_runs(self, ratios: Sequence[Ratio]) -> list[GroupRun]:
         runs = []
         for each in bounded([each for each in ratios if len(each.neighbours) > 1 and each.unanchored < 0])[-MOST_RUNS:]:
             pairs = [self._beside(each.app, each.device, Neighbour(name), each.owner)[0] for name in each.neighbours]
-            summed = self._crowds.combine(each.device, pairs).centre
-            runs.append(CrowdRun(each.app, each.device, each.neighbours, summed, each.log_slowdown, each.weight))
+            summed = self._pair_sum.combine(each.device, pairs).centre
+            runs.append(GroupRun(each.app, each.device, each.neighbours, summed, each.log_slowdown, each.weight))
         return runs
 
-    def _fit(self, ratios: Sequence[Ratio], described: Mapping[str, Array]) -> tuple[PairModel, Crowds]:
+    def _fit(self, ratios: Sequence[Ratio], described: Mapping[str, Array]) -> tuple[PairModel, PairSum]:
         shared = bounded(ratios)
         pairs = [ratio for ratio in shared if len(ratio.neighbours) == 1]
-        crowded = [ratio for ratio in shared if len(ratio.neighbours) > 1 and ratio.unanchored < 0]
+        groups = [ratio for ratio in shared if len(ratio.neighbours) > 1 and ratio.unanchored < 0]
         model = PairModel(self._rows(pairs), described, self._load.expected)
-        crowds = Crowds(crowded, model, self._load.usual)
-        if crowded:
-            model = PairModel(self._rows([*pairs, *crowds.as_pairs]), described, self._load.expected)
-            crowds.as_pairs.clear()
-        return model, crowds
+        pair_sum = PairSum(groups, model, self._load.usual)
+        if groups:
+            model = PairModel(self._rows([*pairs, *pair_sum.as_pairs]), described, self._load.expected)
+            pair_sum.as_pairs.clear()
+        return model, pair_sum
 
     def predict(self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None) -> LogEstimate:
         if not neighbours:
@@ -74,20 +76,20 @@ class SlowdownModel:
             estimate = self._beside(app, device, neighbours[0], user)[1]
         else:
             usual, now = zip(*(self._beside(app, device, each, user) for each in neighbours), strict=True)
-            estimate, names = self._crowds.combine(device, now), tuple(sorted(each.app or "" for each in neighbours))
-            modelled = self._crowds.combine(device, usual)
-            crowded = modelled.times(self._crowding.extra(app, device, names, modelled.centre))
-            seen = self._with_own_runs(crowded, app, device, names, user)
+            estimate, names = self._pair_sum.combine(device, now), tuple(sorted(each.app or "" for each in neighbours))
+            modelled = self._pair_sum.combine(device, usual)
+            corrected = modelled.times(self._correction.extra(app, device, names, modelled.centre))
+            seen = self._with_own_runs(corrected, app, device, names, user)
             estimate = LogEstimate(
                 estimate.centre + seen.centre - modelled.centre, estimate.reach * seen.reach / modelled.reach
             )
         return LogEstimate(max(-_LIMIT, min(_LIMIT, estimate.centre)), min(_LIMIT, estimate.reach))
 
     def combined(self, device: str, excesses: Sequence[float], app: str | None, names: Sequence[str | None]) -> float:
-        summed = self._crowds.slowdown(device, excesses)
+        summed = self._pair_sum.slowdown(device, excesses)
         if len(names) < 2 or summed <= 0:
             return summed
-        return summed * math.exp(self._crowding.extra(app, device, names, math.log(summed)).centre)
+        return summed * math.exp(self._correction.extra(app, device, names, math.log(summed)).centre)
 
     def _beside(
         self, app: str | None, device: str, neighbour: Neighbour, user: int | None
@@ -144,7 +146,7 @@ class SlowdownModel:
             pairs = [
                 self._pair(app, device, name, load, 0.0, None) for name, load in zip(neighbours, loads, strict=True)
             ]
-            missing = value - self._crowds.combine(device, pairs).centre
+            missing = value - self._pair_sum.combine(device, pairs).centre
             sums[owner, app, device] += min(1.0, weight) * np.array([missing, sum(loads)])
         return {key: float(missing / (load + _OWNER_RUNS)) for key, (missing, load) in sums.items()}
 

@@ -14,7 +14,7 @@ from slurm_hetero.predict.evidence import Evidence, is_own
 from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.measures import Slowdown, SoloTime, solo_times
 from slurm_hetero.predict.speeds import Measure, Speed, Speeds
-from slurm_hetero.predict.witnesses import apps_heard
+from slurm_hetero.predict.user_influence import apps_heard
 
 _Key = tuple[int | None, str]  # an app as all see it, or as one user does
 _ByCores = dict[int | None, SoloTime]  # None is the size with the most runs

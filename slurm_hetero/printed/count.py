@@ -18,17 +18,17 @@ class Count:
     rose: float  # when it last did
     advance: float = 0.0
     stride: float = 0.0
-    reports: int = 1
+    prints: int = 1
     rises: int = 0
     even_rises: int = 0
     restarts: int = 0
     stumbles: int = 0  # falls that are no restart: a rank that lags, or noise
-    skipped: float = 0  # lines that have gone unread since its last report
+    skipped: float = 0  # lines that have gone unread since its last value
 
     def add(self, value: float, now: float) -> bool:
-        """False if the work since its last report cannot be told."""
+        """False if the work since its last value cannot be told."""
         rise, skipped, self.skipped = value - self.last, self.skipped, 0
-        self.reports += 1
+        self.prints += 1
         if skipped and (self.restarts or rise < 0) and not skipped * self.stride < (self.total or 0) / 2:
             return False
         if rise > 0:
@@ -53,9 +53,9 @@ class Count:
         label, falls = self.label, self.restarts + self.stumbles
         if label.has_total or label.kind is Kind.STEP:  # such a count stumbles once for each rank that lags
             steady = self.rises >= _RISES_A_FALL * self.restarts and (self.rises > 3 or not self.stumbles)
-            is_stuck = self.rises == 1 and self.reports > _MOST_REPEATS_BEFORE_A_RISE and not label.leads
+            is_stuck = self.rises == 1 and self.prints > _MOST_REPEATS_BEFORE_A_RISE and not label.leads
             return self.rises > 0 and steady and not is_stuck and self.stumbles <= 8 * self.rises
-        if self.rises < max(2, _RISES_A_FALL * falls) or self.reports > 4 * (self.rises + 1):
+        if self.rises < max(2, _RISES_A_FALL * falls) or self.prints > 4 * (self.rises + 1):
             return False
         is_even = self.even_rises >= 0.8 * self.rises and (self.stride > 1 or not label.needs_stride)
         return is_even or label.kind is not Kind.BARE

@@ -45,14 +45,14 @@ class Kind(Enum):
     """Each value is the weight of a rise."""
 
     STEP = 1.0  # `step 7`, or `7/90`
-    TIME = 0.9  # simulated time. Steps vary in length and not in cost, so each report counts as one.
+    TIME = 0.9  # simulated time. Steps vary in length and not in cost, so each value counts as one.
     AMOUNT = 0.8  # `tokens 9000`
     PERCENT = 0.7
     BARE = 0.0  # a line's first number. It counts only where nothing else does.
 
 
 class Label(NamedTuple):
-    key: tuple[object, ...]  # the same for each report of one count
+    key: tuple[object, ...]  # the same for each value of one count
     kind: Kind
     unit: str = ""  # `step`, `iter` or `epoch`, if it is one of those
     has_total: bool = False  # the next number

@@ -25,7 +25,7 @@ _STATED_TOTAL = re.compile(
 _LARGEST = 1e15
 
 
-class Report(NamedTuple):
+class PrintedValue(NamedTuple):
     label: Label
     value: float
     total: float | None = None
@@ -40,14 +40,14 @@ class Lines:
         self._column: tuple[int, str] | None = None
         self._rank: str | None = None
 
-    def reports(self, text: str) -> Iterator[Report]:
+    def values(self, text: str) -> Iterator[PrintedValue]:
         line = " ".join(_BAR.sub("~", _ESCAPES.sub("", text[:LONGEST_LINE])).lower().split())
         if (rank := _RANK.match(line)) and f"{rank[1]}:\t" not in text:
             self._rank = self._rank or rank[1] or rank[2]
             line = line[rank.end() :] if self._rank in rank.groups() else ""
         if stamp := _STAMPS.search(line):
             if stamp.start() and has_simulated_date(line[: stamp.start()], line):
-                yield Report(Label((STAMP, line[: stamp.start()][-40:]), Kind.TIME), _seconds(stamp[0]))
+                yield PrintedValue(Label((STAMP, line[: stamp.start()][-40:]), Kind.TIME), _seconds(stamp[0]))
             line = _STAMPS.sub(STAMP, line)
         if _ROW.fullmatch(line):
             yield from self._in_row(re.findall(_CELL, line))
@@ -65,7 +65,7 @@ class Lines:
             most = {Kind.PERCENT: 100, Kind.TIME: 1e9}.get(label.kind, _LARGEST)  # a larger time is the clock's
             is_measured = label.kind is not Kind.BARE or any("." in each for each in numbers)
             if is_whole and is_measured and 0 <= value <= (most if total is None else total) <= _LARGEST:
-                yield Report(label, value, 100 if label.kind is Kind.PERCENT else total)
+                yield PrintedValue(label, value, 100 if label.kind is Kind.PERCENT else total)
 
     def _note_heading(self, line: str) -> None:
         cells = re.split(r"[,;|]", line.strip("|")) if re.search(r"[,;|]", line) else line.lstrip("# ").split()
@@ -75,14 +75,14 @@ class Lines:
             # Of `Time_Iter | Inner_Iter` either will do, and a sentence seldom has a row of numbers under it.
             self._column = found[0][0], found[0][1][1]
 
-    def _in_row(self, cells: list[str]) -> Iterator[Report]:
+    def _in_row(self, cells: list[str]) -> Iterator[PrintedValue]:
         column, word = self._column or (0, None)
         if column < len(cells) and cells[column].isdecimal() and float(cells[column]) <= _LARGEST:
             key = word, len(cells)
             if word:
-                yield Report(Label(key, Kind.STEP, unit_of(word)), float(cells[column]))
+                yield PrintedValue(Label(key, Kind.STEP, unit_of(word)), float(cells[column]))
             elif any("." in each for each in cells):
-                yield Report(Label(key, Kind.BARE, needs_stride=True), float(cells[column]))
+                yield PrintedValue(Label(key, Kind.BARE, needs_stride=True), float(cells[column]))
 
 
 def _seconds(stamp: str) -> float:

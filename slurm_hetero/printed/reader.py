@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_hetero.printed.count import Count
 from slurm_hetero.printed.labels import Kind
-from slurm_hetero.printed.lines import LONGEST_LINE, Lines, Report
+from slurm_hetero.printed.lines import LONGEST_LINE, Lines, PrintedValue
 
 _MOST_COUNTS = 32
 _CUT_WORD = re.compile(r"[\w.,/]{1,40}\Z")
@@ -53,8 +53,8 @@ class Reader:
         if "\r" in text[-LONGEST_LINE:] and text.rfind("\r") > text.rfind("\n"):
             lines.append(_CUT_WORD.sub("", own.unfinished))
         for line in lines:
-            for report in own.lines.reports(line):
-                self._take(stream, report, now)
+            for printed in own.lines.values(line):
+                self._take(stream, printed, now)
         return len(lines)
 
     def skip(self, stream: Hashable = None) -> None:
@@ -74,15 +74,15 @@ class Reader:
         total, left = self._whole(count)
         return Progress(count.number, count.first, count.last, count.advance, total, left, count.rose)
 
-    def _take(self, stream: Hashable, report: Report, now: float) -> None:
-        label, value, total = report
+    def _take(self, stream: Hashable, printed: PrintedValue, now: float) -> None:
+        label, value, total = printed
         key = stream, label.key, label.kind, total
         if (count := self._counts.get(key)) and count.add(value, now):
             if count.rose == now and count.rises:
                 self._first_rise, self._last_rise = min(now, self._first_rise), now
             return
         if len(self._counts) >= _MOST_COUNTS and not count:
-            least = min(self._counts.items(), key=lambda each: (each[1].is_progress, each[1].reports, each[1].number))
+            least = min(self._counts.items(), key=lambda each: (each[1].is_progress, each[1].prints, each[1].number))
             del self._counts[least[0]]
         self._counts[key] = Count(label, next(self._numbers), value, value, total, now)
 

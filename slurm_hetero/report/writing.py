@@ -19,7 +19,7 @@ from slurm_hetero.report.figures import Loss, fairness_by_node, losses, worst_pa
 _ROWS, _BINS, _MOST_POINTS = 10, 30, 2000
 
 
-def report(jobs: Sequence[JobSummary], runs: Sequence[Run]) -> Page:
+def report_page(jobs: Sequence[JobSummary], runs: Sequence[Run]) -> Page:
     page, lost = Page("Interference between jobs"), losses(jobs)
     first, last = (datetime.fromtimestamp(pick(job.end for job in jobs)).astimezone() for pick in (min, max))
     page.text(f"{len(jobs):,} jobs that ended from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M %Z}.")

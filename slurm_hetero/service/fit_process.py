@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.outage import Outage
 from slurm_hetero.scheduler.instructions import Fit, Fitted
-from slurm_hetero.service.workers import Lane, Post, answer
+from slurm_hetero.service.workers import Post, WorkQueue, answer
 from slurm_hetero.worker_process import WorkerProcess
 
 
@@ -13,10 +13,10 @@ class FitProcess:
     def __init__(self, redis_url: str, keep_seconds: float, outage: Outage, post: Post) -> None:
         self._arguments, self._post = (redis_url, keep_seconds), post
         self._process = WorkerProcess("slurm_hetero.service.fitter")
-        self._lane = Lane("fitter", self._work, outage)
+        self._queue = WorkQueue("fitter", self._work, outage)
 
     def ask(self, question: Fit) -> None:
-        self._lane.put(question)
+        self._queue.put(question)
 
     def kill(self) -> None:
         self._process.kill()

@@ -20,7 +20,7 @@ from slurm_hetero.scheduler.instructions import (
 )
 from slurm_hetero.service.leadership import Leadership
 from slurm_hetero.service.metrics import Metrics
-from slurm_hetero.service.workers import Lane, Post, answer
+from slurm_hetero.service.workers import Post, WorkQueue, answer
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.limits import Limits, accrue_limit, broken_limit, broken_submit_limit
@@ -33,17 +33,17 @@ _READS_AT_ONCE = 3
 class SlurmCalls:
     def __init__(self, slurm: Slurm, leadership: Leadership, metrics: Metrics, outage: Outage, post: Post) -> None:
         self._slurm, self._leadership, self._metrics, self._post = slurm, leadership, metrics, post
-        self._updates = Lane("updates", self._update, outage, batch=slurm.batch_size)
-        self._scripts = Lane("scripts", self._read, outage)
-        self._reads = Lane("reads", self._read, outage, threads=_READS_AT_ONCE)
+        self._updates = WorkQueue("updates", self._update, outage, batch=slurm.batch_size)
+        self._scripts = WorkQueue("scripts", self._read, outage)
+        self._reads = WorkQueue("reads", self._read, outage, threads=_READS_AT_ONCE)
         self._limits = -math.inf, Limits("", {})  # when they were read, and what they were
 
     def ask(self, question: Question[Any]) -> None:
         if isinstance(question, UpdateJob):
             self._updates.put(question)
         else:
-            lane = self._scripts if isinstance(question, FetchScripts) else self._reads
-            lane.put((time.monotonic() + question.timeout, question))
+            calls = self._scripts if isinstance(question, FetchScripts) else self._reads
+            calls.put((time.monotonic() + question.timeout, question))
 
     def _read(self, asked: Sequence[tuple[float, Question[Any]]]) -> None:
         ((deadline, question),) = asked

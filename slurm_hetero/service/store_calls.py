@@ -10,7 +10,7 @@ from slurm_hetero.model.sample import JobReport
 from slurm_hetero.outage import Outage
 from slurm_hetero.scheduler.instructions import FetchRecords, Records, StoreFinished
 from slurm_hetero.service.metrics import Metrics
-from slurm_hetero.service.workers import Lane, Post, answer
+from slurm_hetero.service.workers import Post, WorkQueue, answer
 from slurm_hetero.store.connection import StoreError
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
@@ -24,15 +24,15 @@ class StoreCalls:
     def __init__(self, live: LiveStore, history: History, metrics: Metrics, outage: Outage, post: Post) -> None:
         self._live, self._history, self._metrics, self._outage, self._post = live, history, metrics, outage, post
         self._unsaved: dict[str, Decision] = {}
-        self._lane = Lane[_Item]("store", self._work, outage, batch=_AT_ONCE)
+        self._queue = WorkQueue[_Item]("store", self._work, outage, batch=_AT_ONCE)
 
     def put(self, item: Decision | FetchRecords | StoreFinished) -> None:
-        self._lane.put(item)
+        self._queue.put(item)
 
     def save_again(self) -> None:
         """Call it when Redis has answered."""
         if self._unsaved:
-            self._lane.put(None)
+            self._queue.put(None)
 
     def _work(self, items: Sequence[_Item]) -> None:
         for decision in (each for each in items if isinstance(each, Decision)):

@@ -33,7 +33,7 @@ def keep_calling(part: str, turn: Callable[[], object], outage: Outage) -> None:
     threading.Thread(target=loop, name=part, daemon=True).start()
 
 
-class Lane(Generic[T]):
+class WorkQueue(Generic[T]):
     """Hands `work` what has been put, in order, and up to `batch` at once."""
 
     def __init__(

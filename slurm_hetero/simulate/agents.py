@@ -12,27 +12,27 @@ from slurm_hetero.simulate.scenario import Arrival
 from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import Timeline
 
-_NOISE = 0.05  # of a rate of progress over one stretch
-_SAMPLE_SECONDS = 2.5  # from the start of a stretch to its first sample, on average
+_NOISE = 0.05  # of a rate of progress over one segment
+_SAMPLE_SECONDS = 2.5  # from the start of a segment to its first sample, on average
 
 
 @dataclass(slots=True)
 class _Watched:
     tracker: Tracker
     job: Arrival
-    left: float  # counts, at the start of the stretch
+    left: float  # counts, at the start of the segment
     count: float = 0.0  # likewise
     speed: float = 0.0  # counts a second
     noise: float = 1.0
 
 
 class SimulatedAgents:
-    """Of a stretch's samples, only the first two and the last tell anything, so the others are skipped."""
+    """Of a segment's samples, only the first two and the last tell anything, so the others are skipped."""
 
     def __init__(self, timeline: Timeline, store: SimulatedStore) -> None:
         self._timeline, self._store, self._random = timeline, store, random.Random(0)
         self._jobs: dict[str, dict[int, _Watched]] = defaultdict(dict)
-        self._since: dict[str, float] = {}  # the start of each node's stretch
+        self._since: dict[str, float] = {}  # the start of each node's segment
         self._sampled: set[str] = set()  # the nodes that have had a sample in theirs
 
     def note_start(self, node: str, raw_id: int, job: Arrival, work: float) -> None:
@@ -42,7 +42,7 @@ class SimulatedAgents:
         self._publish(node)
 
     def note_speeds(self, node: str, work_a_second: Mapping[int, float]) -> None:
-        """A stretch begins."""
+        """A segment begins."""
         self._since[node], jobs = self._timeline.now, self._jobs[node]
         self._sampled.discard(node)
         for raw_id, each in jobs.items():
@@ -51,7 +51,7 @@ class SimulatedAgents:
         if any(each.job.shows == "fraction" for each in jobs.values()):
             self._timeline.after(2 * _SAMPLE_SECONDS, partial(self._sample_early, node, self._timeline.now))
 
-    def note_stretch(self, node: str, seconds: float) -> None:
+    def note_segment(self, node: str, seconds: float) -> None:
         """The node's jobs are about to change."""
         self._sample(node, seconds)
         for each in self._jobs[node].values():
@@ -68,7 +68,7 @@ class SimulatedAgents:
             self._publish(node)
 
     def _sample(self, node: str, seconds: float) -> None:
-        """So long into the stretch."""
+        """So long into the segment."""
         now, jobs = self._timeline.now, self._jobs[node]
         moments = (seconds,) if node in self._sampled else (_SAMPLE_SECONDS, seconds)
         self._sampled.add(node)

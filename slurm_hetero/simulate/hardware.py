@@ -82,7 +82,7 @@ class Hardware:
         for each in jobs.values():
             each.work_left = max(0.0, each.work_left - span / each.seconds)
         if self._agents:
-            self._agents.note_stretch(name, span)
+            self._agents.note_segment(name, span)
         if len(jobs) > 1:
             slowdowns = [each.seconds / self._truth(each.job.app, device, ()) for each in jobs.values()]
             self.result.shared_seconds += span

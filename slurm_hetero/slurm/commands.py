@@ -21,7 +21,7 @@ _KEPT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER"}
 _SLURM_PREFIXES = ("SLURM", "_SLURM", "SALLOC_", "SBATCH_", "SCONTROL_", "SINFO_", "SQUEUE_", "SRUN_")
 _SHOWN_TO_USERS = ("PATH", "SLURM_", "LD_", "NSS_WRAPPER_")
 _PLAIN_WORD = re.compile(r"[\w\[\],:;=%./+-]+", flags=re.ASCII)
-_LANES, _FEWEST_IN_A_LANE = 6, 4
+_THREADS, _FEWEST_A_THREAD = 6, 4
 _LONGEST_LINE = 4000  # scontrol reads no more at once, if it was built without readline
 
 
@@ -111,10 +111,10 @@ class Commands:
 
     def scontrol_at_once(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
         """In any order. A busy slurmctld answers several callers in the time that it takes to answer one."""
-        size = max(_FEWEST_IN_A_LANE, -(-len(commands) // _LANES))
-        lanes = [commands[first : first + size] for first in range(0, len(commands), size)]
-        with ThreadPoolExecutor(_LANES) as threads:
-            return [each for lane in threads.map(lambda lane: self.scontrol_each(lane, files), lanes) for each in lane]
+        size = max(_FEWEST_A_THREAD, -(-len(commands) // _THREADS))
+        parts = [commands[first : first + size] for first in range(0, len(commands), size)]
+        with ThreadPoolExecutor(_THREADS) as threads:
+            return [each for part in threads.map(lambda part: self.scontrol_each(part, files), parts) for each in part]
 
     def scontrol_each(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
         """Runs them in order, and returns each one's complaint. Starting scontrol takes longer than most calls do."""

@@ -78,7 +78,7 @@ class History:
         return self.seconds * self.slots / 3600
 
 
-def history_of(jobs: Iterable[Accounted | None], described: Mapping[str, NodeKind], source: str) -> History:
+def history_of(jobs: Iterable[Accounted | None], described: Mapping[str, NodeKind], origin: str) -> History:
     apps, routes, kinds, units, sizes = Codes[App](), Codes[Route](), Codes[str](), Codes[str](), Codes[Hashable]()
     numbers, codes = array("d"), array("q")
     by_node: dict[str, array[int]] = defaultdict(lambda: array("i"))
@@ -101,7 +101,7 @@ def history_of(jobs: Iterable[Accounted | None], described: Mapping[str, NodeKin
         parts += len(job.nodes)
         if len(seen) > MOST_JOBS or parts > MOST_PARTS:
             limits = f"{MOST_JOBS:,} jobs, or {MOST_PARTS:,} counting one for each node"
-            raise HeteroError(f"{source}: more than {limits}. Take fewer days")
+            raise HeteroError(f"{origin}: more than {limits}. Take fewer days")
         held, has_states = job.allocation, has_states or bool(job.state)
         own_kinds = {kind_on(node, held.device) for node in job.nodes}
         timed = len(own_kinds) == 1 and _is_timed(job)
@@ -110,7 +110,7 @@ def history_of(jobs: Iterable[Accounted | None], described: Mapping[str, NodeKin
         route = routes[Route(job.partition, job.demands)]
         codes.extend((apps[App(job.user, job.app)], route, size, kinds[min(own_kinds)], units[held.unit]))
     if not seen:
-        raise HeteroError(f"{source}: no job that started. Take more days, and give sacct --allusers")
+        raise HeteroError(f"{origin}: no job that started. Take more days, and give sacct --allusers")
     submit, start, end, slots, is_timed = np.frombuffer(numbers).reshape(-1, 5).T
     end = np.nan_to_num(end, nan=np.fmax(start, end).max())
     app, route_of, size_of, kind, unit = np.frombuffer(codes, np.int64).reshape(-1, 5).T

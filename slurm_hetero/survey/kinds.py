@@ -17,12 +17,12 @@ class NodeKind(NamedTuple):
     models: tuple[str, ...] = ()  # of its accelerators, such as gpu:a100
 
 
-def described_kinds(text: str, source: str) -> dict[str, NodeKind]:
+def described_kinds(text: str, origin: str) -> dict[str, NodeKind]:
     kinds = {}
     for fields in fields_by_node(re.sub(r"(?m)^\s*NodeName=", "NodeName=", re.sub(r"\n(?!NodeName=)", "\n ", text))):
         name = fields["NodeName"]
         if not {"Sockets", "CoresPerSocket", "Gres"} <= fields.keys():
-            raise HeteroError(f"{source}: the record of {name} is cut short. Save all of: scontrol show node")
+            raise HeteroError(f"{origin}: the record of {name} is cut short. Save all of: scontrol show node")
         features = words.names(fields.get("AvailableFeatures", ""))
         features = sorted(each for each in features if each != name and not _PLACE.match(each))
         typed = (each for each in words.gres_list(fields["Gres"].lower()) if each.is_accelerator and each.model)
@@ -30,7 +30,7 @@ def described_kinds(text: str, source: str) -> dict[str, NodeKind]:
         cores = f"{fields['Sockets']}×{fields['CoresPerSocket']} cores"
         kinds[name] = NodeKind(", ".join([cores, *features, *models]), models)
     if not kinds:
-        raise HeteroError(f"{source}: no line starts with NodeName=. Save the output of: scontrol show node")
+        raise HeteroError(f"{origin}: no line starts with NodeName=. Save the output of: scontrol show node")
     return kinds
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_hetero.agent.tracker import MOST_STRETCHES, Tracker
+from slurm_hetero.agent.tracker import MOST_SEGMENTS, Tracker
 
 HALVED = {"cpu_cores": 0.5, "waiting_cores": 0.5}
 
@@ -12,21 +12,21 @@ def test_time_is_split_by_neighbours_and_unmeasured_time_gives_no_slowdown():
     tracker.add(16, (8,), HALVED, {"cores": 2})
     tracker.add(17, (8,), {}, {})
     report = tracker.report(17)
-    assert [(each.neighbours, each.seconds, each.slowdown) for each in report.stretches] == [
+    assert [(each.neighbours, each.seconds, each.slowdown) for each in report.segments] == [
         ((), 2, None),
         ((8,), 5, 2),
     ]
     assert (report.seconds, report.features) == (7, pytest.approx({"pressure": 0.5, "sensitivity": 1}))
 
 
-def test_a_long_job_keeps_only_its_longest_stretches():
+def test_a_long_job_keeps_only_its_longest_segments():
     tracker = Tracker(0)
     tracker.note_start(900)
     tracker.add(1000, (1,), HALVED, {})
     for neighbour in range(2, 1000):
         tracker.add(1000 + neighbour, (neighbour,), HALVED, {})
     report = tracker.report(2000)
-    assert (len(report.stretches), report.stretches[0].neighbours, report.seconds) == (MOST_STRETCHES, (1,), None)
+    assert (len(report.segments), report.segments[0].neighbours, report.seconds) == (MOST_SEGMENTS, (1,), None)
 
 
 def test_progress_counts_only_between_writes_beside_the_same_neighbours():
@@ -41,7 +41,7 @@ def test_progress_counts_only_between_writes_beside_the_same_neighbours():
     ]
     for now, neighbours, written, count in looks:
         tracker.add(now, neighbours, {"progress": count, "progress_time": written}, {})
-    assert [each.seconds_per_count for each in tracker.report(7).stretches] == [0.1, 0.2]
+    assert [each.seconds_per_count for each in tracker.report(7).segments] == [0.1, 0.2]
 
 
 def test_a_report_has_each_readings_mean_the_jobs_power_and_its_peak_of_gpu_memory():
@@ -74,11 +74,11 @@ def test_a_printed_total_foretells_the_end_and_another_count_starts_afresh():
     for now, count in ((5, 0), (15, 20)):
         tracker.add(now, (), printed(count, now, unit=2, progress_printed_left=100 - count), {})
     assert tracker.live_readings(1000) == {"progress_end": 1055}
-    assert (tracker.report(15).printed, tracker.report(15).stretches[0].seconds_per_count) == (True, 0.5)
+    assert (tracker.report(15).printed, tracker.report(15).segments[0].seconds_per_count) == (True, 0.5)
 
 
 def test_a_jobs_own_file_comes_before_what_it_prints():
     tracker = Tracker(0)
     for now in (1, 3):
         tracker.add(now, (), printed(now, now, progress=10 * now, progress_time=now), {})
-    assert (tracker.report(3).printed, tracker.report(3).stretches[0].seconds_per_count) == (False, 0.1)
+    assert (tracker.report(3).printed, tracker.report(3).segments[0].seconds_per_count) == (False, 0.1)

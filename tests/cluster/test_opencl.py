@@ -68,7 +68,7 @@ def test_a_job_learns_what_the_site_knows_of_its_neighbour_and_its_kernels_teach
     (site.folder / "slowdown").write_text("1.0")
     job = site.start("--hetero-auto", "--hetero-app=solver", script=script)
     eventually(lambda: site.readings("cpu1", job).get("kernel_slowdown") == 1)
-    time.sleep(3)  # a stretch alone that is long enough to count
+    time.sleep(3)  # a segment alone that is long enough to count
     neighbour = site.start("--hetero-app=hog")
     (site.folder / "slowdown").write_text("2.5")
 

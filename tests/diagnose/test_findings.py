@@ -8,7 +8,7 @@ from slurm_hetero.diagnose.job.diagnosis import diagnose_job
 from slurm_hetero.diagnose.plots import page_of
 from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
 from slurm_hetero.model.run import Allocation, Sharing
-from slurm_hetero.model.sample import JobReport, Stretch
+from slurm_hetero.model.sample import JobReport, Segment
 from slurm_hetero.model.signals import sharing_of
 
 HEALTHY = {
@@ -106,8 +106,8 @@ def test_the_most_costly_finding_comes_first():
     ],
 )
 def test_the_time_lost_to_neighbours_has_a_resource(beside, readings, words):
-    alone = Stretch(neighbours=(), seconds=20, seconds_per_count=1, seconds_per_counted=1)
-    sharing = sharing_of(JobReport(stretches=(alone, Stretch(neighbours=(8,), seconds=80, **beside))))
+    alone = Segment(neighbours=(), seconds=20, seconds_per_count=1, seconds_per_counted=1)
+    sharing = sharing_of(JobReport(segments=(alone, Segment(neighbours=(8,), seconds=80, **beside))))
     (finding,) = diagnosis(readings, sharing=sharing, seconds=50).findings
     assert (finding.cost, bool(re.search(words, finding.evidence))) == (pytest.approx(0.4), True)
 

@@ -3,7 +3,7 @@ import re
 from xml.etree import ElementTree
 
 from slurm_hetero.model.run import Check, Harm, JobSummary, Run
-from slurm_hetero.report.writing import report
+from slurm_hetero.report.writing import report_page
 
 ODD = "<script>$x^$</script>"
 
@@ -14,7 +14,7 @@ def job(number, app, **fields):
 
 
 def written(jobs, runs, folder):
-    report(jobs, runs).save(folder / "page.html")
+    report_page(jobs, runs).save(folder / "page.html")
     return (folder / "page.html").read_text()
 
 

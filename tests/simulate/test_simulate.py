@@ -93,12 +93,12 @@ def test_an_agent_reports_a_rate_only_for_a_job_that_shows_progress():
         agents.note_start("n", raw_id, Arrival("", 0, "a", None, shows=shows, step=0.5), 10)
     agents.note_speeds("n", {1: 0.1, 2: 0.1})
     timeline.run_for(100)
-    agents.note_stretch("n", 100)
+    agents.note_segment("n", 100)
     rates = []
     for raw_id in (1, 2):
         agents.note_end("n", raw_id)
-        (stretch,) = store.records(FetchRecords(job(raw_id=raw_id), "n")).report.stretches
-        rates.append(stretch.seconds_per_count)
+        (segment,) = store.records(FetchRecords(job(raw_id=raw_id), "n")).report.segments
+        rates.append(segment.seconds_per_count)
     assert rates == [None, pytest.approx(5, rel=0.2)]
 
 

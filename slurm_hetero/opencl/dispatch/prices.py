@@ -66,13 +66,13 @@ def taking_turns(threads: float, wanted: float, jobs: int, cores: float) -> Turn
     so a few jobs bear all of that, and the others none.
     """
     busy = min(wanted, cores)
-    crowding = min(threads, threads - (cores - busy))
-    if crowding <= 0 or busy <= 0:
+    excess_threads = min(threads, threads - (cores - busy))
+    if excess_threads <= 0 or busy <= 0:
         return Turns()
-    shared, jobs = min(crowding, busy), max(1, jobs)
-    served = threads - crowding + crowding * shared / (shared * wanted / busy + crowding)
+    shared, jobs = min(excess_threads, busy), max(1, jobs)
+    served = threads - excess_threads + excess_threads * shared / (shared * wanted / busy + excess_threads)
     met = math.ceil(jobs * shared / busy) / jobs
-    return Turns(threads / served, crowding / busy * min(1.0, wanted / jobs) / met, met)
+    return Turns(threads / served, excess_threads / busy * min(1.0, wanted / jobs) / met, met)
 
 
 class _Live(Forecast):

@@ -63,7 +63,7 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> A
         app=app.removeprefix(f"{user}/"),
         shared=not app.startswith(f"{user}/"),
         last_job_end=use.last_end or None,
-        learned_from=predictor.sources(app, user),
+        learned_from=predictor.runs_by_source(app, user),
         reference=reference,
         devices=tuple(map(on, sorted(times.keys() | use.jobs.keys()))),
     )

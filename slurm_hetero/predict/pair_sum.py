@@ -20,7 +20,7 @@ _LEAST_EXCESS = 0.02  # below this, a ratio of excesses is noise
 _PRIOR_RUNS = 0.5
 
 
-class Crowds:
+class PairSum:
     def __init__(
         self,
         ratios: Sequence[Ratio] = (),

@@ -17,7 +17,7 @@ _FOLDS, _FEWEST_RUNS = 4, 12
 _Term = tuple[str, str | None, str]
 
 
-class CrowdRun(NamedTuple):
+class GroupRun(NamedTuple):
     app: str
     device: str
     neighbours: Sequence[str]
@@ -26,10 +26,10 @@ class CrowdRun(NamedTuple):
     weight: float
 
 
-class Crowding:
+class GroupCorrection:
     """A ridge regression of what is left, on the app, its neighbours and the summed slowdown."""
 
-    def __init__(self, runs: Sequence[CrowdRun] = ()) -> None:
+    def __init__(self, runs: Sequence[GroupRun] = ()) -> None:
         self._effects: dict[_Term, float] = {}
         self._reach = _PRIOR_REACH
         if len(runs) >= _FEWEST_RUNS:
@@ -40,7 +40,7 @@ class Crowding:
         centre = sum(self._effects.get(term, 0.0) * value for term, value in terms)
         return LogEstimate(centre, self._reach * _scatter(len(neighbours), summed))
 
-    def _fit(self, runs: Sequence[CrowdRun]) -> None:
+    def _fit(self, runs: Sequence[GroupRun]) -> None:
         columns: dict[_Term, int] = {}
         cells = [
             (value, row, columns.setdefault(term, len(columns)))
@@ -67,7 +67,7 @@ class Crowding:
 
 
 def _terms(app: str | None, device: str, neighbours: Sequence[str | None], summed: float) -> list[tuple[_Term, float]]:
-    """Each grows with the crowd, and none grows beyond what a few neighbours give."""
+    """Each grows with the group, and none grows beyond what a few neighbours give."""
     size, each = min(2.0, math.log2(len(neighbours))), min(1.0, 3 / len(neighbours))
     terms: list[tuple[_Term, float]] = [(("suffers", name, device), size) for name in (app, None)]
     terms += [(("scales", name, device), size * summed) for name in (app, None)]
