@@ -53,7 +53,7 @@ def _serve(name: str) -> None:
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     module, channel = importlib.import_module(name), socket.socket(fileno=0).makefile("rwb")
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, ConnectionResetError):
         while True:
             function, arguments = pickle.load(channel)
             pickle.dump(getattr(module, function)(*arguments), channel)

@@ -14,7 +14,8 @@ from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import Timeline
 from slurm_hetero.model.sight import OPERATORS, Sight
 from slurm_hetero.outage import Outage
-from slurm_hetero.place.packing import AWAITED, KEPT_WHOLE
+from slurm_hetero.place.options import AWAITED
+from slurm_hetero.place.packing import KEPT_WHOLE
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.sharing import PAST_NEIGHBOURS_LIMIT, TOO_SLOW_FOR_NEIGHBOUR
 from slurm_hetero.predict.knowledge import Knowledge
