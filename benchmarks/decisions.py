@@ -27,6 +27,7 @@ from slurm_hetero.predict.knowledge import Knowledge, learn
 from slurm_hetero.scheduler import events
 from slurm_hetero.scheduler.core import Scheduler
 from slurm_hetero.scheduler.instructions import Continue, Fit, Fitted
+from slurm_hetero.scheduler.jobs import Jobs
 from slurm_hetero.scheduler.queues import sort_out
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.view import View
@@ -112,7 +113,9 @@ def take_in(scheduler: Scheduler, live: LiveStore, server: psutil.Process) -> No
     redis_before = sum(server.cpu_times()[:2])
     for _ in range(5):
         for name in view.nodes:
-            live.publish(name, sample_of(list(view.jobs.running_on[name]), chance), NodePolicy(), 600)
+            live.publish(
+                name, sample_of([each.job.raw_id for each in view.jobs.running_on[name]], chance), NodePolicy(), 600
+            )
         started = time.process_time()
         live.policies(list(view.nodes))
         for name, sample in live.each_sample(list(view.nodes)):
@@ -128,7 +131,7 @@ def take_in(scheduler: Scheduler, live: LiveStore, server: psutil.Process) -> No
 
 def decide(what: str, poll: events.QueueRead, view: View, batch: int, rounds: int) -> None:
     """Each is timed from the request to the record that explain prints. A matching's time is shared among its jobs."""
-    cluster, apps = view.cluster, view.apps
+    cluster = view.cluster
     assert cluster
     waiting, seconds = [job for job in poll.jobs if job.pending], list[float]()
     queues = [[job for job in waiting if job.partitions == (name,)] for name in poll.partitions]
@@ -136,7 +139,11 @@ def decide(what: str, poll: events.QueueRead, view: View, batch: int, rounds: in
     for turn in range(rounds):
         jobs = queues[turn % 2][turn // 2 * batch :][:batch]
         own, started = [], time.perf_counter()
-        for placement in Plan((request_for(job, apps.of(job), cluster) for job in jobs), cluster, 4):
+        for placement in Plan(
+            (request_for(job, view.apps.named(job.user, job.mark and job.mark.app, None), cluster) for job in jobs),
+            cluster,
+            4,
+        ):
             placement.decision(cluster)
             own.append(time.perf_counter() - started)
             started = time.perf_counter()
@@ -163,8 +170,9 @@ def main() -> None:
         scheduler = leading(poll, knowledge)
         with redis_server() as (live, server):
             take_in(scheduler, live, server)
-        waiting, started = [job for job in poll.jobs if job.pending], time.perf_counter()
-        sort_out(waiting, poll.asked, 12, lambda _: None, lambda _: False)
+        (jobs := Jobs()).take_poll(poll, poll.asked)
+        started = time.perf_counter()
+        sort_out(jobs.pending, poll.asked, 12, lambda _: None)
         report("sorting out the queue, once a poll", f"{time.perf_counter() - started:.2f} s")
         decide("with room", poll, scheduler.view, DECIDED // 2, 2)
         full = made_up_poll(count, running, pending, spare=0)

@@ -57,7 +57,7 @@ class Replica(SimulatedService):
 
     def __init__(self, story):
         super().__init__(story.timeline, story.slurm, story.store, story.settings)
-        self.story, self.is_alive = story, True
+        self.story, self.is_alive, self.events = story, True, 0
 
     def start(self):
         super().start()
@@ -88,6 +88,9 @@ class Replica(SimulatedService):
     def handle(self, event):
         if self.is_alive:
             super().handle(replace(event, ageing=self.story.ageing) if isinstance(event, events.QueueRead) else event)
+            self.events += 1
+            if self.events % self.story.validates_every == 0:
+                self.scheduler.validate()
 
     def carry_out(self, instruction):
         story = self.story
@@ -156,7 +159,7 @@ class Story:
         self.store_is_up, self.is_off, self.hanging = True, False, ()
         self.fates = deque()  # for each of the next events, the delays after which it arrives: none, one or several
         self.knowledge, self.ageing = None, Ageing.FIXED
-        self.forgotten = {}
+        self.forgotten, self.validates_every = {}, 1
         self.gpus_a_user = None  # a QOS limit
         self.before_update = lambda question: None
         self.service = Replica(self)
@@ -315,14 +318,25 @@ class Story:
         gpus = sum(each.accelerator.count for each in held if each.accelerator)
         return "it would break the limit MaxTRESPU" if self.gpus_a_user and gpus > self.gpus_a_user else None
 
+    def release_all(self, read_before=0):
+        """As `release --all` does, whose first updates may come so many seconds after its read."""
+        jobs = self.slurm.jobs()
+        self.wait(read_before)
+        self._release(jobs, everything=True)
+
+    def switch(self, off, read_before=0):
+        self.is_off = off
+        if off:
+            self.release_all(read_before)
+
+    def _release(self, jobs, everything):
+        for shown in (jobs, None):
+            for job in shown or self.slurm.jobs():
+                if update := steering.release(job, self.now, everything, self.service.is_alive):
+                    self.slurm.update(job, update)
+
     def _undo_timer(self):
-        for job in self.slurm.jobs():
-            if update := steering.release(job, self.now, everything=False):
-                self.slurm.update(job, update)
-        if not self.service.is_alive:
-            pending = [job for job in self.slurm.jobs() if job.pending]
-            for job in steering.in_the_way(pending, self.slurm.partitions, self.now):
-                self.slurm.update(job, steering.undo(job))
+        self._release(None, everything=self.is_off)
         self.timeline.after(UNDO_TIMER_SECONDS, self._undo_timer)
 
 

@@ -9,8 +9,7 @@ from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError, Message
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job
-from slurm_hetero.place import steering
-from slurm_hetero.place.steering import Phase
+from slurm_hetero.scheduler.phases import Phase, phase_of
 from slurm_hetero.slurm.client import JOB_ID, Slurm
 from slurm_hetero.slurm.words import host_list
 
@@ -61,7 +60,7 @@ def _explanation(name: str, job: Job | None, decision: Decision | None) -> Expla
 
 def _what_happened(job: Job | None, decision: Decision | None) -> str:
     now = time.time()
-    phase = steering.phase(job, now) if job else None
+    phase = phase_of(job, now) if job else None
     if decision and decision.outcome == "shadow":
         slot = f" to {decision.chosen.device} on {decision.chosen.node}" if decision.chosen else ""
         return f"was only weighed, in shadow mode{slot and ', and would have gone' + slot}: {decision.why}"

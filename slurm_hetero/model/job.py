@@ -201,3 +201,8 @@ class Update:
     gate: int | None = None  # a new begin time
     needs: Needs | None = None
     reset_age: bool = False
+
+    @property
+    def steers(self) -> bool:
+        """Any other update leaves the job to Slurm, so it is safe whoever leads."""
+        return bool(self.add_gres or self.gate or (self.mark and self.mark.to))

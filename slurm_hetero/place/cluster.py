@@ -1,10 +1,10 @@
-"""The cluster as placement sees it, to which each decision adds its reservation."""
+"""The cluster as placement sees it. It owns the reservations: the slots that are given out, and the nodes awaited."""
 
 import contextlib
 import dataclasses
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -131,6 +131,21 @@ class Cluster:
             host.settle(self.forecast, self.now)
         self.columns.update(self.positions[host.node.name])
 
+    def reserve_wait(self, job: str, node: str) -> None:
+        """No other job is given the node that this one waits for."""
+        if node in self.positions:
+            self.awaited[self.positions[node]] = job
+
+    def release(self, job: str) -> None:
+        """Takes back whatever is reserved for a job."""
+        self.release_waits(lambda position: self.awaited[position] == job)
+        for host in map(self.host, sorted(self.reserved.get(job, ()))):
+            for occupant in [each for each in host.occupants if each.reserved_for == job]:
+                self.vacate(host, occupant)
+
+    def release_waits(self, is_given_up: Callable[[int], object]) -> None:
+        self.awaited = {position: job for position, job in self.awaited.items() if not is_given_up(position)}
+
     def vacate(self, host: Host, occupant: Occupant) -> None:
         self._keep_for_scratch(host)
         host.occupants = [each for each in host.occupants if each is not occupant]
@@ -139,20 +154,15 @@ class Cluster:
         host.settle(self.forecast, self.now)
         self.columns.update(self.positions[host.node.name])
 
-    def cancel(self, job: str) -> None:
-        """Takes back whatever is reserved for a job."""
-        for host in map(self.host, sorted(self.reserved.get(job, ()))):
-            for occupant in [each for each in host.occupants if each.reserved_for == job]:
-                self.vacate(host, occupant)
-
     @contextlib.contextmanager
     def scratch(self) -> Iterator[None]:
         """For a what-if: every host that is changed in here is put back exactly as it was."""
         self._before_scratch = before = dict[str, Host]()
+        awaited = dict(self.awaited)
         try:
             yield
         finally:
-            self._before_scratch = None
+            self._before_scratch, self.awaited = None, awaited
             for host in before.values():
                 self.replace(host)
 

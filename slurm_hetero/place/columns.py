@@ -32,7 +32,7 @@ class Columns:
         self._kind = np.array(list(map(self._kind_number, hosts)), np.intp)
         self._work_out_kinds()
         self.jobs, self.speeds, self.pressure, self.sensitivity, self.first_end = np.zeros((5, count))  # see Totals
-        self.planned: Mask = np.zeros(count, bool)
+        self.planned, self.completing = np.zeros((2, count), bool)
         self.outdated_at = np.zeros(count)  # when half of the time to its first end has passed
         for position in range(count):
             self.update(position)
@@ -100,7 +100,7 @@ class Columns:
         self.until_update.clear()
         self.speeds[position], self.pressure[position], self.sensitivity[position], first_end = host.totals
         self.jobs[position], self.first_end[position] = len(host.stays), first_end
-        self.planned[position] = host.node.planned
+        self.planned[position], self.completing[position] = host.node.planned, host.node.completing
         self.outdated_at[position] = ((host.settled or 0) + first_end) / 2
 
     @property

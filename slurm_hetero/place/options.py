@@ -45,9 +45,9 @@ class Options:
     parking: Host | None = None  # a node without room, on which it can be made to wait
 
     @property
-    def could_start(self) -> bool:
-        """Whether it would start now if it were left alone."""
-        return any(not (each.pool.added and self.filtered.has_own_nodes) for each in self.rooms)
+    def rooms_if_left(self) -> list[Score]:
+        """Those in which it could start now if it were left alone."""
+        return [each for each in self.rooms if not (each.pool.added and self.filtered.has_own_nodes)]
 
 
 def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:

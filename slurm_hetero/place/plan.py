@@ -1,21 +1,20 @@
 """Decides for one queue of waiting jobs, in Slurm's order. docs/placement.md has the method."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from slurm_hetero.place.arrays import place_array, reserve_seats
+from slurm_hetero.place.ahead import place_array
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.matching import match, usable
 from slurm_hetero.place.options import Options, rank, weigh
 from slurm_hetero.place.placement import Placement, Step, leave
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
-from slurm_hetero.place.slots import occupant_for
+from slurm_hetero.place.slots import reserve
 from slurm_hetero.place.waiting import matching_pays, wait
 from slurm_hetero.place.wide import best_nodes
 
-KnownRefusal = Callable[[Request, Score], str | None]  # why Slurm would not let the job have this slot, if known
 PASSES = "Another job waits for a better slot, so this one may start only at Slurm's next backfill"
 _CONTENT = 1.02  # a job whose match costs no more than this times its first choice has lost nothing by it
 
@@ -23,16 +22,9 @@ _CONTENT = 1.02  # a job whose match costs no more than this times its first cho
 class Plan:
     """Iterating yields one placement for each request, and reserves a slot as it yields its job's start."""
 
-    def __init__(
-        self,
-        queue: Iterable[Request],
-        cluster: Cluster,
-        reaction_seconds: float = 0.0,
-        refusal: KnownRefusal = lambda *_: None,
-    ) -> None:
+    def __init__(self, queue: Iterable[Request], cluster: Cluster, reaction_seconds: float = 0.0) -> None:
         """`reaction_seconds` is how long a slot can stand free before the next plan is made."""
-        self._queue, self._cluster = iter(queue), cluster
-        self._reaction_seconds, self._refusal = reaction_seconds, refusal
+        self._queue, self._cluster, self._reaction_seconds = iter(queue), cluster, reaction_seconds
         self._window: list[Request] = []
         self._options: dict[Request, Options] = {}  # until the next reservation
         self._passed: set[str] = set()  # the jobs that have let a later one have their room
@@ -55,8 +47,8 @@ class Plan:
             if not starts:
                 break
             last = self._window.index(starts[-1][0].request)
-            self._passed |= {each.job.id for each in self._window[:last] if self._options[each].could_start}
-            yield from filter(None, (self._start(options, best) for options, best in starts))
+            self._passed |= {each.job.id for each in self._window[:last] if self._options[each].rooms_if_left}
+            yield from itertools.starmap(self._start, starts)
         yield from self._waits(matched if self._window else [])
         yield from map(self.place_unmatched, self._queue)
 
@@ -85,13 +77,12 @@ class Plan:
 
     def _start_uncontested(self) -> Placement | None:
         """Most jobs need no matching: there is room for all, or the first has run out of patience."""
-        while (options := self._weighed(self._window[0])).rooms:
-            best, patience = options.rooms[0], self._patience(options.request)
-            for_all = len(options.supplies[best.pool].with_room) >= len(self._window)
-            if patience > 0 and not (for_all and not best.fault and best is min(usable(options, patience), key=rank)):
-                break
-            if placement := self._start(options, best):
-                return placement
+        if not (options := self._weighed(self._window[0])).rooms:
+            return None
+        best, patience = options.rooms[0], self._patience(options.request)
+        for_all = len(options.supplies[best.pool].with_room) >= len(self._window)
+        if patience <= 0 or (for_all and not best.fault and best is min(usable(options, patience), key=rank)):
+            return self._start(options, best)
         return None
 
     def _starts(self, matched: list[Score | None]) -> list[tuple[Options, Score]]:
@@ -101,23 +92,23 @@ class Plan:
         ]
         return [(o, each) for o, each in starts if each.cost <= _CONTENT * o.rooms[0].cost] or starts[:1]
 
-    def _start(self, options: Options, best: Score) -> Placement | None:
-        """None if Slurm refuses the slot. The job is then weighed again without it."""
-        request = options.request
+    def _start(self, options: Options, best: Score) -> Placement:
         self._options.clear()
-        index = self._window.index(request)
-        if refusal := self._refusal(request, best):
-            self._window[index] = refused(request, best, refusal)
-            return None
-        del self._window[index]
+        self._window.remove(options.request)
         return self._reserve(options, [best])
 
+    def _wait(self, options: Options, best: Score | None, step: Step) -> Placement:
+        placement = wait(options, self._cluster, best, step)
+        if step is Step.PASS:
+            self._cluster.reserve_wait(options.request.job.id, min(placement.nodes))
+        return placement
+
     def _reserve(self, options: Options, chosen: list[Score]) -> Placement:
+        request = options.request
+        if needs := chosen[0].pool.needs:
+            request = replace(request, job=request.job.with_needs(needs))
         for each in chosen:
-            request = options.request
-            if each.pool.needs:
-                request = replace(request, job=request.job.with_needs(each.pool.needs))
-            self._cluster.reserve(each.host, occupant_for(request, self._cluster, each.host, each.opening))
+            reserve(request, self._cluster, each.host, each.opening)
         nodes = frozenset(each.host.node.name for each in chosen)
         why, job = _why_here(options, chosen), options.request.job
         if self._passed - {job.id} or self._cluster.waits_in([chosen[0].pool.partition.name], but=job.id):
@@ -138,11 +129,11 @@ class Plan:
             if best := best or min(left, key=lambda each: each.running_cost, default=None):
                 taken.add(best.host)
             job, may_wait = options.request.job, options.parking and self._patience(options.request) > 0
-            if may_wait and (options.could_start or job.id in self._passed or job.yields):
-                yield wait(options, self._cluster, best, Step.PASS)
+            if may_wait and (options.rooms_if_left or job.id in self._passed or job.yields):
+                yield self._wait(options, best, Step.PASS)
             elif may_wait and stop:
                 stop = False
-                yield wait(options, self._cluster, best, Step.STOP)
+                yield self._wait(options, best, Step.STOP)
             elif options.filtered.pools:
                 yield leave(options, self._cluster, "no node has room, and the first slot to free up will do", best)
             else:
@@ -150,7 +141,7 @@ class Plan:
         for request in itertools.islice(self._queue, 1 if stop else 0):  # all let others by, so the next must stop them
             options = weigh(request, self._cluster, may_wait=not _goes_apart(request))
             if options.parking and not options.rooms and self._patience(request) > 0:
-                yield wait(options, self._cluster, None, Step.STOP)
+                yield self._wait(options, None, Step.STOP)
             else:
                 yield self.place_unmatched(request)
 
@@ -162,48 +153,32 @@ class Plan:
         options = weigh(request, cluster)
         if options.rooms:
             best = min(usable(options, patience), key=rank)
-            if not best.has_room and options.could_start:
-                return wait(options, cluster, best, Step.PASS)
-            if best.has_room and not best.fault and self._refusal(request, best) is None:
+            if not best.has_room and options.rooms_if_left:
+                return self._wait(options, best, Step.PASS)
+            if best.has_room and not best.fault:
                 return self._reserve(options, [best])
         return self.place_unmatched(request)
 
     def place_unmatched(self, request: Request) -> Placement:
         """A job outside the matching takes the best room, unless that would break a rule."""
         job, cluster = request.job, self._cluster
-        while job.is_whole_array:
-            placement, seats = place_array(request, cluster)
-            slots = {each.score.pool: each.score for each in seats if each.score}.values()
-            if refusal := next(((each, why) for each in slots if (why := self._refusal(request, each))), None):
-                request = refused(request, *refusal)
-                continue
-            reserve_seats(request, cluster, seats)
-            return replace(placement, slots=tuple(slots))
-        while True:
-            options = weigh(request, cluster, job.node_count, may_wait=False)
-            chosen = best_nodes(options) if job.node_count > 1 else options.rooms[:1]
-            if not chosen:
-                why = "no node has room, and it has not been matched to a slot yet"
-                if job.node_count > 1:
-                    return leave(options, cluster, "too few nodes have room, so Slurm chooses")
-                if options.filtered.has_unseen_room or options.filtered.demoting:
-                    return leave(options, cluster, "no node that it could be steered to has room, so Slurm chooses")
-                return replace(leave(options, cluster, why), far_back=True)
+        if job.is_whole_array:
+            return place_array(request, cluster)
+        options = weigh(request, cluster, job.node_count, may_wait=False)
+        if chosen := best_nodes(options) if job.node_count > 1 else options.rooms[:1]:
             if chosen[0].fault and job.node_count == 1 and self._patience(request) > 0:
                 options = weigh(request, cluster)
-                if options.parking:
-                    return wait(options, self._cluster, None, Step.PASS)
-            if (why_not := self._refusal(request, chosen[0])) is None:
-                return self._reserve(options, chosen)
-            request = refused(request, chosen[0], why_not)
+            return self._wait(options, None, Step.PASS) if options.parking else self._reserve(options, chosen)
+        if job.node_count > 1:
+            return leave(options, cluster, "too few nodes have room, so Slurm chooses")
+        if options.filtered.has_unseen_room or options.filtered.demoting:
+            return leave(options, cluster, "no node that it could be steered to has room, so Slurm chooses")
+        why = "no node has room, and it has not been matched to a slot yet"
+        return replace(leave(options, cluster, why), far_back=True)
 
 
 def _goes_apart(request: Request) -> bool:
     return request.job.node_count > 1 or request.job.is_whole_array
-
-
-def refused(request: Request, slot: Score, why: str) -> Request:
-    return replace(request, refused={**request.refused, (slot.pool.partition.name, slot.pool.device): why})
 
 
 def _why_here(options: Options, chosen: list[Score]) -> str:

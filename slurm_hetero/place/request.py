@@ -20,7 +20,7 @@ class Request:
     behind: bool = False  # a job that is not steered is ahead of it, so only Slurm's backfill can start it
     minds_doubt: bool = True  # a kernel does not, since it cannot choose other neighbours
     in_shadow: bool = False  # nothing will be done, so nodes in shadow mode count as on
-    # Why Slurm refuses a partition and device. Whoever asks Slurm adds to it.
+    # Why Slurm refuses a partition and device, as far as it has been asked.
     refused: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
 

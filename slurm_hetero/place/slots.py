@@ -40,15 +40,15 @@ def reserve_if_room(request: Request, cluster: Cluster, nodes: frozenset[str]) -
     if len(slots) < job.node_count:
         return False
     for host, slot in slots[: job.node_count]:
-        cluster.reserve(host, occupant_for(request, cluster, host, slot))
+        reserve(request, cluster, host, slot)
     return True
 
 
-def occupant_for(request: Request, cluster: Cluster, host: Host, slot: Opening) -> Occupant:
+def reserve(request: Request, cluster: Cluster, host: Host, slot: Opening) -> None:
     job, device = request.job, host.node.device_for(slot.holds, slot.gpus)
     solo, array = cluster.forecast.solo(job, request.app, device), job.tasks.array if job.tasks else None
     own = job.time_limit, None, job.exclusive, job.user, slot.gpus, array
-    return Occupant(request.app, device, slot.holds, cluster.now, solo, *own, reserved_for=job.id)
+    cluster.reserve(host, Occupant(request.app, device, slot.holds, cluster.now, solo, *own, reserved_for=job.id))
 
 
 def _first_opening(host: Host, holds: Resources, later: bool) -> Opening | None:

@@ -1,85 +1,102 @@
 """Whether Slurm would let a job have a slot. An administrator's update skips the checks that a submission gets."""
 
-import math
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from slurm_hetero.model.allocation import FOR_ONE_JOB, Allocation
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.place.demand import with_device
-from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score
+from slurm_hetero.scheduler.actions import Move
 from slurm_hetero.scheduler.instructions import CheckAdmission, Steps
 from slurm_hetero.scheduler.outbox import NoAnswer, Outbox
+from slurm_hetero.scheduler.tracked import TrackedJob
 from slurm_hetero.scheduler.view import View
 
 _KEEP_SECONDS = 30  # a waiting job is decided at every pass, and each check is a call to slurmctld
+_BURST_SECONDS = 2  # a new job shares only the verdicts that are so recent
+_Place = tuple[str, str]  # a partition and a device
+
+
+class _Verdict(NamedTuple):
+    found: float
+    refusal: str | None
 
 
 class Admission:
     def __init__(self, outbox: Outbox, view: View) -> None:
         self._outbox, self._view = outbox, view
-        self._verdicts: dict[Hashable, tuple[float, str | None]] = {}  # until when, and the refusal
+        self._verdicts: dict[tuple[Hashable, ...], dict[_Place, _Verdict]] = {}  # for jobs that ask alike
         self._asking: dict[Hashable, CheckAdmission] = {}
-        self._moving: dict[str, tuple[float, Allocation]] = {}  # and when each was done, until a poll can show its mark
-        self._counted: set[str] = set()  # the moves that a verdict may rest on
 
-    def known_refusal(self, request: Request, slot: Score) -> str | None:
-        if not self._verdicts or not _needs_check(request.job, slot):
+    def refusals(self, tracked: TrackedJob) -> dict[_Place, str]:
+        own = (tracked.submission.refused or {}).items()
+        shared = {place: each.refusal for place, each in self._known(tracked.job).items() if each.refusal}
+        return shared | {place: why for place, (until, why) in own if self._view.polled < until}
+
+    def refuse(self, tracked: TrackedJob, slot: Score, why: str) -> None:
+        """For this job, at least until the next poll."""
+        until = self._outbox.now + (_KEEP_SECONDS if why.startswith(FOR_ONE_JOB) else 1e-3)
+        tracked.submission.refused = {**(tracked.submission.refused or {}), place_of(slot): (until, why)}
+
+    def check(self, tracked: TrackedJob, job: Job, slot: Score) -> Steps[str | None]:
+        """Returns why not."""
+        if not _needs_check(job, slot):
             return None
-        key = _key(request.job, slot)
-        known = (self._verdicts.get(each, (0.0, None)) for each in (key, (key, request.job.submission)))
-        return next((refusal for until, refusal in known if refusal and until > self._outbox.now), None)
-
-    def check(self, job: Job, slot: Score) -> Steps[str | None]:
-        """Returns why not. A move that passes counts against later ones from here on, so end it with `end_move`."""
-        key, is_move = _key(job, slot), slot.pool.added is not None
-        until, refusal = self._verdicts.get(key, (0.0, None))
-        # A move is final, so that it was allowed a moment ago is not enough.
-        if not _needs_check(job, slot) or (until > self._outbox.now and not is_move):
-            return refusal
-        question = self._question(job, slot)
-        if is_move:
-            self._moving[job.id] = math.inf, question.allocation
+        key, place = _asks(job), place_of(slot)
+        if slot.pool.added:  # a move is final, so that it was allowed a moment ago is not enough
+            refusal = yield from _verdict(self._question(tracked, job, slot))
+        elif known := self._known(job).get(place):
+            return known.refusal
         else:
-            question = self._asking.setdefault(key, question)
-        self._counted.update(each.job.id for each in question.about_to_start)
-        refusal = yield from _verdict(question)
-        self._asking.pop(key, None)
-        holds_for = (key, job.submission) if is_move and refusal and refusal.startswith(FOR_ONE_JOB) else key
-        self._verdicts[holds_for] = self._outbox.now + _KEEP_SECONDS, refusal
-        if refusal:
-            self._moving.pop(job.id, None)
+            question = self._asking.get((key, place)) or self._question(tracked, job, slot)
+            refusal = yield from _verdict(self._asking.setdefault((key, place), question))
+            self._asking.pop((key, place), None)
+        if not (refusal and refusal.startswith(FOR_ONE_JOB)):
+            self._verdicts.setdefault(key, {})[place] = _Verdict(self._outbox.now, refusal)
         return refusal
 
-    def check_without_trace(self, job: Job, slot: Score) -> Steps[str | None]:
-        return (yield from _verdict(self._question(job, slot))) if _needs_check(job, slot) else None
+    def check_without_trace(self, draft: TrackedJob, slot: Score) -> Steps[str | None]:
+        if not _needs_check(draft.job, slot):
+            return None
+        return (yield from _verdict(self._question(draft, draft.job, slot)))
 
-    def end_move(self, job: Job) -> None:
-        """Even one that seemed to fail counts until the next poll: its answer may only have been lost."""
-        if job.id in self._moving:
-            self._moving[job.id] = self._outbox.now, self._moving[job.id][1]
+    def after_poll(self, started_or_ended: Iterable[TrackedJob]) -> None:
+        """Those change what their users and accounts have left under a limit."""
+        changed = {name for each in started_or_ended for name in (each.job.user, each.job.account)} - {None}
+        oldest = self._outbox.now - _KEEP_SECONDS
+        self._verdicts = {
+            key: own
+            for key, own in self._verdicts.items()
+            if changed.isdisjoint(key[:2]) and any(each.found > oldest for each in own.values())
+        }
 
-    def after_poll(self) -> None:
-        self._moving = {job: each for job, each in self._moving.items() if each[0] >= self._view.polled}
-        if not self._counted <= self._about_to_start().keys():  # one that has started may have been counted twice
-            self._verdicts, self._counted = {}, set()
-        self._verdicts = {key: each for key, each in self._verdicts.items() if each[0] > self._outbox.now}
+    def _known(self, job: Job) -> dict[_Place, _Verdict]:
+        oldest = max(self._outbox.now - _KEEP_SECONDS, (job.submitted or 0) - _BURST_SECONDS)
+        known = self._verdicts.get(_asks(job), {}) if self._verdicts else {}
+        return {place: each for place, each in known.items() if each.found > oldest}
 
-    def _question(self, job: Job, slot: Score) -> CheckAdmission:
-        others = [allocation for other, allocation in self._about_to_start().items() if other != job.id]
-        job = job.with_needs(slot.pool.needs)
-        allocation = Allocation(job, slot.pool.partition, _with_model(slot))
-        own = [self._view.partitions[name] for name in job.partitions if name in self._view.partitions]
-        added = slot.pool.added
-        return CheckAdmission(allocation, with_device(job.request, added), added is not None, others, own)
+    def _question(self, tracked: TrackedJob, job: Job, slot: Score) -> CheckAdmission:
+        partitions, added = self._view.partitions, slot.pool.added
+        others = {each.job.id: each for each in self._about_to_start(tracked) if each.job.id != job.id}
+        own, allocation = [partitions[name] for name in job.partitions if name in partitions], _allocation(job, slot)
+        submitted_as = with_device(allocation.job.request, added)
+        return CheckAdmission(allocation, submitted_as, added is not None, [*others.values()], own)
 
-    def _about_to_start(self) -> dict[str, Allocation]:
-        """The marks say which jobs have been moved, whichever replica moved them."""
-        partitions = self._view.partitions
-        moved = (job for job in self._view.jobs.moved.values() if job.partitions[0] in partitions)
-        claims = {job.id: Allocation(job, partitions[job.partitions[0]], job.request) for job in moved}
-        return claims | {job: allocation for job, (_, allocation) in self._moving.items()}
+    def _about_to_start(self, tracked: TrackedJob) -> Iterator[Allocation]:
+        """The marks show the moves of every replica. One that only seems to have failed counts until the next poll."""
+        jobs, partitions = self._view.jobs, self._view.partitions
+        for job in (each.job for each in jobs.moved if each.job.partitions[0] in partitions):
+            yield Allocation(job, partitions[job.partitions[0]], job.request)
+        for earlier in itertools.takewhile(lambda each: each is not tracked, jobs.sending):
+            if earlier.flight and isinstance(move := earlier.flight.action, Move):
+                yield _allocation(move.job, move.slots[0])
+
+
+def place_of(slot: Score) -> _Place:
+    return slot.pool.partition.name, slot.pool.device
 
 
 def _verdict(question: CheckAdmission) -> Steps[str | None]:
@@ -94,20 +111,15 @@ def _needs_check(job: Job, slot: Score) -> bool:
     return slot.pool.added is not None or len(job.partitions) > 1 or _with_model(slot) != slot.pool.wanted
 
 
-def _key(job: Job, slot: Score) -> Hashable:
-    who = job.user, job.group, job.account, job.qos
-    has_no_age = bool(job.mark and job.eligible == job.mark.gate)
-    move = slot.pool.added and (job.partitions, has_no_age)
-    return (
-        *who,
-        move,
-        slot.pool.time_limit(job),
-        job.node_count,
-        job.exclusive,
-        job.features,
-        slot.pool.partition.name,
-        _with_model(slot),
-    )
+def _asks(job: Job) -> tuple[Hashable, ...]:
+    """The request tells a move from a job that asks for the device itself."""
+    variants, has_no_age = (job.mark.variants, job.eligible == job.mark.gate) if job.mark else ((), False)
+    size = job.request, job.shape, job.node_count, job.exclusive, job.time_limit, variants
+    return job.user, job.account, job.group, job.qos, job.partitions, job.features, has_no_age, *size
+
+
+def _allocation(job: Job, slot: Score) -> Allocation:
+    return Allocation(job.with_needs(slot.pool.needs), slot.pool.partition, _with_model(slot))
 
 
 def _with_model(slot: Score) -> Resources:

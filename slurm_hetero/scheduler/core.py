@@ -6,27 +6,24 @@ from collections.abc import Callable
 from slurm_hetero.model.job import Job
 from slurm_hetero.place.filter import why_left
 from slurm_hetero.predict.knowledge import Knowledge
-from slurm_hetero.scheduler import events
-from slurm_hetero.scheduler.added_wait import AddedWait
+from slurm_hetero.scheduler import added_wait, decisions, events
 from slurm_hetero.scheduler.admission import Admission
-from slurm_hetero.scheduler.decisions import Decisions
+from slurm_hetero.scheduler.decide import Stopwatch
 from slurm_hetero.scheduler.dry_run import dry_run
 from slurm_hetero.scheduler.events import Event, Role
 from slurm_hetero.scheduler.finished import FinishedJobs
-from slurm_hetero.scheduler.gates import Gates
 from slurm_hetero.scheduler.instructions import AnswerDryRun, Continue, Instruction, Steps
+from slurm_hetero.scheduler.invariants import validate
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.passes import Passes
-from slurm_hetero.scheduler.placer import Placer, Stopwatch
 from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.refits import Refits
+from slurm_hetero.scheduler.sender import Sender
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.shadow import Shadow
-from slurm_hetero.scheduler.steerer import Steerer
 from slurm_hetero.scheduler.view import View
 
 _CLOCK_STEP_SECONDS = 5
-_FEWEST_TO_FORGET = 200  # jobs that Slurm no longer has
 
 
 def _no_stopwatch() -> Callable[[], None]:
@@ -48,15 +45,11 @@ class Scheduler:
         self.view = view = View(settings, outbox, self._knowledge)
         view.use(self._knowledge)
         self.readiness = readiness = Readiness(outbox, view, role)
-        self._decisions, self._admission = Decisions(outbox), Admission(outbox, view)
-        self._added_wait = AddedWait(outbox, self._decisions)
-        self._steerer = Steerer(outbox, view, self._admission, self._decisions, self._added_wait, readiness)
-        self._gates = Gates(outbox, view, self._steerer, self._why_left)
-        placer = Placer(outbox, view, self._admission, self._steerer, self._gates, self._added_wait, self._stopwatch)
-        self._passes = Passes(outbox, view, readiness, placer, self._steerer, self._why_left, settings.policy.lookahead)
-        self._shadow = Shadow(outbox, view, self._decisions, settings.canary)
-        self._finished = FinishedJobs(outbox, view, self._refits, self._added_wait, self._shadow.is_due)
-        self._gone = 0
+        self._admission = admission = Admission(outbox, view)
+        self._passes = Passes(outbox, view, readiness, admission, self._why_left, self._stopwatch)
+        self._sender = Sender(outbox, view, admission, readiness, self._passes.decide_again)
+        self._shadow = Shadow(outbox, view, settings.canary)
+        self._finished = FinishedJobs(outbox, view, self._refits, self._shadow)
 
     def handle(self, event: Event, now: float) -> list[Instruction]:
         """`now` is in seconds since 1970, as Slurm's times are. It raises nothing: a fault is an instruction."""
@@ -87,6 +80,10 @@ class Scheduler:
         """How many have been made since this replica last began to lead."""
         return self._passes.count
 
+    def validate(self) -> None:
+        """For tests. Raises AssertionError."""
+        validate(self.view, self._outbox, is_after_pass=not self._passes.is_due)
+
     def _take(self, event: Event) -> None:
         match event:
             case events.Tick():
@@ -111,12 +108,12 @@ class Scheduler:
             case events.QueueRead() if event.asked > self.view.polled:
                 self._take_poll(event)
             case events.JobsSubmitted(asked, jobs) if asked >= self.view.polled:
-                self._passes.add_newcomers(jobs)
+                self._passes.add_newcomers(self.view.jobs.take_submitted(jobs, asked, self._outbox.now))
             case events.SamplesRead(samples):
                 self.view.take_samples(samples)
             case events.PoliciesRead(policies):
                 if self.view.take_policies(policies):
-                    self._shadow.note_started(self.view.jobs.by_raw_id.values())
+                    self._shadow.note_started(self.view.jobs.tracked.values())
             case events.StoreReached(switched_off):
                 self.readiness.note_store(reached=True)
                 self.readiness.switched_off = switched_off
@@ -126,35 +123,25 @@ class Scheduler:
     def _take_poll(self, poll: events.QueueRead) -> None:
         since_last = poll.asked - self.view.polled if self.view.polled > -math.inf else 0.0
         changes = self.view.take_poll(poll)
-        self._steerer.after_poll()
-        self._admission.after_poll()
+        self._admission.after_poll([*changes.started, *changes.ended])
         self._passes.after_poll()
-        self._gates.note_freed(changes.freed)
-        self._decisions.note_advised(changes.started)
-        self._added_wait.count(changes.started, since_last)
         self._shadow.note_started(changes.started)
-        self._finished.note_finished(changes.finished)
-        self._gone += changes.gone
+        for tracked in changes.started:
+            if not (job := tracked.job).batch and job.mark and job.mark.to:  # this was decided before it had an id
+                why = "its node was chosen as it was submitted"
+                decisions.record(self._outbox, tracked, decisions.with_no_slot(job, self._outbox.now, why, "steered"))
+            added_wait.count_start(self._outbox, tracked, since_last)
 
     def _work(self) -> None:
         passes = self._passes.count
-        if self._passes.has_work:
-            self._passes.work()
-            if self._passes.count > passes and self.readiness.can_place and self.readiness.has_store:
-                self._shadow.after_pass()
-                self._finished.after_pass()
-        elif self._gone > max(_FEWEST_TO_FORGET, len(self.view.jobs.by_raw_id) / 4):
-            self._forget_old_jobs()
+        for action in self._passes.work() if self._passes.has_work else ():
+            with self._outbox.guard("updates"):
+                self._sender.carry_out(action)
+        if self._passes.count > passes and self.readiness.can_place and self.readiness.has_store:
+            self._shadow.after_pass()
+            self._finished.after_pass()
         if self._passes.count == passes and self.view.is_behind and not self._passes.has_queues_ready:
             self.view.catch_up()
-
-    def _forget_old_jobs(self) -> None:
-        jobs, self._gone = self.view.jobs, 0
-        alive = {job.submission for each in (jobs.by_raw_id.values(), self._finished.unstored()) for job in each}
-        jobs.forget_ended_arrays(alive)
-        self.view.gpus.forget_all_but(jobs.by_raw_id)
-        for part in (self.view.apps, self._decisions, self._added_wait):
-            part.forget_all_but(alive)
 
     def _why_left(self, job: Job) -> str | None:
         if self.readiness.switched_off:
@@ -167,7 +154,7 @@ class Scheduler:
         decision = None
         try:
             if not asked.job.batch and (why := self._why_left(asked.job)):
-                decision = self._decisions.left(asked.job, why)
+                decision = decisions.with_no_slot(asked.job, self._outbox.now, why)
             else:
                 decision = yield from dry_run(asked, self.view, self.readiness, self._admission)
         finally:

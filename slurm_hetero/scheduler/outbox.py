@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from slurm_hetero.model.base import HeteroError
@@ -50,6 +50,10 @@ class Outbox:
         if line is not None:
             self._lines[line] = deque()
         self._advance(rule, None)
+
+    @property
+    def open_questions(self) -> Iterable[Question[Any]]:
+        return self._waiting
 
     def is_open(self, question: Question[Any]) -> bool:
         return question in self._waiting

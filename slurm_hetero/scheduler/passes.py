@@ -1,22 +1,25 @@
 """When jobs are decided: the queue after each poll, and new jobs in between. And what is done when they cannot be."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
 
-from slurm_hetero.model.job import Job
 from slurm_hetero.place import steering
-from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.scheduler.actions import Action, PutBack, put_back
+from slurm_hetero.scheduler.added_wait import IdleRoom
+from slurm_hetero.scheduler.admission import Admission
+from slurm_hetero.scheduler.decide import Pass, Stopwatch
+from slurm_hetero.scheduler.decisions import with_no_slot
 from slurm_hetero.scheduler.outbox import Outbox
-from slurm_hetero.scheduler.placer import Placer
-from slurm_hetero.scheduler.queues import Queue, Work, sort_out
+from slurm_hetero.scheduler.queues import UNDONE, WhyLeft, Work, sort_out
 from slurm_hetero.scheduler.readiness import Readiness
-from slurm_hetero.scheduler.steerer import Steerer
+from slurm_hetero.scheduler.tracked import TrackedJob
 from slurm_hetero.scheduler.view import View
 
 _WINDOWS_DECIDED = 2
 _JOBS_AT_ONCE = 60
 _PASS_WAITS_SECONDS = 0.5  # for scripts
 _JOB_WAITS_SECONDS = 5  # for its own script, and is then placed as an unknown app
-_UNDONE = "its steering was undone, so Slurm chooses"
 
 
 class Passes:
@@ -25,124 +28,110 @@ class Passes:
         outbox: Outbox,
         view: View,
         readiness: Readiness,
-        placer: Placer,
-        steerer: Steerer,
-        why_left: Callable[[Job], str | None],
-        lookahead: int,
+        admission: Admission,
+        why_left: WhyLeft,
+        stopwatch: Stopwatch,
     ) -> None:
         self._outbox, self._view, self._readiness, self._why_left = outbox, view, readiness, why_left
-        self._placer, self._steerer, self._depth = placer, steerer, _WINDOWS_DECIDED * max(1, lookahead)
-        self.count = 0
-        self._is_due = False
-        self._queues: list[Queue] | None = None  # of the pass that is due, once they are sorted out
-        self._work = Work()
-        self._newcomers: dict[str, tuple[Job, bool]] = {}  # and whether each may be made to wait
-        self._undid_all = False
+        self._admission, self._stopwatch, self._idle_room = admission, stopwatch, IdleRoom(outbox)
+        self._depth = _WINDOWS_DECIDED * max(1, view.settings.policy.lookahead)
+        self.count, self.is_due, self._is_sorted, self._undid_all = 0, False, False, False
+        self._work = Work()  # as of the last poll that was sorted out
+        self._newcomers: dict[TrackedJob, None] = {}  # to be decided one by one
 
     def after_poll(self) -> None:
-        self._is_due, self._queues = True, None
-        shown = self._view.jobs.by_raw_id
-        self._newcomers = {key: each for key, each in self._newcomers.items() if each[0].raw_id not in shown}
+        self.is_due, self._is_sorted, self._newcomers = True, False, {}
 
-    def add_newcomers(self, jobs: Iterable[Job]) -> None:
-        now = self._outbox.now
-        gated = (job for job in jobs if steering.is_gated(job, now) and not steering.is_steered(job))
-        for queue in self._sort_out(gated, 0).queues.values():
-            self._put_off(queue.front, queue.behind)
+    def add_newcomers(self, jobs: list[TrackedJob]) -> None:
+        self._newcomers |= dict.fromkeys(jobs)
+        self._view.apps.fetch(each for each in jobs if each.job.mark)
+
+    def decide_again(self, tracked: TrackedJob) -> None:
+        """A task that has no record of its own is decided with its array."""
+        jobs = self._view.jobs
+        if own := tracked if jobs.has(tracked) else jobs.tracked.get(str(tracked.job.submission)):
+            self._newcomers[own] = None
 
     @property
     def has_work(self) -> bool:
-        if self._is_due and (self._queues is None or self._readiness.must_fail_open):
+        if self.is_due and (not self._is_sorted or self._readiness.must_fail_open):
             return True
         if self._readiness.must_fail_open:
             return bool(self._newcomers)
-        return self._readiness.can_place and (self._pass_can_start() or any(self._ready_newcomers()))
+        return self.has_queues_ready or (self._readiness.can_place and any(self._ready_newcomers()))
 
     @property
     def has_queues_ready(self) -> bool:
         """Whether the next step is a pass, which brings the view up to date itself."""
-        return self._readiness.can_place and self._pass_can_start()
-
-    def work(self) -> None:
-        """One short step."""
-        if self._is_due and self._queues is None:
-            work = self._sort_out(self._view.jobs.pending.values(), self._depth)
-            self._queues, self._work = list(work.queues.values()), work
-            self._view.apps.fetch(job for queue in self._queues for job in queue.jobs())
-            self._view.apps.fetch(work.blocked[: self._depth])
-        elif self._readiness.must_fail_open:
-            self._fail_open()
-        elif self._readiness.can_place and (cluster := self._view.cluster):
-            self._undid_all = False
-            if self._pass_can_start():
-                self._pass(cluster)
-            else:
-                self._place_newcomers(cluster)
-
-    def _sort_out(self, jobs: Iterable[Job], depth: int) -> Work:
-        now = self._outbox.now
-        work = sort_out(jobs, now, depth, self._why_left, self._steerer.is_in_flight)
-        for job in work.due_back:
-            if not (steering.is_parked(job, now) and self._readiness.can_place) or self._why_left(job):
-                self._steerer.leave(job, steering.put_back(job, now), job.unsteerable or _UNDONE)
-        for job in work.gated_for_nothing:
-            self._steerer.leave(job, None, job.unsteerable or _UNDONE)
-        return work
-
-    def _pass_can_start(self) -> bool:
-        if self._queues is None or not self._view.is_ready_for_pass():
+        if not (self._readiness.can_place and self.is_due and self._is_sorted and self._view.is_ready_for_pass()):
             return False
-        awaited = self._view.apps.is_awaited
-        return not any(awaited(job, _PASS_WAITS_SECONDS) for each in self._queues for job in each.front[: self._depth])
+        first = (each for queue in self._work.queues.values() for each in queue[: self._depth])
+        return not any(self._view.apps.is_awaited(each, _PASS_WAITS_SECONDS) for each in first)
 
-    def _pass(self, cluster: Cluster) -> None:
+    def work(self) -> list[Action]:
+        """One short step."""
+        now, cluster = self._outbox.now, self._view.cluster
+        if self.is_due and not self._is_sorted:
+            self._work, self._is_sorted = sort_out(self._view.jobs.pending, now, self._depth, self._why_left), True
+            self._view.apps.fetch(itertools.chain(*self._work.queues.values(), self._work.blocked[:_JOBS_AT_ONCE]))
+            return [put_back(tracked, now, why) for tracked, why in self._work.to_leave]
+        if self._readiness.must_fail_open or cluster is None:
+            return self._fail_open()
+        self._undid_all, cluster.now = False, now
+        deciding = Pass(self._view, cluster, self._work, self._admission.refusals, self._stopwatch)
+        actions = self._pass(deciding) if self.has_queues_ready else self._place_newcomers(deciding)
+        for fault in deciding.faults:
+            self._outbox.put(fault)
+        return actions
+
+    def _pass(self, deciding: Pass) -> list[Action]:
         """A burst of new jobs, and any whose script is late, are left to be placed one by one."""
-        queues, late = self._end_pass(), self._view.apps.is_awaited
-        for queue in queues:
-            put_off = {
-                job.id
-                for index, job in enumerate(queue.jobs())
-                if (index >= max(self._depth, _JOBS_AT_ONCE) or late(job, _JOB_WAITS_SECONDS))
-                and not steering.is_steered(job)
-            }
-            self._put_off(*([job for job in jobs if job.id in put_off] for jobs in (queue.front, queue.behind)))
-            for jobs in (queue.front, queue.behind):
-                jobs[:] = [job for job in jobs if job.id not in put_off]
-                for job in jobs:
-                    self._newcomers.pop(job.id, None)
-        self._placer.place_queues(queues, self._work, cluster)
+        self.is_due, self.count, queues = False, self.count + 1, []
+        for queue in self._work.queues.values():
+            queues.append(own := list[TrackedJob]())
+            for index, tracked in enumerate(queue):
+                is_late = self._view.apps.is_awaited(tracked, _JOB_WAITS_SECONDS)
+                if (is_late or index >= max(self._depth, _JOBS_AT_ONCE)) and not steering.is_steered(tracked.job):
+                    self._newcomers[tracked] = None
+                else:
+                    self._newcomers.pop(tracked, None)
+                    own.append(tracked)
+        self._view.start_pass()
+        actions = deciding.for_queues(queues)
+        self._idle_room.count(actions, self._view.polled)
+        return actions
 
-    def _end_pass(self) -> list[Queue]:
-        queues, self._queues, self._is_due = self._queues or [], None, False
-        self.count += 1
-        return queues
+    def _ready_newcomers(self) -> Iterable[TrackedJob]:
+        return (each for each in self._newcomers if not self._view.apps.is_awaited(each, _JOB_WAITS_SECONDS))
 
-    def _put_off(self, front: Sequence[Job], behind: Sequence[Job]) -> None:
-        self._newcomers |= {job.id: (job, True) for job in front} | {job.id: (job, False) for job in behind}
-        self._view.apps.fetch([*front, *behind])
-
-    def _ready_newcomers(self) -> Iterable[Job]:
-        return (job for job, _ in self._newcomers.values() if not self._view.apps.is_awaited(job, _JOB_WAITS_SECONDS))
-
-    def _place_newcomers(self, cluster: Cluster) -> None:
+    def _place_newcomers(self, deciding: Pass) -> list[Action]:
         # The newest come first: when slurmctld is slow, starting with the oldest would be too late for every one.
-        newest, queue = sorted(self._ready_newcomers(), key=lambda job: job.raw_id)[-_JOBS_AT_ONCE:], Queue()
-        for job in newest:
-            _, may_wait = self._newcomers.pop(job.id)
-            # One whose gate has lapsed since it was read may have started.
-            if not (job.mark and job.mark.gate == job.eligible) or steering.is_gated(job, self._outbox.now):
-                (queue.front if may_wait else queue.behind).append(job)
-        self._placer.place_newcomers(queue, cluster)
+        newest = sorted(self._ready_newcomers(), key=lambda each: each.job.raw_id)[-_JOBS_AT_ONCE:]
+        now = self._outbox.now
+        for tracked in newest:
+            del self._newcomers[tracked]
+        # One whose gate has lapsed since it was read may have started.
+        current = (
+            each for each in newest if not steering.is_gated(each.job, each.shown) or steering.is_gated(each.job, now)
+        )
+        work = sort_out(filter(self._view.jobs.pending.__contains__, current), now, _JOBS_AT_ONCE, self._why_left)
+        return [*(put_back(tracked, now, why) for tracked, why in work.to_leave), *deciding.for_newcomers(work)]
 
-    def _fail_open(self) -> None:
+    def _fail_open(self) -> list[Action]:
         """Gates open at once. Steering is undone only after a long outage, and patience goes on running."""
-        queued = [job for queue in self._end_pass() for job in queue.jobs()] if self._is_due else []
-        jobs, self._newcomers = [*queued, *(job for job, _ in self._newcomers.values())], {}
+        now, work, actions = self._outbox.now, self._work if self.is_due else Work(), list[Action]()
+        polled = [*itertools.chain(*work.queues.values()), *work.blocked]
+        jobs, self._newcomers = dict.fromkeys([*polled, *self._newcomers]), {}
+        if self.is_due and self._view.cluster:
+            self._view.start_pass()
+        self.is_due, self.count = False, self.count + self.is_due
         # Only once in an outage: Redis may be out of reach for this replica alone, with another one steering.
         undo_all = self._readiness.is_long_outage and not self._undid_all
-        self._undid_all |= undo_all and bool(queued)
-        for job in (job for job in jobs if not self._steerer.is_in_flight(job)):
-            if steering.is_steered(job) and undo_all:
-                self._steerer.leave(job, steering.undo(job), _UNDONE)
-            elif steering.is_gated(job, self._outbox.now) and not steering.is_steered(job):
-                self._steerer.fail_open(job, "no_state")
+        self._undid_all |= undo_all and bool(polled)
+        for tracked in (each for each in jobs if each.job.pending and not each.is_busy):
+            if steering.is_steered(job := tracked.job) and undo_all:
+                update = steering.with_gate_opened(job, steering.undo(job), now)
+                actions.append(PutBack(tracked, job, update, with_no_slot(job, now, UNDONE)))
+            elif steering.is_gated(job, now) and not steering.is_steered(job):
+                actions.append(replace(put_back(tracked, now), failure="no_state"))
+        return actions

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from slurm_hetero.model.forgetting import ran_old_code
-from slurm_hetero.model.job import Job, State
+from slurm_hetero.model.job import State
 from slurm_hetero.model.node import Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.resources import Resources
@@ -25,11 +25,12 @@ from slurm_hetero.scheduler.apps import Apps
 from slurm_hetero.scheduler.events import QueueRead
 from slurm_hetero.scheduler.gpus import Gpus
 from slurm_hetero.scheduler.instructions import ReportFault
-from slurm_hetero.scheduler.job_table import Changes, JobTable
+from slurm_hetero.scheduler.jobs import Changes, Jobs
 from slurm_hetero.scheduler.large_jobs import LargeJobs
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.readings import JobReadings, NodeReadings, readings_of
 from slurm_hetero.scheduler.settings import Settings
+from slurm_hetero.scheduler.tracked import TrackedJob
 
 _SLICE = 800  # hosts and their jobs together: about a twentieth of a second
 _UNREAD = NodePolicy(mode="off")  # until a new node's policy is known, no job is steered to or from it
@@ -38,8 +39,8 @@ _NO_READINGS, _NOT_SEEN = NodeReadings({}), JobReadings()
 
 class View:
     def __init__(self, settings: Settings, outbox: Outbox, knowledge: Knowledge) -> None:
-        self._settings, self._outbox, self._forecast = settings, outbox, Forecast(knowledge)
-        self.jobs, self.gpus = JobTable(), Gpus(outbox, self.touch)
+        self.settings, self._outbox, self._forecast = settings, outbox, Forecast(knowledge)
+        self.jobs, self.gpus = Jobs(), Gpus(outbox, self.touch)
         self.apps = Apps(outbox, settings.apps, settings.policy.mode == "on", self.touch)
         self.polled, self.period = -math.inf, settings.poll_seconds
         self.pace, self.ageing, self.large_jobs, self._crashes = Pace(), Ageing.FIXED, LargeJobs(), Crashes()
@@ -69,21 +70,21 @@ class View:
         self._changed |= dict.fromkeys(sorted(nodes))
 
     def take_poll(self, poll: QueueRead) -> Changes:
-        changes, before = self.jobs.update(poll.jobs), self.nodes
+        changes, before = self.jobs.take_poll(poll, self._outbox.now), self.nodes
         changed = [node for name, node in poll.nodes.items() if before.get(name) is not node]
         if poll.partitions != self.partitions or len(poll.nodes) != len(before) or _differ(changed, before):
             self._built = {host.node.name: host for host in self.cluster.hosts} if self.cluster else self._built
             self.cluster = None
         self.polled, self.period, self.nodes, self.partitions = poll.asked, poll.period, poll.nodes, poll.partitions
         self.pace, self.ageing = poll.pace, poll.ageing
-        self.large_jobs.note([*changes.started, *changes.finished], poll.nodes, poll.asked)
+        self.large_jobs.note((each.job for each in (*changes.started, *changes.ended)), poll.nodes, poll.asked)
         reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
         self.touch(changes.nodes.union(node.name for node in changed))
         self.touch(name for name, _ in reserved.items() ^ self._reserved_from.items())
         if cluster := self.cluster:
             outdated = np.flatnonzero(cluster.columns.outdated_at < poll.asked).tolist()
             self._dated |= dict.fromkeys(cluster.hosts[position].node.name for position in outdated)
-        self._note_outcomes(changes.finished)
+        self._note_outcomes(changes.ended)
         self.apps.note_started(changes.started)
         self.gpus.note_started(changes.started, self.nodes)
         return changes
@@ -118,7 +119,7 @@ class View:
         for name in self._slice():
             self._work_out(name)
         if self.cluster is None and not self._changed and self.has_policies:
-            hosts, self._built, settings = [self._built[name] for name in self.nodes], {}, self._settings
+            hosts, self._built, settings = [self._built[name] for name in self.nodes], {}, self.settings
             self.cluster = Cluster(
                 hosts, self.partitions, self._forecast, self._outbox.now, settings.policy, settings.devices
             )
@@ -129,16 +130,18 @@ class View:
         return self.cluster is not None and sum(map(self._size, itertools.islice(self._changed, _SLICE + 1))) <= _SLICE
 
     def start_pass(self) -> None:
-        """Drops every reservation and claim, for the pass to put back those that still hold."""
+        """Releases every reservation, for the pass to put back those that still hold."""
         assert self.cluster
-        self.cluster.awaited.clear()
+        self.cluster.release_waits(lambda _: True)
         for name in dict.fromkeys([*self._slice(), *sorted(set[str]().union(*self.cluster.reserved.values()))]):
             self._work_out(name, keep_reservations=False)
 
-    def _note_outcomes(self, finished: Iterable[Job]) -> None:
+    def _note_outcomes(self, ended: Iterable[TrackedJob]) -> None:
         """At once, since a fit would come too late for the next job."""
-        for job in (job for job in finished if job.mark and (job.crashed or job.state is State.SUCCEEDED)):
-            app, node = self.apps.of(job), self.nodes.get(job.batch_node or "")
+        for tracked in ended:
+            if not ((job := tracked.job).mark and (job.crashed or job.state is State.SUCCEEDED)):
+                continue
+            app, node = self.apps.of(tracked), self.nodes.get(job.batch_node or "")
             if app and node and not ran_old_code(self._forecast.knowledge.forgotten, app, job.start):
                 device = node.device_for(job.request, self.gpus.known(job.raw_id, node, job))
                 self._crashes.note(job.user, app, device, job.raw_id, job.end or 0, job.crashed)
@@ -184,11 +187,12 @@ class View:
         return host
 
     def _occupants(self, node: Node) -> Iterator[Occupant]:
-        jobs = sorted(self.jobs.running_on[node.name].values(), key=lambda job: (job.start or 0, job.raw_id))
+        jobs = sorted(self.jobs.running_on[node.name], key=lambda each: (each.job.start or 0, each.job.raw_id))
         readings = self.readings.get(node.name, _NO_READINGS).jobs
-        for job, gpus in zip(jobs, self.gpus.deal(node, jobs), strict=True):
+        for tracked, gpus in zip(jobs, self.gpus.deal(node, jobs), strict=True):
+            job = tracked.job
             seen, device = readings.get(job.raw_id, _NOT_SEEN), node.device_for(job.request, gpus)
-            app, array = self.apps.of(job, seen), job.tasks.array if job.tasks else None
+            app, array = self.apps.of(tracked, seen), job.tasks.array if job.tasks else None
             own = job.time_limit, seen.pressure, job.exclusive, job.user, gpus, array, seen.gpu_pressure, job.raw_id
             solo = self._forecast.solo(job, app, device)
             yield Occupant(app, device, job.request, job.start or self.polled, solo, *own, seen.end)

@@ -39,6 +39,7 @@ from slurm_hetero.store.control import Control
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 from slurm_hetero.store.pruning import prune
+from slurm_hetero.switch import Switch
 
 log = logging.getLogger(__name__)
 _PRUNE_SECONDS, _REST_PER_SECOND_OF_PRUNING = 10, 50
@@ -61,7 +62,9 @@ class Service:
         self._leadership = Leadership(Control(connection), config.host, config.port, lambda: loop.is_stalled)
         self._metrics: Metrics = Metrics(lambda: self._leadership.leads, lambda: loop.seconds_since_turn)
         self._scheduler = Scheduler(config, self._metrics.time_decision)
-        self._slurm_calls = SlurmCalls(self._slurm, self._leadership, self._metrics, outage, loop.post)
+        self._slurm_calls = SlurmCalls(
+            self._slurm, self._leadership, self._metrics, outage, loop.post, self._is_switched_off
+        )
         self._store_calls = StoreCalls(self._live, self._history, self._metrics, outage, loop.post)
         self._store_reader = StoreReader(self._live, Control(connection), outage, loop.post)
         self._poller = Poller(self._slurm, config.poll_seconds, self._store_reader, outage, loop.post)
@@ -78,6 +81,11 @@ class Service:
                 self._loop.turn(self._handle)
         finally:
             self._leadership.resign()
+
+    def _is_switched_off(self) -> bool:
+        with contextlib.suppress(StoreError):  # the lease sees to an outage
+            return Switch().is_off() or Control(self._connection).is_off()
+        return False
 
     def _listen(self) -> None:
         host, port, loop = self._config.host, self._config.port, self._loop

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from slurm_hetero.outage import Outage
@@ -31,7 +31,16 @@ _READS_AT_ONCE = 3
 
 
 class SlurmCalls:
-    def __init__(self, slurm: Slurm, leadership: Leadership, metrics: Metrics, outage: Outage, post: Post) -> None:
+    def __init__(
+        self,
+        slurm: Slurm,
+        leadership: Leadership,
+        metrics: Metrics,
+        outage: Outage,
+        post: Post,
+        is_switched_off: Callable[[], bool],
+    ) -> None:
+        self._is_switched_off = is_switched_off
         self._slurm, self._leadership, self._metrics, self._post = slurm, leadership, metrics, post
         self._updates = WorkQueue("updates", self._update, outage, batch=slurm.batch_size)
         self._scripts = WorkQueue("scripts", self._read, outage)
@@ -105,9 +114,9 @@ class SlurmCalls:
             self._post(Answered(question, refusal))
 
     def _why_not_sent(self, question: UpdateJob) -> str | None:
-        """The scheduler may not have heard yet that the lease is gone."""
-        update = question.update
-        steers = update.add_gres or (update.mark and update.mark.to)
-        if not (self._leadership.leads if steers else self._leadership.may_fail_open):
+        """The scheduler may not have heard yet that the lease is gone, or of the kill switch."""
+        if not (self._leadership.leads if question.update.steers else self._leadership.may_fail_open):
             return "this replica no longer leads"
+        if question.update.add_gres and self._is_switched_off():  # the one step that cannot be undone
+            return "slurm-hetero has been switched off"
         return "it waited too long to be sent" if time.time() >= question.expires else None

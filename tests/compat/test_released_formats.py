@@ -12,7 +12,9 @@ from slurm_hetero.config import load_config
 from slurm_hetero.model.job import Exclusion, Mark
 from slurm_hetero.model.trust import Trust
 from slurm_hetero.place import steering
-from slurm_hetero.scheduler.job_table import JobTable
+from slurm_hetero.scheduler.events import QueueRead
+from slurm_hetero.scheduler.jobs import Jobs
+from slurm_hetero.scheduler.phases import Phase, phase_of
 from slurm_hetero.service.config import ServiceConfig
 from slurm_hetero.service.fitter import Fitter
 from slurm_hetero.slurm.comment import write_comment
@@ -109,9 +111,9 @@ def test_its_steering_is_understood_and_can_be_undone():
         ("cpu",),
         None,
     )
-    assert steering.phase(jobs["spent"], gated.eligible) is steering.Phase.SPENT
-    (table := JobTable()).update([jobs["moved"]])
-    assert list(table.moved.values()) == [jobs["moved"]]
+    assert phase_of(jobs["spent"], gated.eligible) is Phase.SPENT
+    (table := Jobs()).take_poll(QueueRead(0, 1, [jobs["moved"]], {}, {}), 0)
+    assert [each.job for each in table.moved] == [jobs["moved"]]
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("*.toml")), ids=lambda path: path.name)

@@ -173,10 +173,9 @@ def test_a_job_is_kept_off_too_small_a_gpu_even_while_it_waits():
 def test_a_slot_that_slurm_refuses_gives_way_to_the_next():
     nodes = cluster(host("gpu1", gres=[OLD_GPU]), host("gpu2", gres=[GPU]), predictor=FASTER_ON_GPU)
 
-    def refusal(_, slot):
-        return "it would break the limit" if slot.device == "gpu:a100" else None
-
-    (placement,) = Plan([Request(job(**ANY_GPU), "a")], nodes, refusal=refusal)
+    (placement,) = Plan(
+        [Request(job(**ANY_GPU), "a", refused={("gpu", "gpu:a100"): "it would break the limit"})], nodes
+    )
     assert (placement.nodes, placement.decision(nodes).rejected[0].reason) == ({"gpu1"}, "it would break the limit")
 
 

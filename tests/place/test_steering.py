@@ -8,7 +8,7 @@ from slurm_hetero.model.job import Mark, State
 from slurm_hetero.model.policy import Canary
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.place import steering
-from slurm_hetero.place.steering import Phase
+from slurm_hetero.scheduler.phases import Phase, phase_of
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.comment import read_comment
 from slurm_hetero.slurm.host_digest import digest
@@ -73,11 +73,11 @@ def test_any_steering_keeps_the_owners_exclusions_and_can_be_undone(own, steps):
 def test_a_finished_move_keeps_its_partition_when_released():
     record = Record()
     half = record.apply(steering.begin_move(job(), "gpu", "n1", ALL, NOW))
-    assert (steering.phase(half, NOW), record.excluded) == (Phase.HALF_MOVED, ALL)
+    assert (phase_of(half, NOW), record.excluded) == (Phase.HALF_MOVED, ALL)
     moved = record.apply(steering.finish_move(half, ALL, NOW + 60, GPU))
-    assert (steering.phase(moved, NOW + 59), record.excluded) == (Phase.STEERED, ALL - {"n1"})
+    assert (phase_of(moved, NOW + 59), record.excluded) == (Phase.STEERED, ALL - {"n1"})
     released = record.apply(steering.release(moved, NOW, everything=True))
-    assert (released.partitions, record.excluded, steering.phase(released, NOW)) == (("gpu",), set(), Phase.SPENT)
+    assert (released.partitions, record.excluded, phase_of(released, NOW)) == (("gpu",), set(), Phase.SPENT)
 
 
 def test_no_device_is_added_unless_the_partition_reads_back():
@@ -105,9 +105,9 @@ def test_a_job_that_slurm_cannot_place_is_put_back_for_good_and_a_held_one_for_n
     for state, after in ((State.STUCK, Phase.SPENT), (State.BLOCKED, Phase.READY)):
         record = Record()
         shown = replace(record.apply(steering.narrow(job(), frozenset({"n1"}), ALL, NOW + 60)), state=state)
-        assert steering.phase(shown, NOW) is Phase.DUE_BACK
+        assert phase_of(shown, NOW) is Phase.DUE_BACK
         back = record.apply(steering.put_back(shown, NOW))
-        assert (record.excluded, steering.phase(back, NOW)) == (set(), after)
+        assert (record.excluded, phase_of(back, NOW)) == (set(), after)
 
 
 def test_unmarked_jobs_are_never_released():

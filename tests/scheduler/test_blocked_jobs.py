@@ -1,12 +1,13 @@
-"""Jobs that cannot start when they are submitted are placed when they can."""
+"""Jobs that cannot start when they are submitted are steered ahead of time, and keep their turn."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 from slurm_kit import REQUEUE_SECONDS
-from story_kit import UNDO_TIMER_SECONDS, Story, cpu, gpu
+from story_kit import UNDO_TIMER_SECONDS, Story, cpu, gpu, two_gpus
 
-from slurm_hetero.model.job import GATE_SECONDS, Mark, State
+from slurm_hetero.model.job import GATE_SECONDS, Blocker, Mark, State
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.scheduler.instructions import CountAddedWait, ReadJob, ReadNode, UpdateJob
 
@@ -37,13 +38,71 @@ def test_each_job_of_a_chain_gets_the_idle_gpu():
 
 
 @pytest.mark.parametrize("noisy_node", ["cpu1", "cpu2"])
-def test_the_choice_is_made_when_the_job_becomes_free(noisy_node):
+def test_the_choice_follows_the_cluster_while_the_job_is_blocked(noisy_node):
     story = site()
     first = story.occupy("gpu1", "brief")
     second = story.submit("solver", depends_on=(int(first),), wait=60)
     story.occupy(noisy_node, "noisy", cores=1)
-    story.end(first, wait=6)
-    assert story.node_of(second) == ({"cpu1", "cpu2"} - {noisy_node}).pop()
+    story.wait(300)
+    assert [(bool(each.excluded), each.gate) for each in updates(story, second) if each.mark] == [(True, None)]
+    story.end(first, wait=0.2)
+    assert story.steered_to(second) == ({"cpu1", "cpu2"} - {noisy_node}).pop()
+
+
+def test_a_dependent_job_is_kept_to_the_fast_gpu_that_the_job_before_it_frees():
+    story = two_gpus()
+    story.slurm.nodes["fast1"] = replace(story.slurm.nodes["fast1"], weight=9)
+    second = story.submit("keen", gpus=1, depends_on=(int(first := story.occupy("fast1", "brief")),), wait=200)
+    story.end(first, wait=0.2)
+    assert story.steered_to(second) == "fast1"
+
+
+@pytest.mark.parametrize("devices", [(), ANY])
+@pytest.mark.parametrize("seconds", [5, 60])
+def test_a_dependent_job_on_a_full_cluster_keeps_its_turn(devices, seconds):
+    story = site()
+    first, *_ = (story.occupy(node, "brief") for node in ("cpu1", "cpu2", "gpu1"))
+    second = story.submit("solver", devices, cores=2, depends_on=(int(first),), wait=0)
+    later = story.submit(marked=False, cores=2, wait=seconds)
+    story.end(first, wait=0.2)
+    assert (story.node_of(second), story.node_of(later)) == ("cpu1", None)
+    assert not any(each.gate or each.excluded for each in updates(story, second))
+
+
+@pytest.mark.parametrize("devices", [(), ANY])
+def test_a_blocked_job_is_let_go_once_another_waits_for_room(devices):
+    story = site()
+    first = story.occupy("gpu1", "brief")
+    story.occupy("cpu1", "noisy", cores=1)
+    job = story.submit("solver", devices, depends_on=(int(first),), wait=30)
+    assert story.is_gated(job) if devices else story.slurm.allowed_nodes(job) == {"cpu2"}
+    story.submit(marked=False, cores=2, on="cpu1", wait=5)
+    assert (story.is_gated(job), story.slurm.allowed_nodes(job)) == (False, {"cpu1", "cpu2"})
+
+
+@pytest.mark.parametrize(("taken", "gated"), [(2, True), (3, False)])
+def test_a_listed_job_keeps_a_gate_only_while_there_is_ample_room(taken, gated):
+    story = site()
+    first = story.occupy("gpu1", "brief")
+    for _ in range(taken):
+        story.submit("brief", marked=False, wait=0)
+    assert story.is_gated(story.submit("solver", ANY, depends_on=(int(first),), wait=30)) == gated
+
+
+def test_a_blocked_job_whose_best_node_keeps_changing_gets_few_updates():
+    story = site()
+    job = story.submit("solver", depends_on=(int(story.occupy("gpu1", "brief")),))
+    for node in ("cpu1", "cpu2") * 10:
+        story.end(story.occupy(node, "noisy", cores=1, wait=6), wait=0)
+    assert 4 <= len(updates(story, job)) <= 2 * 120 / 30 + 1
+
+
+@pytest.mark.parametrize(("ageing", "gated"), [(Ageing.FIXED, True), (Ageing.FIRST_BEGIN, False)])
+def test_a_held_job_has_no_gate_where_that_would_give_it_age(ageing, gated):
+    story = site()
+    story.ageing = ageing
+    story.wait(5)
+    assert story.is_gated(story.submit("solver", ANY, blocker=Blocker.HOLD, wait=30)) == gated
 
 
 @pytest.mark.parametrize("outage", ["kill_service", "lose_store"])
@@ -81,7 +140,7 @@ def test_a_long_hold_and_a_far_off_end_cost_no_more_updates():
 def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
     story = site(max_gated_jobs=3)
     first = int(story.occupy("gpu1", "brief"))
-    jobs = [story.submit("solver", depends_on=(first,), user=user, wait=0) for user in (1, 1, 1, 1, 2)]
+    jobs = [story.submit("solver", ANY, depends_on=(first,), user=user, wait=0) for user in (1, 1, 1, 1, 2)]
     story.wait(60)
     assert [story.is_gated(job) for job in jobs] == [True, True, False, False, True]
 
@@ -89,8 +148,8 @@ def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
 def test_the_owners_begin_time_is_never_replaced_by_a_gate():
     story = site()
     first, begin = story.occupy("gpu1", "brief"), int(story.now) + 300
-    edited, other = (story.submit("solver", depends_on=(int(first),), wait=0) for _ in range(2))
-    story.slurm.hide_request(edited, eligible=begin)
+    edited, other = (story.submit("solver", ANY, depends_on=(int(first),), wait=0) for _ in range(2))
+    story.slurm.edit(edited, eligible=begin)
     story.wait(200)
     assert (story.job(edited).eligible, story.is_gated(other)) == (begin, True)
 
@@ -99,7 +158,7 @@ def test_the_owners_begin_time_is_never_replaced_by_a_gate():
 def test_a_gate_gives_a_dependent_job_no_age_that_it_has_not_earned(ageing, resets):
     story = site()
     story.ageing, first = ageing, story.occupy("gpu1", "brief")
-    second = story.submit("solver", depends_on=(int(first),), mark=Mark(options=("dependency",)), wait=30)
+    second = story.submit("solver", depends_on=(int(first),), mark=Mark(ANY, options=("dependency",)), wait=30)
     assert story.is_gated(second)
     story.end(first, wait=10)
     assert sum(each.reset_age for each in updates(story, second)) == resets

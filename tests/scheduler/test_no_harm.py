@@ -169,14 +169,41 @@ def test_with_rare_polls_no_job_waits_on_a_node_with_free_cores(cores, node):
     assert story.node_of(story.submit("keen", gpus=1)) == node
 
 
-def test_with_the_service_dead_a_waiting_job_gets_out_of_anothers_way():
+def test_with_the_service_dead_no_job_goes_on_waiting():
     story, job = waits_for_the_fast_gpu(patience_seconds=1800)
-    story.kill_service()
-    story.slurm.stop_backfill()
     story.wait(2 * UNDO_TIMER_SECONDS)
-    assert story.job(job).yields, "it holds up nobody"
-    story.submit(marked=False, gpus=1, wait=UNDO_TIMER_SECONDS + 1)
+    assert story.job(job).yields
+    story.kill_service()
+    story.wait(UNDO_TIMER_SECONDS + 1)
     assert story.node_of(job) == "slow1"
+
+
+def test_with_the_service_dead_a_job_whose_node_is_drained_takes_an_idle_one():
+    story = Story(cpu("cpu1"), cpu("cpu2"))
+    story.occupy("cpu1", cores=1)
+    job = story.submit(eligible=int(story.now) + 8)
+    (node,) = story.slurm.allowed_nodes(job)
+    story.kill_service()
+    story.slurm.drain(node)
+    story.wait(UNDO_TIMER_SECONDS + 1)
+    assert story.node_of(job) not in (None, node)
+
+
+@pytest.mark.parametrize(("other_gpus", "node"), [((), "cpu1"), ((gpu("gpu2", "a"),), "gpu2")])
+def test_no_job_is_moved_to_a_gpu_whose_epilog_still_runs(other_gpus, node):
+    story = solver_site(*CPUS, gpu("gpu1", "a"), *other_gpus)
+    story.slurm.epilog_seconds = 100
+    story.end(story.occupy("gpu1"))
+    assert story.steered_to(story.submit("solver", ANYWHERE)) == node
+
+
+def test_nor_to_one_whose_epilog_has_begun_since_the_poll():
+    story = solver_site(*CPUS, gpu("gpu1", "a", 2), poll_seconds=300)
+    story.slurm.epilog_seconds, other = 100, story.submit(marked=False, gpus=1)
+    with story.slow(ReadNode):
+        job = story.submit("solver", ANYWHERE)
+        story.end(other, wait=0)
+    assert story.steered_to(job) == "cpu1"
 
 
 def test_a_job_that_does_not_start_where_it_is_sent_is_put_back_and_counted():

@@ -1,4 +1,6 @@
-"""Whatever is lost, late, repeated, down or restarted, the product's first five promises hold."""
+"""Whatever is lost, late, repeated, down, restarted, edited or switched off, the product's first five promises hold."""
+
+from dataclasses import replace
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -34,7 +36,7 @@ class Promises(RuleBasedStateMachine):
         story.teach(("brief", "gpu:fast", 3), user=USER + 1)
         story.wait(1)  # for a poll that shows the ageing
         self.submitted, self.yields_until = {}, {}
-        self.dependent = set()
+        self.dependent, self.begins = set(), {}
         self.came_back = {}  # when a job was last released or requeued
 
     @rule(
@@ -75,6 +77,31 @@ class Promises(RuleBasedStateMachine):
             self.came_back[job.id] = self.story.now
             self.yields_until.pop(job.id, None)
 
+    @rule(index=st.integers(0, 9), what=st.sampled_from(["begin", "excluded", "node_count"]))
+    def edit(self, index, what):
+        if not (
+            pending := [job for job in self.jobs(State.WAITING, State.BLOCKED) if not job.tasks and not job.restarts]
+        ):
+            return
+        job, asked = (job := pending[index % len(pending)]), self.submitted[job.submission]
+        if what == "begin":
+            fields = {"eligible": int(self.story.now) + 15}
+            self.begins[job.id] = fields["eligible"]
+        elif what == "excluded":
+            fields = {"excluded": frozenset({"cpu2", "slow1"})}
+        elif not (asked.excluded or job.request.gres):
+            fields = {"node_count": 2}
+        else:
+            return
+        if what != "excluded" or job.node_count == 1:
+            self.story.slurm.edit(job.id, **fields)
+            self.submitted[job.submission] = replace(asked, **fields)
+
+    @rule(what=st.sampled_from(["off", "on", "on", "release"]), read_before=st.sampled_from([0, 0.03, 1]))
+    def switch_or_release(self, what, read_before):
+        self.story.release_all(read_before) if what == "release" else self.story.switch(what == "off", read_before)
+        self.yields_until.clear()
+
     @rule(index=st.integers(0, 9))
     def requeue(self, index):
         if running := [job for job in self.jobs(State.RUNNING) if not job.tasks]:
@@ -96,13 +123,22 @@ class Promises(RuleBasedStateMachine):
         self.story.fates.extend(fates)
         self.story.allowed_faults.add("got no answer")
 
-    @rule(kind=st.sampled_from(SLOW), seconds=st.sampled_from([2, 8, 12]), rivals=st.sampled_from([0, 3]))
-    def answer_slowly_during_a_move(self, kind, seconds, rivals):
+    @rule(
+        kind=st.sampled_from(SLOW),
+        seconds=st.sampled_from([2, 8, 12]),
+        rivals=st.sampled_from([0, 3]),
+        meanwhile=st.sampled_from([None, None, "begin", "excluded", "node_count", "off", "release"]),
+    )
+    def answer_slowly_during_a_move(self, kind, seconds, rivals, meanwhile):
         self.story.allowed_faults.add(f"{kind.__name__} got no answer")
         with self.story.slow(kind):
             self.submit("keen", {"devices": ("cpu", "gpu")}, {}, None, 0.2)
             for _ in range(rivals):
                 self.submit("new", {"gpus": 1}, {"marked": False, "user": USER + 1}, None, 0)
+            if meanwhile:
+                self.switch_or_release(meanwhile, 0) if meanwhile in ("off", "release") else self.edit(
+                    -1 - rivals, meanwhile
+                )
             self.story.wait(seconds)
 
     @rule(up=st.booleans())
@@ -155,13 +191,16 @@ class Promises(RuleBasedStateMachine):
         for job in self.jobs(State.WAITING, State.STUCK, State.RUNNING, State.BLOCKED):
             asked = self.submitted[job.submission]
             has_variant = asked.mark and asked.mark.variants
-            assert job.state is not State.STUCK or steering.phase(job, 0) is steering.Phase.HALF_MOVED
+            assert job.state is not State.STUCK or steering.is_half_moved(job)
             assert asked.excluded.isdisjoint(job.nodes or self.story.slurm.allowed_nodes(job.id))
             needs = (1, 1200) if has_variant and job.request.gres else (asked.request.cores, asked.time_limit)
             assert (job.request.cores, job.time_limit, job.user) == (*needs, asked.user)
             if not (asked.mark and asked.mark.devices):
                 assert (job.partitions, job.request) == (asked.partitions, asked.request)
-            if job.eligible is None:
+            assert job.node_count == asked.node_count
+            if job.id in self.begins and not job.restarts:
+                assert (job.start or job.eligible or self.story.now) >= self.begins[job.id]
+            elif job.eligible is None:
                 assert job.blocker or job.is_whole_array
             elif job.restarts:
                 assert job.eligible >= job.submitted + REQUEUE_SECONDS

@@ -1,0 +1,104 @@
+"""Slurm shows an array's waiting tasks as one job. Here they become what the rest of the scheduler knows: tasks that
+may start, each a job of its own, and a remainder that is blocked by its throttle.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from slurm_hetero.model.job import ArrayTasks, Blocker, Job, State
+from slurm_hetero.place import steering
+from slurm_hetero.scheduler.instructions import ReadJob, Steps
+from slurm_hetero.scheduler.phases import Phase
+from slurm_hetero.scheduler.tracked import Submission, TrackedJob
+
+_FEW_TASKS = 4  # an array of no more is placed task by task, which lets its tasks be spread out
+_TASKS_A_PASS = 64
+
+
+@dataclass(slots=True, eq=False)
+class Array:
+    submission: Submission = field(default_factory=Submission)
+    shown: dict[str, TrackedJob] = field(default_factory=dict)  # the records that Slurm has
+    unsplit: dict[str, TrackedJob] = field(default_factory=dict)  # the tasks that have been decided, and have none yet
+    flights: int = 0
+    throttle: float = math.inf  # which a task's own record does not show
+    last_start: int = 0
+
+    def note(self, job: Job) -> None:
+        if job.tasks and job.is_whole_array:
+            self.throttle = job.tasks.most_running or math.inf
+        elif not job.pending:
+            self.last_start = max(self.last_start, job.start or 0)
+
+    def is_changing(self, job: Job) -> bool:
+        """An update of one task changes the record of those that wait, which the last task inherits."""
+        return self.flights > 0 and job.raw_id == job.submission
+
+    def tasks_allowed(self) -> float:
+        """How many more its throttle lets start."""
+        return self.throttle - sum(not (each.finished or each.is_whole_array) for each in self._jobs())
+
+    def is_throttled(self, job: Job) -> bool:
+        return job.is_whole_array and self.tasks_allowed() <= 0
+
+    def passed_over(self, since: float) -> bool:
+        return self.tasks_allowed() > 0 and self.last_start <= since
+
+    def last_task_as_it_is(self, job: Job, last_pass: float) -> Job:
+        """Slurm shows that the last task is throttled only at its first pass after the others have started."""
+        is_starting = any(each.pending and each is not job and steering.is_steered(each) for each in self._jobs())
+        if job.state is State.WAITING and self.tasks_allowed() < 0 and (is_starting or self.last_start >= last_pass):
+            return replace(job, state=State.BLOCKED, blocker=Blocker.THROTTLE)
+        return job
+
+    def has_moved_task(self, since: float) -> bool:
+        """Whether one that was moved just now has yet to be shown running."""
+        waiting = (each for each in self.shown.values() if each.job.pending and steering.is_moved(each.job))
+        return any(each.room and each.room.since > since for each in waiting)
+
+    def tasks(self, whole: Job) -> Iterator[tuple[TrackedJob, Job | None]]:
+        """Each that may start now, with the rest of the array after it."""
+        rest: Job | None = whole
+        for _ in range(int(max(0, min(_TASKS_A_PASS, self.tasks_allowed())))):
+            if rest and rest.tasks and rest.tasks.can_be_named:
+                task, rest = _first_task(rest)
+                tracked = self.unsplit.setdefault(task.id, TrackedJob(task, Phase.READY, self.submission, self))
+                tracked.job = task
+                yield tracked, rest
+
+    def _jobs(self) -> Iterator[Job]:
+        return (each.job for each in self.shown.values())
+
+
+def is_last_task(job: Job) -> bool:
+    return job.tasks is not None and job.raw_id == job.submission and not job.is_whole_array
+
+
+def is_small(whole: Job) -> bool:
+    tasks = whole.tasks
+    return bool(tasks and tasks.count <= _FEW_TASKS and not tasks.most_running and not steering.is_steered(whole))
+
+
+def outlasts_throttle(whole: Job, array: Array) -> bool:
+    """Whether some of its tasks must wait for others to end."""
+    return bool(whole.tasks and whole.tasks.can_be_named and whole.tasks.count > array.tasks_allowed())
+
+
+def with_tasks_left(job: Job, polled: Job) -> Steps[Job | None]:
+    """If an update names only some of the tasks that wait together, Slurm makes a record for each of them."""
+    if not job.is_whole_array or polled.tasks == job.tasks:
+        return job
+    shown = yield from ReadJob(job.id).ask()
+    return replace(job, id=shown.id, tasks=shown.tasks) if shown and shown.pending else None
+
+
+def _first_task(whole: Job) -> tuple[Job, Job | None]:
+    assert whole.tasks
+    first, *others = whole.tasks.indexes
+    task = replace(whole, id=f"{whole.tasks.array}_{first[0]}", tasks=ArrayTasks(whole.tasks.array, (first[:1],)))
+    if whole.mark and whole.yields:  # the array has waited for its throttle, which is not the task's patience
+        task = replace(task, mark=replace(whole.mark, until=None, yields=False))
+    rest = tuple(filter(None, itertools.chain([first[1:]], others)))
+    return task, replace(whole, tasks=replace(whole.tasks, indexes=rest)) if rest else None

@@ -1,0 +1,155 @@
+"""Decides for the jobs that Slurm will start the moment that a dependency is met, a hold released or a task has ended.
+
+No poll comes in time for that, so such a job is steered ahead of time. A device cannot be added ahead of time. So a job
+whose list asks for a move is kept back instead, but only while there is so much room that it cannot lose its turn.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job
+from slurm_hetero.model.node import Ageing
+from slurm_hetero.place import steering
+from slurm_hetero.place.ahead import NO_CLEAR_CHOICE, place_blocked
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.host import Host
+from slurm_hetero.place.options import Options, weigh
+from slurm_hetero.place.request import Request
+from slurm_hetero.scheduler.actions import Action, SteerAhead, narrowing, put_back
+from slurm_hetero.scheduler.decisions import news_in, with_no_slot
+from slurm_hetero.scheduler.tracked import TrackedJob
+from slurm_hetero.scheduler.view import View
+
+_WEIGHED_A_PASS = 32
+_MARGIN_SECONDS = 1.5  # from a poll until an update that follows from it has reached Slurm
+_AMPLE_SLOTS = 8  # free ones, or else half of all that the job may use
+_POLLS_GAINED = 2  # a job that is kept back waits up to one poll, so a device must save it more than that
+_YOUNG_SECONDS = 600  # a job that fails often does so early
+_FAR_OFF_SECONDS = 3600  # for the end of a job that another waits for, or for the release of a hold
+_KEPT_BACK = "its list asks for a move and there is ample room, so it is placed once it may start"
+
+
+class Blocked:
+    def __init__(self, view: View, cluster: Cluster) -> None:
+        self._view, self._cluster, self._kept_back = view, cluster, Counter[tuple[str, ...]]()
+        self._is_quick = view.period + _MARGIN_SECONDS < GATE_SECONDS  # a wrong choice is mended soon enough
+        waiting = [job for job in cluster.backlog.waiting if job.id not in cluster.reserved]
+        self._rivals = {
+            name: {job.submission for job in waiting if cluster.overlap(name, job.partitions)}
+            for name in cluster.partitions
+        }
+
+    def in_turns(self, blocked: Sequence[TrackedJob]) -> Iterator[tuple[TrackedJob, bool]]:
+        """Those that need a decision, and whether each is to be weighed. Users take turns, and held jobs come last."""
+        turns, left = Counter[int](), _WEIGHED_A_PASS + self._cluster.policy.max_gated_jobs
+
+        def turn(tracked: TrackedJob) -> tuple[bool, int]:
+            turns[tracked.job.user] += 1
+            return tracked.job.blocker is Blocker.HOLD, turns[tracked.job.user]
+
+        for tracked in sorted(blocked, key=turn):
+            job = tracked.job
+            is_safe = self._is_quick and not self._has_rivals(job, job.partitions)
+            if is_safe and left > 0 and not any(each.blocker for each in self._comes_after(job)):
+                left -= 1
+                yield tracked, True
+            elif steering.is_steered(job) or (steering.is_gated(job, self._cluster.now) and not is_safe):
+                yield tracked, False
+
+    def let_go(self, tracked: TrackedJob, why: str = "it was blocked, and others might have taken its turn") -> Action:
+        return put_back(tracked, self._cluster.now, why)
+
+    def steer_ahead(self, tracked: TrackedJob, request: Request) -> Action:
+        job, cluster = tracked.job, self._cluster
+        if job.node_count > 1 or job.is_whole_array:
+            return self.let_go(tracked, "it was blocked, and needs several slots, so Slurm chooses")
+        placement = place_blocked(request, cluster, self._hosts_ahead(job))
+        update = narrowing(job, placement.nodes, cluster)
+        if not placement.nodes or (update and update.excluded and cluster.now < tracked.steady_until):
+            return self.let_go(tracked, NO_CLEAR_CHOICE)
+        update, slots = steering.with_gate_opened(job, update, cluster.now), placement.slots if update else ()
+        return SteerAhead(tracked, job, update, news_in(tracked, placement, cluster), slots)
+
+    def keep_back(self, tracked: TrackedJob, request: Request) -> Action | None:
+        """None if it may not be. An array waits on a node that other jobs fill, if it can: that needs no renewing."""
+        job, cluster = request.job, self._cluster
+        if not (request.listed and self._is_quick) or self._has_rivals(job, job.partitions):
+            return None
+        options = weigh(request, cluster, may_wait=False)
+        if not (self._gains_by_a_move(options) and self._has_ample_room(options)):
+            return None
+        if node := job.tasks and _full_node(options, cluster):
+            update = steering.with_gate_opened(
+                job, narrowing(job, frozenset([node]), cluster, yields=True), cluster.now
+            )
+        elif self._may_gate(job):
+            update = steering.renew_gate(job, self._view.polled) if self._gate_is_due(tracked) else None
+        else:
+            return None
+        self._kept_back[job.partitions] += 1
+        return Action(tracked, job, update, with_no_slot(job, cluster.now, _KEPT_BACK, "steered"))
+
+    def _has_rivals(self, job: Job, partitions: Sequence[str]) -> bool:
+        """Whether other jobs wait for room there."""
+        return any(self._rivals.get(name, set()) - {job.submission} for name in partitions)
+
+    def _comes_after(self, job: Job) -> list[Job]:
+        return [tracked.job for each in job.depends_on if (tracked := self._view.jobs.tracked.get(str(each)))]
+
+    def _hosts_ahead(self, job: Job) -> Counter[Host]:
+        cluster, nodes = self._cluster, (name for each in self._comes_after(job) for name in each.nodes)
+        hosts = Counter(cluster.host(name) for name in nodes if name in cluster.positions)
+        return sum(map(cluster.tasks_of, (job.submission, *job.depends_on)), hosts)
+
+    def _gains_by_a_move(self, options: Options) -> bool:
+        job, terms = options.request.job, options.terms.items()
+        own = min((each.solo.likely for pool, each in terms if not pool.added), default=math.inf)
+        return any(
+            not each.solo.estimate or each.solo.likely < own - _POLLS_GAINED * self._view.period
+            for pool, each in terms
+            if pool.added and not self._has_rivals(job, [pool.partition.name])
+        )
+
+    def _has_ample_room(self, options: Options) -> bool:
+        own = [pool for pool in options.terms if not pool.added]
+        free = sum(self._cluster.columns.fits_now(pool.wanted)[pool.positions].sum() for pool in own)
+        ample = min(_AMPLE_SLOTS, sum(pool.capacity for pool in own) / 2)
+        return bool(free - self._kept_back[options.request.job.partitions] >= max(1, ample))
+
+    def _may_gate(self, job: Job) -> bool:
+        """A begin time can erase an array's age, and would let a held job gain some."""
+        view, now = self._view, self._cluster.now
+        has_own_begin = (job.eligible or 0) > view.polled and not steering.is_gated(job, now)
+        if has_own_begin or self._kept_back.total() >= self._cluster.policy.max_gated_jobs:
+            return False
+        if job.blocker is Blocker.HOLD:
+            return view.ageing is Ageing.FIXED and now < (job.submitted or 0) + _FAR_OFF_SECONDS
+        if job.blocker is Blocker.DEPENDENCY:
+            return not any(map(self._ends_far_off, self._comes_after(job)))
+        return view.ageing is not Ageing.LAST_BEGIN
+
+    def _ends_far_off(self, job: Job) -> bool:
+        cluster = self._cluster
+        stays = cluster.host(job.batch_node).stays if job.batch_node in cluster.positions else ()
+        for occupant, _, _, end, _ in (each for each in stays if each.occupant.job == job.raw_id):
+            if (occupant.end or occupant.solo.estimate) and (ran := cluster.now - occupant.start) > _YOUNG_SECONDS:
+                return end - cluster.now > max(_FAR_OFF_SECONDS, ran)
+        return False
+
+    def _gate_is_due(self, tracked: TrackedJob) -> bool:
+        """The updates of the tasks that are split off an array can hold up its next renewal."""
+        job, view = tracked.job, self._view
+        splits = tracked.array is not None and job.is_whole_array and tracked.array.tasks_allowed() > 0
+        return splits or steering.is_steered(job) or (job.eligible or 0) < view.polled + view.period + _MARGIN_SECONDS
+
+
+def _full_node(options: Options, cluster: Cluster) -> str | None:
+    job, own = options.request.job, {host.node.name for host in cluster.tasks_of(options.request.job.submission)}
+    full = (each for pool, supply in options.supplies.items() if not pool.added for each in supply.full.tolist())
+    ends = {host.node.name: host.totals.first_end for host in map(cluster.hosts.__getitem__, full) if host.stays}
+    names, before = (
+        sorted(ends.keys() - own) * options.filtered.may_wait,
+        job.mark.to if job.mark and job.yields else (),
+    )
+    return max(names, key=lambda name: (name in before, ends[name]), default=None)

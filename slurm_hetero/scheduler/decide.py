@@ -1,0 +1,233 @@
+"""One pass over a snapshot. It returns an action for each job, reserves their slots, and sends nothing."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from slurm_hetero.model.job import Job, Update
+from slurm_hetero.place import steering
+from slurm_hetero.place.backlog import Backlog
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.demand import with_device
+from slurm_hetero.place.options import weigh
+from slurm_hetero.place.placement import Placement, Step
+from slurm_hetero.place.plan import Plan
+from slurm_hetero.place.request import Request, request_for
+from slurm_hetero.place.slots import reserve_if_room, rooms_among
+from slurm_hetero.scheduler import arrays, backlog
+from slurm_hetero.scheduler.actions import Action, Move, Start, Wait, narrowing, put_back
+from slurm_hetero.scheduler.blocked import Blocked
+from slurm_hetero.scheduler.decisions import news_in
+from slurm_hetero.scheduler.instructions import ReportFault
+from slurm_hetero.scheduler.queues import Work
+from slurm_hetero.scheduler.tracked import TrackedJob
+from slurm_hetero.scheduler.view import View
+
+Stopwatch = Callable[[], Callable[[], None]]  # starts to time a decision, and returns what ends that
+Refusals = Callable[[TrackedJob], Mapping[tuple[str, str], str]]
+_USUAL_POLL_SECONDS = 4.0
+_STARTING_SECONDS = 5  # Slurm starts a job that has room within this
+_STALLED = "it did not start where it was steered to, so it was put back and Slurm chooses"
+
+
+class Pass:
+    def __init__(self, view: View, cluster: Cluster, work: Work, refusals: Refusals, stopwatch: Stopwatch) -> None:
+        self._view, self._cluster, self._work, self._refusals, self._stopwatch = (
+            view,
+            cluster,
+            work,
+            refusals,
+            stopwatch,
+        )
+        self.faults: list[ReportFault] = []
+        self._actions: dict[TrackedJob, Action] = {}
+        self._remainders: list[Action] = []  # of arrays, to be updated after the tasks that are split off them
+        self._requested: dict[str, TrackedJob] = {}
+
+    def for_queues(self, queues: Sequence[Sequence[TrackedJob]]) -> list[Action]:
+        """The cluster must have no reservations. Jobs that are steered already get theirs first."""
+        view, cluster, work = self._view, self._cluster, self._work
+        large = view.large_jobs.nodes_wanted(work.waiting, cluster.now) if cluster.policy.keep_whole_nodes else {}
+        cluster.backlog = Backlog(work.waiting, backlog.planned(work, cluster), view.pace.backfill_interval, large)
+        self._reserve_for_flights()
+        queues = [self._unsettled(queue) for queue in queues]
+        backlog.end_waits_in_the_way(work, cluster, view.period)
+        for queue in queues:
+            self._match([each for each in queue if each not in work.behind])
+            self._place_alone(each for each in queue if each in work.behind)
+        return self._with_blocked(work.blocked)
+
+    def for_newcomers(self, new: Work) -> list[Action]:
+        self._cluster.backlog.planned = backlog.planned(self._work, self._cluster)
+        self._place_alone(self._unsettled(itertools.chain(*new.queues.values())))
+        return self._with_blocked(new.blocked)
+
+    @functools.cached_property
+    def _blocked(self) -> Blocked:
+        return Blocked(self._view, self._cluster)
+
+    @contextlib.contextmanager
+    def _failing_open(self, tracked: TrackedJob) -> Iterator[None]:
+        """A fault costs only the job that met it."""
+        try:
+            yield
+        except Exception as error:
+            self.faults.append(ReportFault("job", error))
+            self._actions[tracked] = replace(put_back(tracked, self._cluster.now), failure="fault")
+            with contextlib.suppress(Exception):  # the next pass releases it in any case
+                self._cluster.release(tracked.job.id)
+
+    def _reserve_for_flights(self) -> None:
+        for action in (each.flight.action for each in self._view.jobs.sending if each.flight):
+            try:
+                if isinstance(action, Start) and not action.job.is_whole_array:
+                    reserve_if_room(action.request, self._cluster, action.nodes)
+                elif isinstance(action, Wait):
+                    self._cluster.reserve_wait(action.job.id, action.node)
+            except Exception as error:
+                self.faults.append(ReportFault("pass", error))
+
+    def _unsettled(self, queue: Iterable[TrackedJob]) -> list[TrackedJob]:
+        """A job that has room where it is steered to keeps that slot: deciding again would race with Slurm."""
+        queue = [each for each in queue if not each.is_busy]
+        for tracked in (each for each in queue if steering.is_steered(each.job) and not each.job.edited):
+            with self._failing_open(tracked):
+                if action := self._in_its_slot(tracked):
+                    self._actions[tracked] = action
+        return [each for each in queue if each not in self._actions]
+
+    def _in_its_slot(self, tracked: TrackedJob) -> Action | None:
+        job, cluster = tracked.job, self._cluster
+        assert job.mark
+        if job.is_whole_array or len(job.mark.to) > job.node_count:
+            rooms = list(itertools.islice(rooms_among(job, cluster, job.mark.to), job.node_count))
+            may_start = len(rooms) == job.node_count and not (tracked.array and tracked.array.is_throttled(job))
+            return self._if_stalled(tracked) if may_start else None
+        if not reserve_if_room(request := self._request(tracked, job), cluster, job.mark.to):
+            if job.yields:
+                cluster.reserve_wait(job.id, min(job.mark.to))
+            return None
+        # Any update asks for a scheduling pass, which a begin time of its owner's, or of a requeue, does not.
+        has_own_begin = job.restarts > 0 or "begin" in (job.mark.options or ())
+        has_begun = has_own_begin and 0 <= self._view.polled - (job.eligible or 0) < self._view.period
+        update = steering.with_gate_opened(job, Update(mark=job.mark) if has_begun else None, cluster.now)
+        return self._if_stalled(tracked) or self._start(Action(tracked, job, update), request, job.mark.to)
+
+    def _if_stalled(self, tracked: TrackedJob) -> Action | None:
+        """Only Slurm knows whether a job fits. One that a poll shows waiting after two of its passes is put back."""
+        job, room, view = tracked.job, tracked.room, self._view
+        if room is None or room.tasks != (job.tasks.count if job.tasks else 1):
+            return None
+        waited = view.polled - max(room.since, job.eligible or 0)
+        by_backfill = room.by_backfill or tracked in self._work.behind or self._passes_others(job)
+        # It may take another poll to get a job that waits out of its way.
+        if waited <= (view.pace.backfill if by_backfill else view.pace.main) + min(view.period, _USUAL_POLL_SECONDS):
+            return None
+        return replace(put_back(tracked, self._cluster.now, _STALLED), stalled_seconds=waited)
+
+    def _match(self, queue: Sequence[TrackedJob]) -> None:
+        """If the matching meets a fault, each job that is left is placed by itself, so that only one pays for it."""
+        try:
+            requests = itertools.chain.from_iterable(map(self._requests, queue))
+            self._take(iter(Plan(requests, self._cluster, self._view.period)))
+        except Exception as error:
+            self.faults.append(ReportFault("pass", error))
+            decided = {each.submission for each in self._actions}
+            self._place_alone(each for each in queue if each.submission not in decided)
+
+    def _place_alone(self, jobs: Iterable[TrackedJob]) -> None:
+        plan = Plan((), self._cluster)
+        for tracked in jobs:
+            with self._failing_open(tracked):
+                place = plan.place_unmatched if tracked in self._work.behind else plan.place_newcomer
+                self._take(map(place, self._requests(tracked)))
+
+    def _take(self, placements: Iterator[Placement]) -> None:
+        stop = self._stopwatch()
+        for placement in placements:
+            tracked = self._requested[placement.options.request.job.id]
+            if action := self._action(tracked, placement):
+                self._actions[tracked] = action
+            stop()
+            stop = self._stopwatch()
+
+    def _with_blocked(self, blocked: Sequence[TrackedJob]) -> list[Action]:
+        for tracked, is_weighed in self._blocked.in_turns([each for each in blocked if not each.is_busy]):
+            with self._failing_open(tracked):
+                if is_weighed:
+                    request = self._request(tracked, tracked.job)
+                    action = self._blocked.keep_back(tracked, request) or self._blocked.steer_ahead(tracked, request)
+                self._actions[tracked] = action if is_weighed else self._blocked.let_go(tracked)
+        return [*self._actions.values(), *(each for each in self._remainders if each.tracked not in self._actions)]
+
+    def _requests(self, whole: TrackedJob) -> Iterator[Request]:
+        """A device is added task by task, so an array gives up its next task for as long as that would be moved."""
+        job: Job | None = whole.job
+        if (array := whole.array) and whole.job.is_whole_array:
+            is_sweep, view = arrays.outlasts_throttle(whole.job, array), self._view
+            kept = self._blocked.keep_back(whole, self._request(whole, whole.job)) if is_sweep else None
+            # A task that starts between a poll's two reads is counted twice, so its device only seems taken.
+            only_moves = (
+                array.has_moved_task(view.polled - 1.5 * view.period) if kept else not arrays.is_small(whole.job)
+            )
+            for task, rest in array.tasks(whole.job):
+                request = self._request(task, task.job, whole in self._work.behind)
+                if only_moves and not any(
+                    each.pool.added for each in weigh(request, self._cluster, 1, False).rooms[:1]
+                ):
+                    break
+                job = rest
+                yield request
+            if job and kept:
+                return self._remainders.append(replace(kept, job=job))
+        if job:
+            yield self._request(whole, job)
+
+    def _request(self, tracked: TrackedJob, job: Job, behind: bool = False) -> Request:
+        apps, self._requested[job.id] = self._view.apps, tracked
+        request = request_for(job, app := apps.of(tracked), self._cluster, apps.catalogue_devices(app))
+        until = request.until if request.until and self._is_passed_over(tracked, job, request.until) else None
+        behind, refused = behind or tracked in self._work.behind, self._refusals(tracked)
+        is_plain = until == request.until and not (behind or refused)
+        return request if is_plain else replace(request, until=until, behind=behind, refused=refused)
+
+    def _is_passed_over(self, tracked: TrackedJob, job: Job, until: float) -> bool:
+        """Whether a later job may have started in its place since its patience began."""
+        since = until - self._cluster.policy.patience_seconds
+        if job.yields or tracked.room:
+            return True
+        if tracked.array and job.is_whole_array:
+            return tracked.array.passed_over(since)
+        return any(self._view.jobs.last_start.get(each, 0) >= since for each in job.partitions)
+
+    def _action(self, tracked: TrackedJob, placement: Placement) -> Action | None:
+        request, cluster, now = placement.options.request, self._cluster, self._cluster.now
+        job, decision, nodes = request.job, news_in(tracked, placement, cluster), placement.nodes
+        if placement.is_move:
+            pool = placement.slots[0].pool
+            moved = job.with_needs(pool.needs)
+            moved = replace(moved, request=with_device(moved.request, pool.added), partitions=(pool.partition.name,))
+            until, request = request.until or now + cluster.policy.patience_seconds, replace(request, job=moved)
+            return Move(tracked, job, None, decision, placement.slots, request=request, nodes=nodes, until=until)
+        update = narrowing(job, nodes, cluster, request.until, yields=placement.step is Step.PASS)
+        # A job that cannot start before its gate lapses is not worth an update.
+        if update or not placement.far_back or (job.tasks and not job.is_whole_array):
+            update = steering.with_gate_opened(job, update, now)
+        if placement.step is Step.START and job.id in cluster.reserved:
+            return self._start(Action(tracked, job, update, decision, placement.slots), request, nodes)
+        if update is None and tracked.room and now < tracked.room.since + _STARTING_SECONDS and not job.is_whole_array:
+            return None  # it may have started between the poll's two reads, and be what fills its node
+        if placement.step is Step.PASS:
+            rooms = placement.options.rooms_if_left
+            own = tuple((each.host.node.name, each.opening.holds.cores) for each in rooms)
+            return Wait(tracked, job, update, decision, node=min(nodes), rooms=own)
+        return Action(tracked, job, update, decision, placement.slots)
+
+    def _start(self, base: Action, request: Request, nodes: frozenset[str]) -> Start:
+        fields = base.tracked, base.job, base.update, base.decision, base.slots
+        return Start(*fields, request=request, nodes=nodes, passes_others=self._passes_others(base.job))
+
+    def _passes_others(self, job: Job) -> bool:
+        return self._cluster.waits_in(job.partitions, but=job.id) > 0

@@ -1,0 +1,178 @@
+"""The record of every job. Slurm's word sets each one's phase, and only here is a record made, moved on or dropped."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from slurm_hetero.model.job import Blocker, Job, State
+from slurm_hetero.model.node import Ageing
+from slurm_hetero.place import steering
+from slurm_hetero.scheduler.arrays import Array, is_last_task
+from slurm_hetero.scheduler.events import QueueRead
+from slurm_hetero.scheduler.phases import TRANSITIONS, Phase, phase_ends, phase_of
+from slurm_hetero.scheduler.tracked import Flight, Submission, TrackedJob
+
+_MOST_UNSTORED = 100_000  # through an outage of the store
+Index = dict[TrackedJob, None]  # a set that keeps its order
+
+
+class Changes(NamedTuple):
+    started: list[TrackedJob]  # some have ended too
+    ended: list[TrackedJob]
+    nodes: set[str]  # whose running jobs are not as they were
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self.tracked: dict[str, TrackedJob] = {}
+        self.polled: Sequence[Job] = ()
+        self.arrays: dict[tuple[int, int], Array] = {}  # by id and user
+        self.last_start: dict[str, int] = {}  # by partition
+        self._by_raw_id: dict[int, str] | None = None
+        self._changes = Changes([], [], set())
+        # These follow from the records.
+        self.pending: Index = {}
+        self.moved: Index = {}  # those that have been given a device, and are about to start
+        self.sending: Index = {}  # in the order of their decisions
+        self.unstored: Index = {}  # which Slurm may have forgotten
+        self.running_on: dict[str, Index] = defaultdict(dict)
+
+    def take_poll(self, poll: QueueRead, now: float) -> Changes:
+        """Few jobs change between two polls, so only those are looked at."""
+        asked, find, self.polled, self._by_raw_id = poll.asked, self.tracked.get, poll.jobs, None
+        for landed in [each for each in self.sending if each.flight and each.flight.ended < asked]:
+            self._land(landed, now)
+        last_tasks = []
+        for job in poll.jobs:
+            if (tracked := find(job.id)) and tracked.job is job and now < tracked.phase_ends:
+                tracked.shown = asked
+            else:
+                tracked = self._observe(job, asked, now, poll.ageing)
+            if tracked.array and job.pending and is_last_task(job):
+                last_tasks.append(tracked)
+        for gone in [each for each in self.tracked.values() if each.shown < asked]:
+            self._drop(gone)
+        last_pass = asked - poll.pace.backfill / 2 - poll.period
+        for tracked in (each for each in last_tasks if each.array):
+            assert tracked.array
+            self._observe(tracked.array.last_task_as_it_is(tracked.job, last_pass), asked, now)
+        changes, self._changes = self._changes, Changes([], [], set())
+        return changes
+
+    def take_submitted(self, jobs: Iterable[Job], asked: float, now: float) -> list[TrackedJob]:
+        """Returns those that no poll has shown yet."""
+        return [self._observe(job, asked, now) for job in jobs if job.pending and job.id not in self.tracked]
+
+    def with_raw_id(self, raw_id: int) -> TrackedJob | None:
+        if self._by_raw_id is None:
+            self._by_raw_id = {job.raw_id: job.id for job in self.polled if job.id != str(job.raw_id)}
+        return self.tracked.get(self._by_raw_id.get(raw_id) or str(raw_id))
+
+    def has(self, tracked: TrackedJob) -> bool:
+        return self.tracked.get(tracked.job.id) is tracked
+
+    def begin_flight(self, tracked: TrackedJob, flight: Flight) -> None:
+        self._enter(tracked, Phase.SENDING)
+        tracked.flight = flight
+
+    def end_flight(self, tracked: TrackedJob, flight: Flight, now: float) -> None:
+        """Once something has been sent, the job stays SENDING until a poll that was begun after this."""
+        flight.ended = now
+        if tracked.flight is flight and not flight.has_sent:
+            self._land(tracked, now)
+
+    def note_stored(self, tracked: TrackedJob) -> None:
+        self._enter(tracked, Phase.STORED)
+
+    def _land(self, tracked: TrackedJob, now: float) -> None:
+        self._enter(tracked, phase_of(tracked.job, now))
+        tracked.phase_ends = phase_ends(tracked.job, now)
+
+    def _observe(self, job: Job, asked: float, now: float, ageing: Ageing = Ageing.FIXED) -> TrackedJob:
+        phase, tracked = phase_of(job, now), self.tracked.get(job.id)
+        if tracked and not _is_same_attempt(tracked, job, phase):
+            self._drop(tracked)
+            tracked = None
+        if tracked:
+            self._index(tracked, False)
+        before = tracked.job if tracked else None
+        tracked = tracked or self._add(job)
+        tracked.job, tracked.shown, tracked.phase_ends = job, asked, phase_ends(job, now)
+        if not (tracked.phase is Phase.STORED or (tracked.phase is Phase.SENDING and job.pending)):
+            self._enter(tracked, phase)
+        self._index(tracked, True)
+        if tracked.array:
+            tracked.array.note(job)
+        if _has_started(job) and not (before and _has_started(before)):
+            self._changes.started.append(tracked)
+            self.last_start[job.partitions[0]] = max(self.last_start.get(job.partitions[0], 0), job.start or 0)
+        if job.finished and not (before and before.finished):
+            self._changes.ended.append(tracked)
+            if not job.batch_node or len(self.unstored) > _MOST_UNSTORED:
+                self.note_stored(tracked)
+        # Slurm would count its age from its first gate, and not from now.
+        was_freed = before and before.blocker is Blocker.DEPENDENCY and job.pending and job.blocker is None
+        if was_freed and ageing is Ageing.FIRST_BEGIN and job.mark and job.mark.gate:
+            tracked.resets_age = "dependency" in (job.mark.options or ())
+        return tracked
+
+    def _add(self, job: Job) -> TrackedJob:
+        first = Phase.READY if job.mark else Phase.UNMARKED
+        if job.tasks is None:
+            tracked = TrackedJob(job, first, Submission())
+        else:
+            array = self.arrays.get(key := (job.submission, job.user)) or self.arrays.setdefault(key, Array())
+            tracked = array.unsplit.pop(job.id, TrackedJob(job, first, array.submission, array))
+            array.shown[job.id] = tracked
+        self.tracked[job.id] = tracked
+        return tracked
+
+    def _drop(self, tracked: TrackedJob) -> None:
+        """One that has ended stays in `unstored` until the store has it."""
+        job, array = tracked.job, tracked.array
+        self._index(tracked, False)
+        del self.tracked[job.id]
+        if array:
+            del array.shown[job.id]
+            if not array.shown:
+                del self.arrays[job.submission, job.user]
+
+    def _enter(self, tracked: TrackedJob, phase: Phase) -> None:
+        if phase is (before := tracked.phase):
+            return
+        assert phase in TRANSITIONS[before], f"job {tracked.job.id} cannot go from {before.name} to {phase.name}"
+        tracked.phase, tracked.flight = phase, None
+        if phase not in (Phase.READY, Phase.STEERED, Phase.SENDING):
+            tracked.room = None
+        if tracked.array:
+            tracked.array.flights += (phase is Phase.SENDING) - (before is Phase.SENDING)
+        _put(self.sending, tracked, phase is Phase.SENDING)
+        _put(self.unstored, tracked, phase is Phase.ENDED)
+
+    def _index(self, tracked: TrackedJob, is_in: bool) -> None:
+        job = tracked.job
+        if job.pending:
+            _put(self.pending, tracked, is_in)
+            _put(self.moved, tracked, is_in and job.state is State.WAITING and steering.is_moved(job))
+        elif job.state is State.RUNNING:
+            self._changes.nodes.update(job.nodes)
+            for node in job.nodes:
+                _put(self.running_on[node], tracked, is_in)
+
+
+def _put(index: Index, tracked: TrackedJob, is_in: bool) -> None:
+    if is_in:
+        index[tracked] = None
+    else:
+        index.pop(tracked, None)
+
+
+def _is_same_attempt(tracked: TrackedJob, job: Job, phase: Phase) -> bool:
+    before = tracked.job
+    if (before.user, before.submitted, before.restarts) != (job.user, job.submitted, job.restarts):
+        return False
+    return before.end == job.end if before.finished else phase is tracked.phase or phase in TRANSITIONS[tracked.phase]
+
+
+def _has_started(job: Job) -> bool:
+    return bool(job.nodes) and (job.state is State.RUNNING or job.finished)

@@ -1,0 +1,81 @@
+"""All that the scheduler knows of one attempt of one job."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from slurm_hetero.model.job import Job
+from slurm_hetero.naming.script import Reading
+from slurm_hetero.scheduler.instructions import FetchScripts
+from slurm_hetero.scheduler.phases import Phase
+
+if TYPE_CHECKING:
+    from slurm_hetero.scheduler.actions import Action
+    from slurm_hetero.scheduler.arrays import Array
+
+
+@dataclass(slots=True, eq=False)
+class Submission:
+    """What one call of sbatch gave. An array's tasks share it."""
+
+    script: Reading | None = None
+    script_asked: tuple[float, FetchScripts] | None = None
+    given_app: str | None = None  # by --hetero-app
+    seen_command: str | None = None  # by an agent
+    # Why it may not have a partition and device, until the first poll after the time given.
+    refused: Mapping[tuple[str, str], tuple[float, str]] | None = None
+    is_decided: bool = False
+    gate_is_counted: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """An action, from when it was decided until a poll can show its effect."""
+
+    action: "Action"
+    decided: float
+    has_sent: bool = False
+    ended: float = math.inf
+
+
+class Room(NamedTuple):
+    """The job has had room where it is steered to."""
+
+    since: float
+    tasks: int  # that it had left then
+    by_backfill: bool  # Slurm's main scheduler has not always got as far as the job
+
+
+@dataclass(slots=True, eq=False)
+class Cost:
+    """What steering has cost the job."""
+
+    waits_since: float | None = None  # when it first let a slot go
+    wait_seconds: float = 0.0
+    idle_core_seconds: float = 0.0
+    put_back: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class TrackedJob:
+    job: Job  # as Slurm last showed it
+    phase: Phase  # only `Jobs` changes it
+    submission: Submission
+    array: "Array | None" = None
+    shown: float = -math.inf  # when Slurm was last asked, and showed it
+    phase_ends: float = -math.inf
+    flight: Flight | None = None
+    decision: int | None = None  # a hash of the last one that was recorded
+    room: Room | None = None
+    rests_until: float = -math.inf  # it has stalled or met a fault, and is left to Slurm meanwhile
+    steady_until: float = -math.inf  # it has just been steered while blocked, and is not steered anew meanwhile
+    resets_age: bool = False  # with its next update
+    cost: Cost | None = None
+    gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
+    asks_store: bool = False  # a question about it is open
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether Slurm's record of it, as we have it, may be older than an update."""
+        return self.phase is Phase.SENDING or (self.array is not None and self.array.is_changing(self.job))
