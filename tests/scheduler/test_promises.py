@@ -158,7 +158,7 @@ class Promises(RuleBasedStateMachine):
     def check_update(self, question):
         story, update = self.story, question.update
         job = story.job(question.job.id)
-        if story.now >= question.expires:
+        if story.now >= question.expires or job.revision != question.job.revision:  # so it is refused
             return
         assert self.submitted[job.submission].mark, "5: an unmarked job is never changed"
         if update.gate:
