@@ -37,14 +37,14 @@ def end_waits_in_the_way(work: Work, cluster: Cluster, poll_period: float) -> No
     """In a partition where a job that is left to Slurm has room, and on a node whose free part another job needs."""
     backlog, columns = cluster.backlog, cluster.columns
     is_slow = backlog.backfill_interval > _SLOWEST_BACKFILL_SECONDS
-    rooms = [] if is_slow else [fits for _, fits in _with_room(work.left, cluster)]
+    rooms = [] if is_slow else [fits for _, fits in with_room(work.left, cluster)]
     clear = {name for name, own in cluster.members.items() if is_slow or any(fits[own].any() for fits in rooms)}
     cluster.release_waits(lambda position: any(cluster.members[name][position] for name in clear))
 
     awaited, needed = list(cluster.awaited), (columns.free_cores > 0) & (poll_period > _QUICK_POLL_SECONDS)
     if (columns.free_cores[awaited] > 0).any():
         jobs = {job.id: job for job in (*work.waiting, *(each.job for queue in work.queues.values() for each in queue))}
-        for job, fits in _with_room((job for job in jobs.values() if not steering.is_steered(job)), cluster):
+        for job, fits in with_room((job for job in jobs.values() if not steering.is_steered(job)), cluster):
             elsewhere = fits.copy()
             elsewhere[awaited] = 0
             if not _suffices(job, elsewhere):
@@ -54,7 +54,7 @@ def end_waits_in_the_way(work: Work, cluster: Cluster, poll_period: float) -> No
     columns.until_update.clear()
 
 
-def _with_room(jobs: Iterable[Job], cluster: Cluster) -> Iterator[tuple[Job, Array]]:
+def with_room(jobs: Iterable[Job], cluster: Cluster) -> Iterator[tuple[Job, Array]]:
     """Those that have room, and how much of each fits on each host."""
     for job in itertools.islice(jobs, _JOBS_LOOKED_AT):
         fits = np.zeros(len(cluster.hosts))

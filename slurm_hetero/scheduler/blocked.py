@@ -4,6 +4,7 @@ No poll comes in time for that, so such a job is steered ahead of time. A device
 whose list asks for a move is kept back instead, but only while there is so much room that it cannot lose its turn.
 """
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from slurm_hetero.place.host import Host
 from slurm_hetero.place.options import Options, weigh
 from slurm_hetero.place.request import Request
 from slurm_hetero.scheduler.actions import Action, SteerAhead, narrowing, put_back
+from slurm_hetero.scheduler.backlog import with_room
 from slurm_hetero.scheduler.decisions import news_in, with_no_slot
 from slurm_hetero.scheduler.tracked import TrackedJob
 from slurm_hetero.scheduler.view import View
@@ -34,11 +36,6 @@ class Blocked:
     def __init__(self, view: View, cluster: Cluster) -> None:
         self._view, self._cluster, self._kept_back = view, cluster, Counter[tuple[str, ...]]()
         self._is_quick = view.period + _MARGIN_SECONDS < GATE_SECONDS  # a wrong choice is mended soon enough
-        waiting = [job for job in cluster.backlog.waiting if job.id not in cluster.reserved]
-        self._rivals = {
-            name: {job.submission for job in waiting if cluster.overlap(name, job.partitions)}
-            for name in cluster.partitions
-        }
 
     def in_turns(self, blocked: Sequence[TrackedJob]) -> Iterator[tuple[TrackedJob, bool]]:
         """Those that need a decision, and whether each is to be weighed. Users take turns, and held jobs come last."""
@@ -90,8 +87,19 @@ class Blocked:
         self._kept_back[job.partitions] += 1
         return Action(tracked, job, update, with_no_slot(job, cluster.now, _KEPT_BACK, "steered"))
 
+    @functools.cached_property
+    def _rivals(self) -> dict[str, set[int]]:
+        """By partition, the jobs that wait for room. One that has just had room may be what fills its node."""
+        cluster, tracked = self._cluster, self._view.jobs.tracked
+        waiting = [job for job in cluster.backlog.waiting if not (job.id in tracked and tracked[job.id].room)]
+        starting = {job.id for job, _ in with_room((j for j in waiting if not steering.is_steered(j)), cluster)}
+        rivals = [job for job in waiting if job.id not in starting and job.id not in cluster.reserved]
+        return {
+            name: {job.submission for job in rivals if cluster.overlap(name, job.partitions)}
+            for name in cluster.partitions
+        }
+
     def _has_rivals(self, job: Job, partitions: Sequence[str]) -> bool:
-        """Whether other jobs wait for room there."""
         return any(self._rivals.get(name, set()) - {job.submission} for name in partitions)
 
     def _comes_after(self, job: Job) -> list[Job]:

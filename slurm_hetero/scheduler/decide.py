@@ -1,7 +1,6 @@
 """One pass over a snapshot. It returns an action for each job, reserves their slots, and sends nothing."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -45,6 +44,7 @@ class Pass:
         self._actions: dict[TrackedJob, Action] = {}
         self._remainders: list[Action] = []  # of arrays, to be updated after the tasks that are split off them
         self._requested: dict[str, TrackedJob] = {}
+        self._blocked = Blocked(view, cluster)
 
     def for_queues(self, queues: Sequence[Sequence[TrackedJob]]) -> list[Action]:
         """The cluster must have no reservations. Jobs that are steered already get theirs first."""
@@ -63,10 +63,6 @@ class Pass:
         self._cluster.backlog.planned = backlog.planned(self._work, self._cluster)
         self._place_alone(self._unsettled(itertools.chain(*new.queues.values())))
         return self._with_blocked(new.blocked)
-
-    @functools.cached_property
-    def _blocked(self) -> Blocked:
-        return Blocked(self._view, self._cluster)
 
     @contextlib.contextmanager
     def _failing_open(self, tracked: TrackedJob) -> Iterator[None]:

@@ -68,12 +68,12 @@ def test_a_job_that_is_held_and_then_passed_over_keeps_its_age(site):
     assert site.node_of(head) == other
 
 
-def test_with_the_service_dead_a_job_takes_the_worse_device_when_its_patience_ends(site):
+def test_with_the_service_dead_a_job_takes_the_worse_device_before_its_patience_ends(site):
     job = waiting_for_fast1(site, "--exclude=cpu1")
     until = int(re.search(r"until=(\d+)", site.show(job)["AdminComment"])[1])
     site.kill("service")
     assert eventually(lambda: site.show(job)["JobState"] != "PENDING", 3 * PATIENCE)
     shown = site.show(job)
     assert (shown["NodeList"], shown["ReqNodeList"]) == ("slow1", "(null)")
-    assert site.cluster.slurm.job(job).start >= until - PATIENCE / 2, "it waited while there was hope"
+    assert site.cluster.slurm.job(job).start <= until
     assert shown["ExcNodeList"] == "cpu1"

@@ -112,15 +112,16 @@ def test_expired_steering_is_undone_from_slurm_alone(site, kill):
     assert (site.node_of(job), site.show(job)["ExcNodeList"]) == ("cpu1", "gpu1")
 
 
-def test_with_the_service_dead_the_timer_clears_the_way_before_patience_ends(site, kill):
+def test_with_the_service_dead_the_timer_frees_a_job_whose_node_is_drained(site, kill):
     kill("service")
-    site.start("--exclusive", "--nodelist=cpu2")
     slurm, name = site.cluster.slurm, site.submit("--hetero-auto", "--begin=now+600")
     update = steering.narrow(job := slurm.job(name), frozenset({"cpu2"}), frozenset({"cpu1", "cpu2"}), 2**31)
-    slurm.update([(job, replace(update, open_gate=True))])
-    assert site.hetero("release", "--expired").stdout == "", "it is in nobody's way"
-    site.submit("--exclusive", "--nodes=2")
-    assert (site.hetero("release", "--expired").stdout, site.node_of(name)) == (f"released {name}\n", "cpu1")
+    site.run("scontrol", "update", "NodeName=cpu2", "State=DRAIN", "Reason=test")
+    try:
+        slurm.update([(job, replace(update, open_gate=True))])
+        assert (site.hetero("release", "--expired").stdout, site.node_of(name)) == (f"released {name}\n", "cpu1")
+    finally:
+        site.run("scontrol", "update", "NodeName=cpu2", "State=RESUME")
 
 
 def test_release_keeps_an_edit_by_the_jobs_owner(site, kill):

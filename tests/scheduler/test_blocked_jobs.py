@@ -80,6 +80,14 @@ def test_a_blocked_job_is_let_go_once_another_waits_for_room(devices):
     assert (story.is_gated(job), story.slurm.allowed_nodes(job)) == (False, {"cpu1", "cpu2"})
 
 
+def test_a_job_that_is_about_to_start_takes_no_blocked_jobs_gate_away():
+    story = site()
+    job = story.submit("solver", ANY, depends_on=(int(story.occupy("gpu1", "brief")),), wait=30)
+    story.slurm.secretly_full = {"cpu1", "cpu2"}
+    story.submit(marked=False, wait=6)
+    assert story.is_gated(job)
+
+
 @pytest.mark.parametrize(("taken", "gated"), [(2, True), (3, False)])
 def test_a_listed_job_keeps_a_gate_only_while_there_is_ample_room(taken, gated):
     story = site()
