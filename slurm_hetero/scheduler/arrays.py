@@ -22,6 +22,7 @@ class Array:
     submission: Submission = field(default_factory=Submission)
     shown: dict[str, TrackedJob] = field(default_factory=dict)  # the records that Slurm has
     unsplit: dict[str, TrackedJob] = field(default_factory=dict)  # the tasks that have been decided, and have none yet
+    last_task: str = ""  # its id, once it is alone in the array's own record
     flights: int = 0
     throttle: float = math.inf  # which a task's own record does not show
     last_start: int = 0
@@ -29,7 +30,9 @@ class Array:
     def note(self, job: Job) -> None:
         if job.tasks and job.is_whole_array:
             self.throttle = job.tasks.most_running or math.inf
-        elif not job.pending:
+        elif job.raw_id == job.submission:
+            self.last_task = job.id
+        if not job.pending:
             self.last_start = max(self.last_start, job.start or 0)
 
     def is_changing(self, job: Job) -> bool:
@@ -46,12 +49,14 @@ class Array:
     def passed_over(self, since: float) -> bool:
         return self.tasks_allowed() > 0 and self.last_start <= since
 
-    def last_task_as_it_is(self, job: Job, last_pass: float) -> Job:
+    def throttled_last_task(self, last_pass: float) -> Job | None:
         """Slurm shows that the last task is throttled only at its first pass after the others have started."""
-        is_starting = any(each.pending and each is not job and steering.is_steered(each) for each in self._jobs())
-        if job.state is State.WAITING and self.tasks_allowed() < 0 and (is_starting or self.last_start >= last_pass):
-            return replace(job, state=State.BLOCKED, blocker=Blocker.THROTTLE)
-        return job
+        last = self.shown[self.last_task].job if self.last_task in self.shown else None
+        if last is None or last.state is not State.WAITING or self.tasks_allowed() >= 0:
+            return None
+        is_starting = any(each.pending and each is not last and steering.is_steered(each) for each in self._jobs())
+        throttled = replace(last, state=State.BLOCKED, blocker=Blocker.THROTTLE)
+        return throttled if is_starting or self.last_start >= last_pass else None
 
     def has_moved_task(self, since: float) -> bool:
         """Whether one that was moved just now has yet to be shown running."""
@@ -70,10 +75,6 @@ class Array:
 
     def _jobs(self) -> Iterator[Job]:
         return (each.job for each in self.shown.values())
-
-
-def is_last_task(job: Job) -> bool:
-    return job.tasks is not None and job.raw_id == job.submission and not job.is_whole_array
 
 
 def is_small(whole: Job) -> bool:

@@ -45,6 +45,7 @@ class Scheduler:
         self.view = view = View(settings, outbox, self._knowledge)
         view.use(self._knowledge)
         self.readiness = readiness = Readiness(outbox, view, role)
+        self._unread: events.QueueRead | None = None  # a poll that is still being taken in
         self._admission = admission = Admission(outbox, view)
         self._passes = Passes(outbox, view, readiness, admission, self._why_left, self._stopwatch)
         self._sender = Sender(outbox, view, admission, readiness, self._passes.decide_again)
@@ -67,7 +68,9 @@ class Scheduler:
         if self._knowledge is not self._refits.knowledge:
             self._knowledge = self._refits.knowledge
             self.view.use(self._knowledge)
-        if went_well and (self._passes.has_work or self.view.is_behind):  # a lasting fault must not spin
+        if went_well and (
+            self._unread or self._passes.has_work or self.view.is_behind
+        ):  # a lasting fault must not spin
             outbox.put(Continue())
         return outbox.take()
 
@@ -82,13 +85,16 @@ class Scheduler:
 
     def validate(self) -> None:
         """For tests. Raises AssertionError."""
-        validate(self.view, self._outbox, is_after_pass=not self._passes.is_due)
+        validate(self.view, self._outbox, is_after_pass=not (self._passes.is_due or self._unread))
 
     def _take(self, event: Event) -> None:
         match event:
             case events.Tick():
                 self._outbox.expire()
-                self._work()
+                if self._unread:
+                    self._take_poll(self._unread)
+                else:
+                    self._work()
             case events.Answered(question, answer):
                 self._outbox.answer(question, answer)
             case events.Unanswered(question, why):
@@ -105,7 +111,7 @@ class Scheduler:
                 self._outbox.run(self._answer_dry_run(event), "dry_run")
             case _ if self.readiness.role is Role.STANDBY:
                 pass
-            case events.QueueRead() if event.asked > self.view.polled:
+            case events.QueueRead() if event.asked > self.view.jobs.poll.asked:
                 self._take_poll(event)
             case events.JobsSubmitted(asked, jobs) if asked >= self.view.polled:
                 self._passes.add_newcomers(self.view.jobs.take_submitted(jobs, asked, self._outbox.now))
@@ -121,6 +127,10 @@ class Scheduler:
                 self.readiness.note_store(reached=False)
 
     def _take_poll(self, poll: events.QueueRead) -> None:
+        self._unread = None
+        if not self.view.jobs.read_on(poll, self._outbox.now):
+            self._unread = poll
+            return
         since_last = poll.asked - self.view.polled if self.view.polled > -math.inf else 0.0
         changes = self.view.take_poll(poll)
         self._admission.after_poll([*changes.started, *changes.ended])

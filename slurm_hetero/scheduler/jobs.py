@@ -1,17 +1,19 @@
 """The record of every job. Slurm's word sets each one's phase, and only here is a record made, moved on or dropped."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_hetero.model.job import Blocker, Job, State
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.place import steering
-from slurm_hetero.scheduler.arrays import Array, is_last_task
+from slurm_hetero.scheduler.arrays import Array
 from slurm_hetero.scheduler.events import QueueRead
 from slurm_hetero.scheduler.phases import TRANSITIONS, Phase, phase_ends, phase_of
 from slurm_hetero.scheduler.tracked import Flight, Submission, TrackedJob
 
+_CHANGES_A_STEP = 7000  # about a twentieth of a second
 _MOST_UNSTORED = 100_000  # through an outage of the store
 Index = dict[TrackedJob, None]  # a set that keeps its order
 
@@ -25,7 +27,7 @@ class Changes(NamedTuple):
 class Jobs:
     def __init__(self) -> None:
         self.tracked: dict[str, TrackedJob] = {}
-        self.polled: Sequence[Job] = ()
+        self.poll, self._unread = QueueRead(-math.inf, 0, (), {}, {}), iter(list[Job]())
         self.arrays: dict[tuple[int, int], Array] = {}  # by id and user
         self.last_start: dict[str, int] = {}  # by partition
         self._by_raw_id: dict[int, str] | None = None
@@ -37,25 +39,30 @@ class Jobs:
         self.unstored: Index = {}  # which Slurm may have forgotten
         self.running_on: dict[str, Index] = defaultdict(dict)
 
-    def take_poll(self, poll: QueueRead, now: float) -> Changes:
-        """Few jobs change between two polls, so only those are looked at."""
-        asked, find, self.polled, self._by_raw_id = poll.asked, self.tracked.get, poll.jobs, None
-        for landed in [each for each in self.sending if each.flight and each.flight.ended < asked]:
-            self._land(landed, now)
-        last_tasks = []
-        for job in poll.jobs:
+    def read_on(self, poll: QueueRead, now: float) -> bool:
+        """Takes in some of a poll, and returns whether that was the last. Only jobs that have changed cost time."""
+        asked, find, left = poll.asked, self.tracked.get, _CHANGES_A_STEP
+        if poll is not self.poll:
+            self.poll, self._unread, self._by_raw_id = poll, iter(poll.jobs), None
+            for landed in [each for each in self.sending if each.flight and each.flight.ended < asked]:
+                self._land(landed, now)
+        for job in self._unread:
             if (tracked := find(job.id)) and tracked.job is job and now < tracked.phase_ends:
                 tracked.shown = asked
-            else:
-                tracked = self._observe(job, asked, now, poll.ageing)
-            if tracked.array and job.pending and is_last_task(job):
-                last_tasks.append(tracked)
-        for gone in [each for each in self.tracked.values() if each.shown < asked]:
+                continue
+            self._observe(job, asked, now, poll.ageing)
+            if not (left := left - 1):
+                return False
+        return True
+
+    def take_poll(self, poll: QueueRead, now: float) -> Changes:
+        while not self.read_on(poll, now):
+            pass
+        for gone in [each for each in self.tracked.values() if each.shown < poll.asked]:
             self._drop(gone)
-        last_pass = asked - poll.pace.backfill / 2 - poll.period
-        for tracked in (each for each in last_tasks if each.array):
-            assert tracked.array
-            self._observe(tracked.array.last_task_as_it_is(tracked.job, last_pass), asked, now)
+        last_pass = poll.asked - poll.pace.backfill / 2 - poll.period
+        for job in [job for array in self.arrays.values() if (job := array.throttled_last_task(last_pass))]:
+            self._observe(job, poll.asked, now)
         changes, self._changes = self._changes, Changes([], [], set())
         return changes
 
@@ -65,7 +72,7 @@ class Jobs:
 
     def with_raw_id(self, raw_id: int) -> TrackedJob | None:
         if self._by_raw_id is None:
-            self._by_raw_id = {job.raw_id: job.id for job in self.polled if job.id != str(job.raw_id)}
+            self._by_raw_id = {job.raw_id: job.id for job in self.poll.jobs if job.id != str(job.raw_id)}
         return self.tracked.get(self._by_raw_id.get(raw_id) or str(raw_id))
 
     def has(self, tracked: TrackedJob) -> bool:

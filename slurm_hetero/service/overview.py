@@ -48,7 +48,7 @@ class Overview:
     def __init__(self, view: View, states: Mapping[str, NodeState]) -> None:
         """It keeps nothing that the loop will change, since other threads read it."""
         assert view.cluster
-        self.nodes, self.states, self._polled = view.nodes, dict(states), view.jobs.polled
+        self.nodes, self.states, self._polled = view.nodes, dict(states), view.jobs.poll.jobs
         self.modes = {host.node.name: host.policy.mode for host in view.cluster.hosts}
         self._stays = {host.node.name: tuple(host.stays) for host in view.cluster.hosts}
         self._until = time.monotonic() + FRESH_POLLS * view.period

@@ -179,3 +179,11 @@ def test_a_decision_that_was_carried_out_is_not_rewritten_by_shadow_mode():
     story.settings = Settings(poll_seconds=1)
     story.restart_service(wait=30)
     assert (story.node_of(job), story.decision(job).outcome) == ("cpu2", "steered")
+
+
+def test_a_poll_with_many_changes_is_taken_in_over_several_steps(monkeypatch):
+    monkeypatch.setattr("slurm_hetero.scheduler.jobs._CHANGES_A_STEP", 2)
+    story = Story(*(cpu(f"cpu{number}", 10) for number in range(3)))
+    jobs = [story.submit(wait=0) for _ in range(20)]
+    story.restart_service(wait=3)
+    assert all(map(story.steered_to, jobs)) and len(story.all_told(UpdateJob)) == 20
