@@ -55,11 +55,6 @@ class PutBack(Action):
     stalled_seconds: float | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class SteerAhead(Action):
-    """The job is blocked, and keeps no gate."""
-
-
 def put_back(tracked: TrackedJob, now: float, why: str | None = None) -> PutBack:
     """Without a reason, its last decision stands."""
     job = tracked.job

@@ -4,7 +4,7 @@ may start, each a job of its own, and a remainder that is blocked by its throttl
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, State
@@ -58,33 +58,38 @@ class Array:
         throttled = replace(last, state=State.BLOCKED, blocker=Blocker.THROTTLE)
         return throttled if is_starting or self.last_start >= last_pass else None
 
-    def has_moved_task(self, since: float) -> bool:
-        """Whether one that was moved just now has yet to be shown running."""
+    def outlasts_throttle(self, whole: Job) -> bool:
+        """Whether some of its tasks must wait for others to end."""
+        return bool(whole.tasks and whole.tasks.can_be_named and whole.tasks.count > self.tasks_allowed())
+
+    def split(
+        self, whole: Job, is_kept_back: bool, last_poll: float, would_move: Callable[[TrackedJob], bool]
+    ) -> Iterator[tuple[TrackedJob, Job | None]]:
+        """The tasks to place one by one, each with the rest of the array after it.
+
+        A device is added task by task, so any array gives up its next task for as long as that would be moved.
+        """
+        assert whole.tasks
+        is_small = whole.tasks.count <= _FEW_TASKS and not whole.tasks.most_running and not steering.is_steered(whole)
+        # A task that starts between a poll's two reads is counted twice, so its device only seems taken.
+        only_moves = self._has_moved_task(last_poll) if is_kept_back else not is_small
+        rest: Job | None = whole
+        for _ in range(int(max(0, min(_TASKS_A_PASS, self.tasks_allowed())))):
+            if not (rest and rest.tasks and rest.tasks.can_be_named):
+                return
+            task, rest = _first_task(rest)
+            tracked = self.unsplit.setdefault(task.id, TrackedJob(task, Phase.READY, self.submission, self))
+            tracked.job = task
+            if only_moves and not would_move(tracked):
+                return
+            yield tracked, rest
+
+    def _has_moved_task(self, since: float) -> bool:
         waiting = (each for each in self.shown.values() if each.job.pending and steering.is_moved(each.job))
         return any(each.room and each.room.since > since for each in waiting)
 
-    def tasks(self, whole: Job) -> Iterator[tuple[TrackedJob, Job | None]]:
-        """Each that may start now, with the rest of the array after it."""
-        rest: Job | None = whole
-        for _ in range(int(max(0, min(_TASKS_A_PASS, self.tasks_allowed())))):
-            if rest and rest.tasks and rest.tasks.can_be_named:
-                task, rest = _first_task(rest)
-                tracked = self.unsplit.setdefault(task.id, TrackedJob(task, Phase.READY, self.submission, self))
-                tracked.job = task
-                yield tracked, rest
-
     def _jobs(self) -> Iterator[Job]:
         return (each.job for each in self.shown.values())
-
-
-def is_small(whole: Job) -> bool:
-    tasks = whole.tasks
-    return bool(tasks and tasks.count <= _FEW_TASKS and not tasks.most_running and not steering.is_steered(whole))
-
-
-def outlasts_throttle(whole: Job, array: Array) -> bool:
-    """Whether some of its tasks must wait for others to end."""
-    return bool(whole.tasks and whole.tasks.can_be_named and whole.tasks.count > array.tasks_allowed())
 
 
 def with_tasks_left(job: Job, polled: Job) -> Steps[Job | None]:

@@ -17,7 +17,7 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.host import Host
 from slurm_hetero.place.options import Options, weigh
 from slurm_hetero.place.request import Request
-from slurm_hetero.scheduler.actions import Action, SteerAhead, narrowing, put_back
+from slurm_hetero.scheduler.actions import Action, narrowing, put_back
 from slurm_hetero.scheduler.backlog import with_room
 from slurm_hetero.scheduler.decisions import news_in, with_no_slot
 from slurm_hetero.scheduler.tracked import TrackedJob
@@ -66,7 +66,7 @@ class Blocked:
         if not placement.nodes or (update and update.excluded and cluster.now < tracked.steady_until):
             return self.let_go(tracked, NO_CLEAR_CHOICE)
         update, slots = steering.with_gate_opened(job, update, cluster.now), placement.slots if update else ()
-        return SteerAhead(tracked, job, update, news_in(tracked, placement, cluster), slots)
+        return Action(tracked, job, update, news_in(tracked, placement, cluster), slots)
 
     def keep_back(self, tracked: TrackedJob, request: Request) -> Action | None:
         """None if it may not be. An array waits on a node that other jobs fill, if it can: that needs no renewing."""

@@ -15,7 +15,7 @@ from slurm_hetero.place.placement import Placement, Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request, request_for
 from slurm_hetero.place.slots import reserve_if_room, rooms_among
-from slurm_hetero.scheduler import arrays, backlog
+from slurm_hetero.scheduler import backlog
 from slurm_hetero.scheduler.actions import Action, Move, Start, Wait, narrowing, put_back
 from slurm_hetero.scheduler.blocked import Blocked
 from slurm_hetero.scheduler.decisions import news_in
@@ -101,7 +101,7 @@ class Pass:
             rooms = list(itertools.islice(rooms_among(job, cluster, job.mark.to), job.node_count))
             may_start = len(rooms) == job.node_count and not (tracked.array and tracked.array.is_throttled(job))
             return self._if_stalled(tracked) if may_start else None
-        if not reserve_if_room(request := self._request(tracked, job), cluster, job.mark.to):
+        if not reserve_if_room(request := self._request(tracked), cluster, job.mark.to):
             if job.yields:
                 cluster.reserve_wait(job.id, min(job.mark.to))
             return None
@@ -109,12 +109,14 @@ class Pass:
         has_own_begin = job.restarts > 0 or "begin" in (job.mark.options or ())
         has_begun = has_own_begin and 0 <= self._view.polled - (job.eligible or 0) < self._view.period
         update = steering.with_gate_opened(job, Update(mark=job.mark) if has_begun else None, cluster.now)
-        return self._if_stalled(tracked) or self._start(Action(tracked, job, update), request, job.mark.to)
+        return self._if_stalled(tracked) or Start(
+            tracked, job, update, request=request, nodes=job.mark.to, passes_others=self._passes_others(job)
+        )
 
     def _if_stalled(self, tracked: TrackedJob) -> Action | None:
         """Only Slurm knows whether a job fits. One that a poll shows waiting after two of its passes is put back."""
         job, room, view = tracked.job, tracked.room, self._view
-        if room is None or room.tasks != (job.tasks.count if job.tasks else 1):
+        if room is None or room.tasks != job.tasks:
             return None
         waited = view.polled - max(room.since, job.eligible or 0)
         by_backfill = room.by_backfill or tracked in self._work.behind or self._passes_others(job)
@@ -153,45 +155,43 @@ class Pass:
         for tracked, is_weighed in self._blocked.in_turns([each for each in blocked if not each.is_busy]):
             with self._failing_open(tracked):
                 if is_weighed:
-                    request = self._request(tracked, tracked.job)
+                    request = self._request(tracked)
                     action = self._blocked.keep_back(tracked, request) or self._blocked.steer_ahead(tracked, request)
                 self._actions[tracked] = action if is_weighed else self._blocked.let_go(tracked)
         return [*self._actions.values(), *(each for each in self._remainders if each.tracked not in self._actions)]
 
     def _requests(self, whole: TrackedJob) -> Iterator[Request]:
-        """A device is added task by task, so an array gives up its next task for as long as that would be moved."""
-        job: Job | None = whole.job
-        if (array := whole.array) and whole.job.is_whole_array:
-            is_sweep, view = arrays.outlasts_throttle(whole.job, array), self._view
-            kept = self._blocked.keep_back(whole, self._request(whole, whole.job)) if is_sweep else None
-            # A task that starts between a poll's two reads is counted twice, so its device only seems taken.
-            only_moves = (
-                array.has_moved_task(view.polled - 1.5 * view.period) if kept else not arrays.is_small(whole.job)
+        job, array, behind = whole.job, whole.array, whole in self._work.behind
+        if not (array and job.is_whole_array):
+            yield self._request(whole)
+            return
+
+        def would_move(task: TrackedJob) -> bool:
+            return any(
+                each.pool.added for each in weigh(self._request(task, behind), self._cluster, 1, False).rooms[:1]
             )
-            for task, rest in array.tasks(whole.job):
-                request = self._request(task, task.job, whole in self._work.behind)
-                if only_moves and not any(
-                    each.pool.added for each in weigh(request, self._cluster, 1, False).rooms[:1]
-                ):
-                    break
-                job = rest
-                yield request
-            if job and kept:
-                return self._remainders.append(replace(kept, job=job))
-        if job:
-            yield self._request(whole, job)
 
-    def _request(self, tracked: TrackedJob, job: Job, behind: bool = False) -> Request:
-        apps, self._requested[job.id] = self._view.apps, tracked
+        kept = self._blocked.keep_back(whole, self._request(whole)) if array.outlasts_throttle(job) else None
+        rest: Job | None = job
+        for task, rest in array.split(job, bool(kept), self._view.polled - 1.5 * self._view.period, would_move):  # noqa: B007
+            yield self._request(task, behind)
+        if rest and kept:
+            self._remainders.append(replace(kept, job=rest))
+        elif rest:
+            yield replace(self._request(whole), job=rest)
+
+    def _request(self, tracked: TrackedJob, behind: bool = False) -> Request:
+        job, apps = tracked.job, self._view.apps
         request = request_for(job, app := apps.of(tracked), self._cluster, apps.catalogue_devices(app))
-        until = request.until if request.until and self._is_passed_over(tracked, job, request.until) else None
-        behind, refused = behind or tracked in self._work.behind, self._refusals(tracked)
-        is_plain = until == request.until and not (behind or refused)
-        return request if is_plain else replace(request, until=until, behind=behind, refused=refused)
+        until = request.until if request.until and self._is_passed_over(tracked, request.until) else None
+        self._requested[job.id] = tracked
+        return replace(
+            request, until=until, behind=behind or tracked in self._work.behind, refused=self._refusals(tracked)
+        )
 
-    def _is_passed_over(self, tracked: TrackedJob, job: Job, until: float) -> bool:
+    def _is_passed_over(self, tracked: TrackedJob, until: float) -> bool:
         """Whether a later job may have started in its place since its patience began."""
-        since = until - self._cluster.policy.patience_seconds
+        job, since = tracked.job, until - self._cluster.policy.patience_seconds
         if job.yields or tracked.room:
             return True
         if tracked.array and job.is_whole_array:
@@ -200,30 +200,40 @@ class Pass:
 
     def _action(self, tracked: TrackedJob, placement: Placement) -> Action | None:
         request, cluster, now = placement.options.request, self._cluster, self._cluster.now
-        job, decision, nodes = request.job, news_in(tracked, placement, cluster), placement.nodes
+        job, decision, nodes, slots = (
+            request.job,
+            news_in(tracked, placement, cluster),
+            placement.nodes,
+            placement.slots,
+        )
         if placement.is_move:
-            pool = placement.slots[0].pool
+            pool = slots[0].pool
             moved = job.with_needs(pool.needs)
             moved = replace(moved, request=with_device(moved.request, pool.added), partitions=(pool.partition.name,))
             until, request = request.until or now + cluster.policy.patience_seconds, replace(request, job=moved)
-            return Move(tracked, job, None, decision, placement.slots, request=request, nodes=nodes, until=until)
+            return Move(tracked, job, None, decision, slots, request=request, nodes=nodes, until=until)
         update = narrowing(job, nodes, cluster, request.until, yields=placement.step is Step.PASS)
         # A job that cannot start before its gate lapses is not worth an update.
         if update or not placement.far_back or (job.tasks and not job.is_whole_array):
             update = steering.with_gate_opened(job, update, now)
         if placement.step is Step.START and job.id in cluster.reserved:
-            return self._start(Action(tracked, job, update, decision, placement.slots), request, nodes)
+            return Start(
+                tracked,
+                job,
+                update,
+                decision,
+                slots,
+                request=request,
+                nodes=nodes,
+                passes_others=self._passes_others(job),
+            )
         if update is None and tracked.room and now < tracked.room.since + _STARTING_SECONDS and not job.is_whole_array:
             return None  # it may have started between the poll's two reads, and be what fills its node
         if placement.step is Step.PASS:
             rooms = placement.options.rooms_if_left
             own = tuple((each.host.node.name, each.opening.holds.cores) for each in rooms)
             return Wait(tracked, job, update, decision, node=min(nodes), rooms=own)
-        return Action(tracked, job, update, decision, placement.slots)
-
-    def _start(self, base: Action, request: Request, nodes: frozenset[str]) -> Start:
-        fields = base.tracked, base.job, base.update, base.decision, base.slots
-        return Start(*fields, request=request, nodes=nodes, passes_others=self._passes_others(base.job))
+        return Action(tracked, job, update, decision, slots)
 
     def _passes_others(self, job: Job) -> bool:
         return self._cluster.waits_in(job.partitions, but=job.id) > 0

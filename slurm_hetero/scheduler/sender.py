@@ -10,7 +10,7 @@ from slurm_hetero.place import steering
 from slurm_hetero.place.options import AWAITED
 from slurm_hetero.place.score import Score
 from slurm_hetero.scheduler import added_wait, arrays, decisions, moves
-from slurm_hetero.scheduler.actions import Action, Move, PutBack, Start, SteerAhead, Wait
+from slurm_hetero.scheduler.actions import Action, Move, PutBack, Start, Wait
 from slurm_hetero.scheduler.admission import Admission
 from slurm_hetero.scheduler.instructions import ReadPending, Steps, UpdateJob
 from slurm_hetero.scheduler.outbox import NoAnswer, Outbox
@@ -54,16 +54,13 @@ class Sender:
         tracked.room = None
         match action:
             case Start(job=job, update=update, request=request, passes_others=passes):
-                tasks = job.tasks.count if job.tasks else 1
-                if not room or room.tasks != tasks or isinstance(action, Move) or (update and update.excluded):
-                    room = Room(now, tasks, False)
+                if not room or room.tasks != job.tasks or isinstance(action, Move) or (update and update.excluded):
+                    room = Room(now, job.tasks, False)
                 tracked.room = room._replace(by_backfill=room.by_backfill or passes or request.behind)
                 if passes:
                     added_wait.note_wait(tracked, now)
             case Wait(rooms=rooms) if rooms:
                 added_wait.note_wait(tracked, now)
-            case SteerAhead(update=Update(mark=mark, excluded=excluded)) if excluded and mark and mark.to:
-                tracked.steady_until = now + _STEADY_SECONDS
             case PutBack(failure=failure, stalled_seconds=stalled):
                 if failure:
                     decisions.record_failure(self._outbox, tracked, failure)
@@ -71,6 +68,8 @@ class Sender:
                     added_wait.count_put_back(self._outbox, tracked, stalled)
                 if stalled or failure == "fault":
                     tracked.rests_until = now + _REST_SECONDS
+            case Action(job=job, update=Update(excluded=excluded)) if excluded and job.blocker:
+                tracked.steady_until = now + _STEADY_SECONDS
 
     def _fly(self, flight: Flight) -> Steps[None]:
         action, outbox = flight.action, self._outbox

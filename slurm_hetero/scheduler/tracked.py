@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from slurm_hetero.model.job import Job
+from slurm_hetero.model.job import ArrayTasks, Job
 from slurm_hetero.naming.script import Reading
 from slurm_hetero.scheduler.instructions import FetchScripts
 from slurm_hetero.scheduler.phases import Phase
@@ -43,7 +43,7 @@ class Room(NamedTuple):
     """The job has had room where it is steered to."""
 
     since: float
-    tasks: int  # that it had left then
+    tasks: ArrayTasks | None  # those that it had left then
     by_backfill: bool  # Slurm's main scheduler has not always got as far as the job
 
 
