@@ -13,8 +13,8 @@ from typing import Generic, NamedTuple, TypeVar
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.slurm import comment, jobs, nodes, partitions, words
-from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
+from slurm_hetero.slurm import comment, jobs, nodes, partitions, split_tasks, words
+from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError, Table
 from slurm_hetero.slurm.gres_conf import config_lines
 from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
@@ -177,7 +177,7 @@ class Slurm:
         self._commands.run("scancel", name)
 
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
-        """Returns why each was refused: most often, its job has just started."""
+        """Returns why each was refused: most often, its job has just started. STALE if it is no longer as given."""
         return send(self._commands, changes)
 
     def can_act_as(self, user: int) -> bool:
@@ -249,16 +249,25 @@ class Slurm:
     def _ask_for_jobs(
         self, options: Sequence[str], earlier: "_Unchanged[Job]", wanted: Callable[[str], object] = bool
     ) -> Iterator[Job]:
-        squeue, fields = ["squeue", "--all", "--noconvert", *options], jobs.fields(self._commands.version)
-        table = self._commands.table(squeue, fields)
+        table, found = self._ask_for_rows(options, earlier, wanted)
+        hidden = split_tasks.folded_away(self._commands, options, table, wanted)
+        tasks = [task for each in hidden for task in self._ask_for_rows(each, _Unchanged(), bool)[1]]
+        return split_tasks.unfolded(found, tasks) if tasks else found
+
+    def _ask_for_rows(
+        self, options: Sequence[str], earlier: "_Unchanged[Job]", wanted: Callable[[str], object]
+    ) -> tuple[Table, Iterator[Job]]:
+        squeue = ["squeue", "--all", "--noconvert", *split_tasks.unfolding_options(self.version), *options]
+        table = self._commands.table(squeue, fields := jobs.fields(self.version))
         lines = filter(wanted, table.lines())
 
         def parse(line: str, excluded: str) -> Job:
             return jobs.job_from_row({jobs.EXCLUDED: excluded} | table.row(line))
 
         if jobs.EXCLUDED in fields or not table.has(comment.PREFIX):
-            return earlier.parse(((line, "") for line in lines), parse)
-        # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format.
+            return table, earlier.parse(((line, "") for line in lines), parse)
+        # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format. The revision is in the
+        # first answer, so after an edit between the two, any update is refused.
         listed = self._commands.run(*squeue, "--noheader", "--format=%A|%x", seconds=READ_ALL_SECONDS)
 
         def with_exclusions() -> Iterator[Job]:
@@ -267,7 +276,7 @@ class Slurm:
                 if not job.pending or str(job.raw_id) in excluded:
                     yield job
 
-        return with_exclusions()
+        return table, with_exclusions()
 
 
 class _Unchanged(Generic[Parsed]):
