@@ -66,6 +66,7 @@ def node_from_row(row: Mapping[str, str], spreads_shares: bool = False, details:
         spreads_shares=spreads_shares,
         disk_mb=int(row["Disk"]),
         asleep=state <= _USABLE | _ASLEEP and any(each.startswith("power") for each in state),
+        completing="completing" in state,
         planned="planned" in state,
         unmodelled=unmodelled,
     )
