@@ -29,7 +29,6 @@ bool list_has(const char *list, const char *name);
 bool list_reaches(const char *list, const char *variant);
 const char *setting(int count, char **arguments, const char *prefix, const char *fallback);
 bool list_allows_cpu(const char *list);
-bool command_line_has_deadline(void);
 
 /* given.c: sbatch's own options, by their long names. Each returns false if this sbatch does not tell. */
 typedef bool (*take_option_f)(const char *name, const char *value, void *context);

@@ -1,5 +1,5 @@
--- Marks and gates jobs submitted with --hetero-auto, and those that the site marks by default. The one line of
--- deploy/slurm/job_submit.lua installs it.
+-- Marks and gates jobs submitted with --hetero-auto, and those that the site marks by default. Then it keeps steering
+-- and their owners' edits from harming each other. The one line of deploy/slurm/job_submit.lua installs it.
 -- This runs under slurmctld's locks, so its only I/O is to look for one local file, for marked jobs.
 -- The mark's format is in docs/architecture.md.
 
@@ -9,6 +9,7 @@ local NO_LIST = "known"
 local DOCTORS_APP = "slurm-hetero.doctor"
 local NAME = "[A-Za-z0-9._-]+"
 local ACCELERATORS = { gpu = "gpu", shard = "gpu", mps = "gpu", phi = "phi", mic = "phi" }
+local ANY_ACCELERATOR = { gpu = true, phi = true }
 
 -- Every field that a site's rules can set. Slurm answers nil for those that its version lacks.
 local TERMS = [[account acctg_freq admin_comment array_inx batch_features begin_time bitflags burst_buffer clusters comment
@@ -81,27 +82,28 @@ local function has_option(names, name)
     return ("," .. names .. ","):find("," .. name .. ",", 1, true)
 end
 
--- job_desc has no deadline field. Without the options, the plugin looks on the command line, and this in the script.
-local function has_deadline(job_desc)
-    local names = options_given(job_desc)
-    if names then
-        return has_option(names, "deadline")
-    end
-    for line in job_desc.script:gmatch("\n#SBATCH([^\n]*)") do
-        for word in line:gmatch("%-%-dea[%l-]*") do
-            if ("--deadline"):sub(1, #word) == word then
-                return true
-            end
-        end
-    end
-    return job_variable(job_desc, "HETERO_DEADLINE")
+-- Slurm shows the same unset number in three widths.
+local function is_given(value)
+    return value ~= nil and value ~= slurm.NO_VAL and value ~= slurm.NO_VAL16 and value ~= slurm.NO_VAL64
 end
 
-local function may_gate(job_desc)
-    return (job_desc.script or "") ~= ""
+local function may_move(job_desc, list)
+    local kinds = listed_kinds(list or NO_LIST) or {}
+    return kinds.cpu and (kinds.gpu or kinds.phi) and not asks_for_one_of(job_desc, ANY_ACCELERATOR)
+end
+
+-- A gate can make a job miss its deadline, of which only the options tell. It lets a held or dependent job gain age,
+-- and such a job can be steered while it waits. Only a move needs the gate.
+local function may_gate(job_desc, list)
+    local names = options_given(job_desc)
+    return names
+        and not has_option(names, "deadline")
+        and (job_desc.script or "") ~= ""
         and job_desc.het_job_offset == slurm.NO_VAL
         and job_desc.begin_time == 0
-        and not has_deadline(job_desc)
+        and job_desc.priority ~= 0
+        and ((job_desc.dependency or "") == "" or may_move(job_desc, list))
+        and not is_given(job_desc.req_switch)
 end
 
 local function is_switched_off()
@@ -259,7 +261,7 @@ local function mark(job_desc, part_list)
         table.insert(fields, "size=" .. size)
     end
     local variants = list and job_variable(job_desc, "HETERO_VARIANTS")
-    if variants and asks_for_one_of(job_desc, { gpu = true, phi = true }) then
+    if variants and asks_for_one_of(job_desc, ANY_ACCELERATOR) then
         slurm.log_user("--hetero-variant is for a job that may be moved from a CPU, and this one asks for a device "
             .. "itself. Drop the variant, or the request for the device")
         return slurm.ERROR
@@ -283,7 +285,7 @@ local function mark(job_desc, part_list)
         table.insert(fields, "own_batch_node=1")
     end
     steer(job_desc, part_list, fields)
-    local gate = may_gate(job_desc) and os.time() + hetero.gate_seconds
+    local gate = may_gate(job_desc, list) and os.time() + hetero.gate_seconds
     if gate then
         table.insert(fields, string.format("gate=%d", gate))
     end
@@ -311,6 +313,145 @@ end
 
 local function is_refusal(verdict)
     return type(verdict) == "number" and verdict ~= slurm.SUCCESS
+end
+
+-- A marked job's revision changes with each update. It is kept in wait4switch, which Slurm ignores in a job without
+-- --switches, and which a plain user's edit can write. Its last digit says who wrote the job's exclusions, since Lua
+-- cannot read them. Slurm cuts it to max_switch_wait, after which the count starts again.
+local UNKNOWN, OURS, OWNERS = 1, 2, 3
+local REVISIONS = 300 -- the default of max_switch_wait
+local IF_REVISION = 1000000000 -- our updates give this as wait4switch, plus the revision that they were decided on
+local STALE = 2020 -- "Job can not be altered now, try again later"
+local NO_NODES = " " -- Slurm takes "" from Lua as no change
+
+-- An edit of any of these may need nodes that steering has excluded.
+local FIT = [[contiguous core_spec cores_per_socket cpus_per_task cpus_per_tres features max_cpus max_nodes mem_per_tres
+    min_cpus min_nodes ntasks_per_node num_tasks partition pn_min_cpus pn_min_memory pn_min_tmp_disk prefer req_nodes
+    reservation shared sockets_per_node threads_per_core tres_per_job tres_per_node tres_per_socket tres_per_task]]
+
+local function mark_in(comment)
+    local word, fields = (" " .. (comment or "")):match(".*%shetero1:(%S*)"), {}
+    for key, value in (word or ""):gmatch("([^;=]+)=([^;]*)") do
+        fields[key] = value:gsub("%%(%x%x)", function(byte) return string.char(tonumber(byte, 16)) end)
+    end
+    return word and fields
+end
+
+-- Slurm hands one job_desc to each record of an array in turn. So what is changed for one record is noted, in a field
+-- that an update ignores, and is taken back before the next.
+local function change(job_desc, name, value)
+    local before = job_desc[name] and ("%.0f"):format(job_desc[name]) or ""
+    job_desc.acctg_freq = ("%shetero.%s=%s;"):format(job_desc.acctg_freq or "", name, before)
+    job_desc[name] = value
+end
+
+local function take_changes_back(job_desc)
+    for name, before in (job_desc.acctg_freq or ""):gmatch("hetero%.([%w_]+)=(%d*);") do
+        if name == "wait4switch" or name == "exc_nodes" or name == "partition" then
+            job_desc[name], job_desc.acctg_freq = before, ""
+        end
+    end
+end
+
+local function revision_asked_for(job_desc)
+    local revision = job_desc.wait4switch - IF_REVISION
+    return revision >= 0 and revision < IF_REVISION and revision
+end
+
+local function is_stale(job_desc, job_rec)
+    take_changes_back(job_desc)
+    local revision = revision_asked_for(job_desc)
+    return revision and (job_rec.req_switch > 0 or revision ~= job_rec.wait4switch % IF_REVISION)
+end
+
+local function changes_fit(job_desc)
+    for name in FIT:gmatch("%S+") do
+        if is_given(job_desc[name]) then
+            return true
+        end
+    end
+end
+
+-- Takes steering off in the same update as an edit that it could harm. Slurm would find the job unrunnable, and send it
+-- to the back of the queue. Or it would start a half-moved job in the device's partition, without the device.
+local function make_way(job_desc, job_rec, steering)
+    local is_half_moved = steering.moved_to == job_rec.partition and not asks_for_one_of(job_rec, ANY_ACCELERATOR)
+    if not (changes_fit(job_desc) or is_half_moved and (job_desc.exc_nodes or job_desc.begin_time ~= 0)) then
+        return
+    end
+    if is_half_moved and not job_desc.partition then
+        change(job_desc, "partition", steering.partitions_before)
+    end
+    if not job_desc.exc_nodes then
+        change(job_desc, "exc_nodes", steering.excluded_before or NO_NODES)
+    end
+end
+
+local function revise(job_desc, job_rec)
+    local steering, is_ours, revision = mark_in(job_rec.admin_comment), revision_asked_for(job_desc), job_rec.wait4switch
+    if not (steering or is_ours) or job_rec.req_switch > 0 then
+        return
+    end
+    local author, count = revision % 10, revision - revision % 10 + 10
+    if author < UNKNOWN or author > OWNERS then
+        author, count = UNKNOWN, 0
+    end
+    -- An update that brings a mark and no revision is from a service that has yet to be upgraded.
+    local is_edit = not is_ours and not (job_desc.exc_nodes and mark_in(job_desc.admin_comment))
+    if is_edit and author == OURS and steering.to and job_rec.job_state % 256 == 0 then -- pending
+        make_way(job_desc, job_rec, steering)
+    end
+    if job_desc.exc_nodes then
+        author = is_ours and OURS or is_edit and OWNERS or UNKNOWN
+    end
+    if is_ours or not is_given(job_desc.wait4switch) then
+        local gets_switches = is_given(job_desc.req_switch) and job_desc.req_switch > 0
+        change(job_desc, "wait4switch", gets_switches and 0 or count % REVISIONS + author)
+    end
+end
+
+-- A fault in here blocks no update.
+local function attempt(step, ...)
+    local worked, result = pcall(step, ...)
+    if not worked then
+        slurm.log_info("slurm-hetero: update left unguarded: %s", tostring(result))
+    end
+    return worked and result
+end
+
+local function guarded(sites_rules)
+    return function(job_desc, job_rec, ...)
+        if attempt(is_stale, job_desc, job_rec) then
+            return STALE
+        end
+        local verdict = sites_rules(job_desc, job_rec, ...)
+        if not is_refusal(verdict) then
+            attempt(revise, job_desc, job_rec)
+        end
+        return verdict
+    end
+end
+
+-- A site that calls hetero.submit itself may define its slurm_job_modify before loading the module, or after.
+local function guard_updates()
+    local meta = getmetatable(_G)
+    if rawget(_G, "slurm_job_modify") then
+        slurm_job_modify = guarded(slurm_job_modify)
+        return
+    end
+    local function define(globals, name, value)
+        if name == "slurm_job_modify" and value then
+            setmetatable(globals, meta)
+            value = guarded(value)
+        end
+        rawset(globals, name, value)
+    end
+    setmetatable(_G, { __index = meta and meta.__index, __newindex = define })
+end
+
+if not package.loaded["slurm-hetero"] then -- it may be loaded for each job
+    package.loaded["slurm-hetero"] = true
+    guard_updates()
 end
 
 -- Puts the module behind the slurm_job_submit that the site has defined, if any. `settings` replace the defaults above.

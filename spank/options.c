@@ -120,21 +120,3 @@ bool list_allows_cpu(const char *list)
 {
 	return strncmp(list, "cpu", 3) == 0 || strstr(list, ",cpu");
 }
-
-/* Gating a job with --deadline can get it cancelled. "--dea" is the shortest abbreviation that sbatch takes. */
-bool command_line_has_deadline(void)
-{
-	FILE *file = fopen("/proc/self/cmdline", "re");
-	if (!file)
-		return true;
-	char *argument = NULL;
-	size_t size = 0;
-	bool found = false;
-	while (!found && getdelim(&argument, &size, '\0', file) > 0) {
-		size_t name = strcspn(argument, "=");
-		found = name >= 5 && strncmp(argument, "--deadline", name) == 0;
-	}
-	free(argument);
-	fclose(file);
-	return found;
-}

@@ -159,9 +159,6 @@ static void pass_options_on(spank_t spank, char names[MAX_OPTIONS_LENGTH + 1])
 {
 	if (built_for_this_slurm() && options_given(names, MAX_OPTIONS_LENGTH + 1))
 		spank_job_control_setenv(spank, "HETERO_OPTIONS", names, 1);
-	/* For an sbatch that does not tell, and for a Lua module of an earlier release. */
-	if (command_line_has_deadline())
-		spank_job_control_setenv(spank, "HETERO_DEADLINE", "1", 1);
 }
 
 static void check_variant(const char *variant, const char *names)

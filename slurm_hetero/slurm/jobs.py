@@ -17,7 +17,7 @@ _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserID", "GroupID", "Account", "QOS"),
     *("State", "Reason", "PriorityLong", "Dependency", "RestartCnt", "BatchFlag", "admin_comment"),
     *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe", "Contiguous", "ReqSwitch"),
-    *("NTPerSocket", "CoreSpec", "BurstBuffer", "Reboot", "SchedNodes", "exit_code", *requests.FIELDS),
+    *("NTPerSocket", "CoreSpec", "BurstBuffer", "Reboot", "Wait4Switch", "SchedNodes", "exit_code", *requests.FIELDS),
     *("TimeLimit", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
 )
 EXCLUDED = "ExcNodes"
@@ -25,6 +25,7 @@ Row = Mapping[str, str]
 
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WAITING_REASONS = ("None", "Resources", "Priority", "BeginTime", "Nodes required", "ReqNodeNotAvail, May be")
+_OWNERS = 3  # as the last digit of a revision: the exclusions are the owner's, even if they name the same nodes as ours
 _ENDLESS = "365-00:00:00"  # what backfill makes of UNLIMITED as it starts a job
 _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "PartitionNodeLimit")
 
@@ -63,9 +64,9 @@ def job_from_row(row: Row) -> Job:
     state, node_count = _state(row, mark), requests.node_count(row)
     pinned = mark is not None and mark.pinned and {row["ReqNodes"]} == mark.to
     # Only a pending, marked job's exclusion is spelled out, and ours never: it can name thousands of nodes.
-    excluded, edited = frozenset[str](), False
+    excluded, edited, revision = frozenset[str](), False, _revision(row)
     if mark and row["State"] == "PENDING":
-        ours = bool(mark.to) and mark.excluded_digest == digest(row[EXCLUDED])
+        ours = bool(mark.to) and (revision or 0) % 10 != _OWNERS and mark.excluded_digest == digest(row[EXCLUDED])
         excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
     values = tuple(row[field] for field in requests.FIELDS)
     request, shape = requests.request_from(values, mark.options if mark else None, row["State"] == "PENDING")
@@ -106,7 +107,13 @@ def job_from_row(row: Row) -> Job:
         site_comment=site_comment,
         blocker=_blocker(row) if state is State.BLOCKED else None,
         depends_on=tuple(map(int, re.findall(r":(\d+)", row["Dependency"]))) if mark else (),
+        revision=revision,
     )
+
+
+def _revision(row: Row) -> int | None:
+    """hetero.lua keeps it as the time to wait for --switches, in a job that has none."""
+    return None if words.number(row["ReqSwitch"]) else int(words.seconds(row["Wait4Switch"]) or 0)
 
 
 def _id(row: Row) -> str:
@@ -155,8 +162,8 @@ def _why_unsteerable(row: Row, mark: Mark | None, features_understood: bool, pin
         or (mark and mark.own_batch_node),
         "its --constraint has counts, brackets, or & and | without parentheses": not features_understood,
         "it takes a range of nodes": has_own_count and (words.number(row["MaxNodes"]) or 0) > int(row["NumNodes"]),
-        "it asks for nodes that are near each other": is_wide
-        and (words.number(row["Contiguous"]) or words.number(row["ReqSwitch"])),
+        "it asks for nodes that are near each other": words.number(row["ReqSwitch"])
+        or (is_wide and words.number(row["Contiguous"])),
     }
     if reason := next((reason for reason, applies in reasons.items() if applies), None):
         return reason

@@ -20,12 +20,12 @@ NO_BEARING = frozenset(
     """.split()  # noqa: SIM905
 )
 # These choose among several nodes, so a job on one node is placed in spite of them.
-LEFT_ON_SEVERAL_NODES = frozenset(["consolidate-segments", "contiguous", "segment", "spread-segments", "switches"])
+LEFT_ON_SEVERAL_NODES = frozenset(["consolidate-segments", "contiguous", "segment", "spread-segments"])
 LEFT_TO_SLURM = frozenset(
     """
     batch bb bbf core-spec cores-per-socket deadline external extra extra-node-info gpus-per-socket gres-flags mcs-label
     network nodefile nodelist ntasks-per-gpu ntasks-per-socket ntasks-per-tres overcommit oversubscribe power prefer
-    reboot reservation resources resv-ports sockets-per-node spread-job thread-spec
+    reboot reservation resources resv-ports sockets-per-node spread-job switches thread-spec
     """.split()  # noqa: SIM905
 )
 # Of srun and salloc, which also have most of those above.

@@ -11,7 +11,7 @@ from slurm_hetero.slurm import words
 from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.slurm.groups import Account, account_of
 from slurm_hetero.slurm.jobs import read_fields
-from slurm_hetero.slurm.updates import update_command
+from slurm_hetero.slurm.updates import refusal_from, update_command
 
 Change = tuple[Job, Update]
 _RETRY_SECONDS = 0.02
@@ -33,7 +33,7 @@ def send(commands: Commands, changes: Sequence[Change]) -> list[str | None]:
     refusals: list[str | None] = []
     for by_owner, group in itertools.groupby(sendable, key=_is_owners):
         refusals += (_send_as_owner if by_owner else _send_as_admin)(commands, list(group))
-    answers = iter(refusals)
+    answers = map(refusal_from, refusals)
     return [_FROZEN if job.id in frozen else next(answers) for job, _ in changes]
 
 

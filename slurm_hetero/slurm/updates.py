@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from slurm_hetero.model.job import Job, Update
+from slurm_hetero.model.job import STALE, Job, Update
 from slurm_hetero.model.shape import Per
 from slurm_hetero.model.variant import Needs
 from slurm_hetero.slurm import words
@@ -14,6 +14,8 @@ from slurm_hetero.slurm.host_lists import fold_without
 
 # Slurm turns a past time into the present. It reads `now` as a local time, which is ambiguous as clocks go back.
 _AT_ONCE = 1_000_000
+# hetero.lua refuses an update whose wait-for-switch is this plus any other revision than the job's, in these words.
+_IF_REVISION, _NOT_NOW = 1_000_000_000, "Job can not be altered now"
 
 
 def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[str]:
@@ -40,7 +42,13 @@ def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[st
         fields.append(f"StartTime=uts{_AT_ONCE if update.open_gate else update.gate}")
     if update.reset_age:
         fields.append("ResetAccrueTime")
+    if job.revision is not None:
+        fields.append(f"wait-for-switch={_IF_REVISION + job.revision % _IF_REVISION}")
     return ["update", f"JobId={_target(job)}", *fields]
+
+
+def refusal_from(complaint: str | None) -> str | None:
+    return STALE if _NOT_NOW in (complaint or "") else complaint
 
 
 def _needs(job: Job, needs: Needs, tres_per_task: str) -> list[str]:

@@ -12,7 +12,7 @@ import pytest
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
-from slurm_hetero.model.job import Mark, State, Update
+from slurm_hetero.model.job import STALE, Mark, State, Update
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.place import steering
 from slurm_hetero.slurm.client import Slurm
@@ -100,6 +100,7 @@ def test_steering_and_its_undo(site, slurm):
     name = site.submit("--hetero-auto", "--begin=now+1hour")
     job = polled(slurm, name)
     assert slurm.update([(job, steering.narrow(job, frozenset({"cpu2"}), CPUS, 2**31))]) == [None]
+    assert slurm.update([(job, steering.narrow(job, frozenset({"cpu1"}), CPUS, 2**31))]) == [STALE]
     job = polled(slurm, name)
     assert (job.mark.to, job.edited, job.excluded) == ({"cpu2"}, False, frozenset())
     assert [site.show(name)[key] for key in ("ExcNodeList", "ReqNodeList")] == ["cpu1", "(null)"]
@@ -124,7 +125,7 @@ def test_a_gate_is_set_and_opened_in_the_hour_that_comes_twice(site, slurm, minu
     job = polled(local, site.submit("--hetero-auto", "--begin=now+2hour"))
     assert local.update([(job, Update(gate=gate))]) == [None]
     assert (polled(slurm, job.id).eligible, polled(local, job.id).eligible) == (gate, gate)
-    assert local.update([(job, Update(open_gate=True))]) == [None]
+    assert local.update([(polled(local, job.id), Update(open_gate=True))]) == [None]
     assert polled(slurm, job.id).eligible == pytest.approx(time.time(), abs=60)
 
 
@@ -138,7 +139,7 @@ def test_an_update_opens_the_gate_and_is_refused_once_the_job_runs(site, slurm):
     to = {node: steering.narrow(job, frozenset({node}), CPUS, 2**31) for node in CPUS}
     assert slurm.update([(job, replace(to["cpu2"], open_gate=True))]) == [None]
     assert site.node_of(job.id) == "cpu2"
-    assert slurm.update([(job, to["cpu1"])]) != [None]
+    assert slurm.update([(polled(slurm, job.id), to["cpu1"])]) not in ([None], [STALE])
 
 
 def test_a_dead_controller_is_an_error_and_the_next_call_works(site, slurm):

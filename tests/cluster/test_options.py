@@ -1,5 +1,8 @@
 """The user's words win: each sbatch option means what it does without --hetero-auto."""
 
+import os
+import time
+
 import pytest
 from site_kit import BUSY
 from waiting import eventually
@@ -72,9 +75,17 @@ def test_a_job_with_a_tight_deadline_is_not_gated(site, where):
     assert "deadline" in site.explain(job)["summary"]
 
 
-def test_a_word_that_only_looks_like_a_deadline_is_none(site):
-    job = site.submit(AUTO, "--comment=--deadline", "--hold", script="./train --deadzone 3")
-    assert site.cluster.slurm.job(job).mark.gate
+def test_a_job_whose_options_are_not_known_may_have_a_deadline_and_is_not_gated(site):
+    rules = site.folder / "job_submit.lua"
+    usual, newer = rules.read_text(), int(time.time()) + 1
+    module = (site.folder / "hetero.lua").read_text().replace('"HETERO_OPTIONS"', '"NEVER_SET"')
+    (site.folder / "unaware.lua").write_text(module)
+    gates = []
+    for offset, text in enumerate((usual.replace("/hetero.lua", "/unaware.lua"), usual)):
+        rules.write_text(text)
+        os.utime(rules, (newer + offset,) * 2)  # slurmctld compares whole seconds
+        gates.append(bool(site.cluster.slurm.job(site.submit(AUTO)).mark.gate))
+    assert gates == [False, True]
 
 
 @pytest.mark.every_slurm

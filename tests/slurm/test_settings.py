@@ -19,7 +19,7 @@ def partition(words="", name="p", **settings):
 def test_an_option_in_no_class_leaves_a_job_to_slurm():
     assert unmodelled_option(("mem", "job-name"), False) is None
     assert unmodelled_option(("mem", "from-the-future"), False) == "from-the-future"
-    assert [unmodelled_option(("switches",), several) for several in (False, True)] == [None, "switches"]
+    assert [unmodelled_option(("segment",), several) for several in (False, True)] == [None, "segment"]
 
 
 @pytest.mark.parametrize(
