@@ -64,12 +64,11 @@ def renew_gate(job: Job, seen_blocked: float) -> Update:
 
 
 def begin_move(job: Job, partition: str, node: str, among: frozenset[str], now: float) -> Update:
-    """It must not start there before it has its device. If no begin time sees to that, it is allowed no node yet."""
+    """It must not start there before it has its device, even if the service dies. So it is allowed no node yet."""
     to, back = frozenset([node]), undo(job)
     mark = replace(_own_mark(job), until=round(now + _MOVE_SECONDS), to=to, excluded_before=job.excluded)
     mark = replace(mark, moved_to=partition, partitions_before=back.partitions or job.partitions)
-    allowed = to if (job.eligible or 0) > now + _MOVE_SECONDS / 3 else frozenset[str]()
-    return replace(back, mark=mark, excluded=Exclusion(job.excluded, among, allowed), partitions=(partition,))
+    return replace(back, mark=mark, excluded=Exclusion(job.excluded, among), partitions=(partition,))
 
 
 def finish_move(

@@ -59,10 +59,10 @@ def test_any_steering_keeps_the_owners_exclusions_and_can_be_undone(own, steps):
     for kind, index in steps:
         node = sorted(ALL - own)[index]
         if kind == "move":
-            record.apply(steering.begin_move(replace(record.shown, eligible=NOW + 60), "gpu", node, ALL, NOW + 48))
+            record.apply(steering.begin_move(record.shown, "gpu", node, ALL, NOW + 48))
         else:
             record.apply(steering.narrow(record.shown, frozenset([node]), ALL, NOW + 60, yields=kind == "wait"))
-        assert own <= record.excluded and ALL - record.excluded == {node}
+        assert own <= record.excluded and ALL - record.excluded == (set() if kind == "move" else {node})
         assert record.fields["ReqNodeList"] == "", "the job would fail if that node left slurm.conf"
     assert steering.release(record.shown, NOW + 59, everything=False) is None
     released = record.apply(steering.release(record.shown, NOW + 60, everything=False))

@@ -94,6 +94,15 @@ def test_a_new_leader_puts_a_half_moved_job_back_at_once():
     assert (story.node_of(job), is_whole(story.job(job))) == ("cpu1", True)
 
 
+def test_a_job_that_a_dead_service_left_half_moved_never_starts_without_its_device():
+    story = site()
+    story.hanging = (ReadJob,)
+    job = story.submit("solver", ANY, wait=0.2)
+    story.kill_service()
+    story.wait(UNDO_TIMER_SECONDS + 1)
+    assert (story.node_of(job), is_whole(story.job(job))) == ("cpu1", True)
+
+
 def test_a_put_back_that_is_lost_is_sent_again():
     story = site()
     story.occupy("cpu1", cores=1)
