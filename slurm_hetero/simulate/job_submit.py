@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from slurm_hetero.model.device import CPU, kind_of
 from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job
 
 _BEAR_ON_FIT = frozenset(["request", "node_count", "features", "partitions", "exclusive"])
 
 
-def submitted(job: Job, now: int) -> Job:
+def gated(job: Job, now: int) -> dict[str, Any]:
+    """What is added to a submission. A dependent job is gated only if its list may move it."""
     if job.mark is None or job.eligible is not None or job.blocker is Blocker.HOLD:
-        return job
-    return replace(job, mark=replace(job.mark, gate=now + GATE_SECONDS), eligible=now + GATE_SECONDS)
+        return {}
+    if job.depends_on and not (set(map(kind_of, job.mark.devices)) > {CPU} and job.request.accelerator is None):
+        return {}
+    return {"mark": replace(job.mark, gate=now + GATE_SECONDS), "eligible": now + GATE_SECONDS}
 
 
 def revised(job: Job) -> Job:

@@ -32,9 +32,7 @@ class Nodes:
         self._held: dict[str, dict[int, _Held]] = {node.name: {} for node in nodes}  # by raw id
         self._epilogs = Counter[str]()
         self._capable = functools.cache(self._find_capable)
-
-    def of_partitions(self, names: Sequence[str]) -> frozenset[str]:
-        return frozenset[str]().union(*(self._partitions[name].nodes for name in names))
+        self.of_partitions = functools.cache(self._find_members)
 
     def allowed(self, record: Record) -> frozenset[str]:
         """Those that a job could start on, were they empty and in service."""
@@ -45,8 +43,8 @@ class Nodes:
     def rooms_for(self, record: Record) -> list[str]:
         job, excluded = record.job, record.excluded
         capable = self._capable(job.partitions, job.request, job.features)
-        names = [name for name in self.with_room if name in capable and name not in excluded]
-        return [name for name in names if self._fits(job, name, self._room[name])]
+        fits, room = self._fits, self._room
+        return [n for n in self.with_room if n in capable and n not in excluded and fits(job, n, room[n])]
 
     def frees_at(self, job: Job, name: str, now: float) -> float:
         """If every job there runs to its limit."""
@@ -79,6 +77,9 @@ class Nodes:
         (self.drained.discard if available else self.drained.add)(name)
         self._show(replace(self.shown[name], available=available))
 
+    def _find_members(self, partitions: tuple[str, ...]) -> frozenset[str]:
+        return frozenset[str]().union(*(self._partitions[name].nodes for name in partitions))
+
     def _find_capable(
         self, partitions: tuple[str, ...], request: Resources, features: tuple[frozenset[str], ...]
     ) -> frozenset[str]:
@@ -92,10 +93,7 @@ class Nodes:
         node = self.shown[name]
         if node.gpus:
             left = self._shares_left(name, node.gpus)
-            usable, shown, whole = _count_gpus(node.total.gres, node.gpus, left)
-            gres = [(usable.get(i, own), shown.get(i, own)) for i, own in enumerate(room.gres)]
-            room, free = (room._replace(gres=each) for each in zip(*gres, strict=True))
-            self._room[name] = room
+            self._room[name], free, whole = _with_gpus_counted(room, node.total.gres, node.gpus, left)
             self._show(replace(node, free=free, whole_gpus=whole))
         else:
             self._room[name] = room
@@ -139,11 +137,11 @@ def _is_on_gpus(gres: Gres) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _count_gpus(
-    total: tuple[Gres, ...], gpus: tuple[Gpu, ...], left: tuple[int, ...]
-) -> tuple[dict[int, Gres], dict[int, Gres], tuple[int, ...]]:
-    """By place in `total`, what one more job can get and what sinfo shows as free. And the GPUs that are held whole."""
-    usable, shown = {}, {}
+def _with_gpus_counted(
+    room: Resources, total: tuple[Gres, ...], gpus: tuple[Gpu, ...], left: tuple[int, ...]
+) -> tuple[Resources, Resources, tuple[int, ...]]:
+    """What one more job can get, what sinfo shows as free, and the GPUs that are held whole."""
+    usable, shown = list(room.gres), list(room.gres)
     for place, gres in enumerate(total):
         alike = [(gpu, rest) for gpu, rest in zip(gpus, left, strict=True) if gres.model in (None, gpu.model)]
         if gres.name == "gpu":
@@ -151,4 +149,5 @@ def _count_gpus(
             shown[place] = gres._replace(count=sum(rest != _WHOLE for _, rest in alike))
         elif gres.name in SHARE_NAMES:
             usable[place], shown[place] = gres._replace(count=max([0, *(rest for _, rest in alike)])), gres
-    return usable, shown, tuple(index for index, rest in enumerate(left) if rest == _WHOLE)
+    whole = tuple(index for index, rest in enumerate(left) if rest == _WHOLE)
+    return room._replace(gres=tuple(usable)), room._replace(gres=tuple(shown)), whole

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field, replace
 
-from slurm_hetero.model.job import ArrayTasks, Job, State
+from slurm_hetero.model.job import ArrayTasks, Job
 
 _MIN_JOB_AGE = 300
 
@@ -40,6 +40,7 @@ class Record:
     excluded: frozenset[str]  # by anyone
     priority: int  # while it is not held
     held: bool = False
+    before_start: Job | None = None  # as it was last shown pending
     outcome: Job | None = None  # how it will be shown, once its epilog has ended
 
     @property
@@ -117,22 +118,6 @@ class Records:
                 del self.by_raw_id[job.raw_id], record.submission.records[record.index]
                 if not record.submission.records:
                     del self.submissions[job.submission]
-
-
-def requeued(job: Job, excluded: frozenset[str], now: int, begin: int) -> Job:
-    return replace(
-        job,
-        state=State.WAITING,
-        restarts=job.restarts + 1,
-        submitted=now,
-        eligible=begin,
-        start=None,
-        end=None,
-        has_error=False,
-        nodes=(),
-        batch_node=None,
-        excluded=excluded,
-    )
 
 
 def _task(array: Job, index: int) -> Job:

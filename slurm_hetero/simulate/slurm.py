@@ -15,7 +15,7 @@ from slurm_hetero.model.node import Node, Pace, Partition
 from slurm_hetero.simulate import job_submit
 from slurm_hetero.simulate.nodes import Nodes
 from slurm_hetero.simulate.queue import Queue
-from slurm_hetero.simulate.records import Record, Records, Submission, requeued
+from slurm_hetero.simulate.records import Record, Records, Submission
 from slurm_hetero.simulate.timeline import Timeline
 
 Rank = Callable[[Node], Any]  # of the nodes that a job fits on, it gets the least
@@ -83,8 +83,9 @@ class SimulatedSlurm:
         records.last_id = raw_id = records.last_id + 1
         limit = job.time_limit and 60.0 * math.ceil(job.time_limit / 60)
         tasks = job.tasks and replace(job.tasks, array=raw_id)
-        job = job_submit.submitted(job, now)
-        job = replace(job, raw_id=raw_id, id=str(raw_id), submitted=now, time_limit=limit, tasks=tasks, revision=0)
+        given: dict[str, Any] = {"submitted": now, "eligible": job.eligible or (None if job.blocker else now)}
+        given |= job_submit.gated(job, now)
+        job = replace(job, raw_id=raw_id, id=str(raw_id), time_limit=limit, tasks=tasks, revision=0, **given)
         submission = Submission(script, tasks.most_running if tasks else None)
         record = Record(job, submission, job.excluded, job.priority, held=job.blocker is Blocker.HOLD)
         if len(self._nodes.allowed(record)) < job.node_count:
@@ -140,10 +141,9 @@ class SimulatedSlurm:
     def requeue(self, job_id: str) -> None:
         """One that runs, or has ended. It keeps its exclusion, and only in the first case do its dependents wait."""
         record = self._records.find(job_id)
-        assert record and not record.job.pending
-        job = record.job
-        excluded = job.mark.excluded_before if job.mark and job.mark.to else record.excluded
-        again = requeued(job, excluded, self._now, self._now + REQUEUE_SECONDS)
+        assert record and record.before_start and not record.job.pending
+        job, times = record.job, dict[str, Any](submitted=self._now, eligible=self._now + REQUEUE_SECONDS)
+        again = replace(record.before_start, mark=job.mark, revision=job.revision, restarts=job.restarts + 1, **times)
         if record.outcome:
             record.outcome = again
         else:
@@ -204,13 +204,15 @@ class SimulatedSlurm:
 
     def _revise(self, record: Record, job: Job, delay: float = _AFTER_A_REQUEST) -> None:
         """A pending job has been updated, by anyone."""
-        record.job = self._revised(replace(job, state=State.WAITING) if job.state is State.STUCK else job)
+        record.job = self._revised(job)
         self._try_afresh(record, delay)
 
     def _revised(self, job: Job) -> Job:
         return job if self.has_old_lua else job_submit.revised(job)
 
     def _try_afresh(self, record: Record, delay: float) -> None:
+        if record.job.state is State.STUCK:
+            record.job = replace(record.job, state=State.WAITING)
         self._review(record)
         if (begin := record.job.eligible or 0) > self._timeline.now:
             self._timeline.at(begin, functools.partial(self._note_begin, record.submission, begin))
@@ -268,6 +270,7 @@ class SimulatedSlurm:
         partition = next(each for each in job.partitions if names[0] in self.partitions[each].nodes)
         where: dict[str, Any] = {"nodes": tuple(names), "batch_node": names[0], "partitions": (partition,)}
         where |= {"request": holds, "planned_nodes": ()}
+        record.before_start = job
         record.job = replace(job, state=State.RUNNING, start=self._now, excluded=frozenset(), edited=False, **where)
         self._queue.remove(record)
         del submission.pending[job.raw_id]
