@@ -18,28 +18,26 @@ class Action:
 
     tracked: TrackedJob
     job: Job  # as it was when this was decided
-    update: Update | None = None
-    decision: Decision | None = None  # None if the last one stands
-    slots: tuple[Score, ...] = ()  # one of each pool that it may start in, for Slurm's limits to be checked
+    update: Update | None
+    decision: Decision | None  # None if the last one stands
+    slots: tuple[Score, ...]  # one of each pool that it may start in, for Slurm's limits to be checked
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Start(Action):
     """The job has room on these nodes, and its slot is reserved."""
 
     request: Request
     nodes: frozenset[str]
-    passes_others: bool = False  # they are made to wait, so only Slurm's backfill can start it
+    passes_others: bool  # they are made to wait, so only Slurm's backfill can start it
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Move(Start):
     """To the device of its one slot. `request` is the job as it will be there."""
 
-    until: float
 
-
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Wait(Action):
     """For a slot on this node. It lets later jobs pass."""
 
@@ -47,7 +45,7 @@ class Wait(Action):
     rooms: tuple[tuple[str, int], ...]  # the nodes on which it could start now, and the cores that it would take
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class PutBack(Action):
     """The job is left to Slurm, with any steering undone and its gate open."""
 
@@ -60,7 +58,7 @@ def put_back(tracked: TrackedJob, now: float, why: str | None = None) -> PutBack
     job = tracked.job
     is_changed = steering.is_steered(job) or steering.is_half_moved(job) or steering.is_from_earlier_run(job)
     update = steering.with_gate_opened(job, steering.put_back(job, now) if is_changed else None, now)
-    return PutBack(tracked, job, update, with_no_slot(job, now, why) if why else None)
+    return PutBack(tracked, job, update, with_no_slot(job, now, why) if why else None, ())
 
 
 def narrowing(

@@ -76,16 +76,15 @@ class Blocked:
         options = weigh(request, cluster, may_wait=False)
         if not (self._gains_by_a_move(options) and self._has_ample_room(options)):
             return None
-        if node := job.tasks and _full_node(options, cluster):
-            update = steering.with_gate_opened(
-                job, narrowing(job, frozenset([node]), cluster, yields=True), cluster.now
-            )
+        if node := job.tasks and options.filtered.may_wait and _full_node(options, cluster):
+            parking = narrowing(job, frozenset([node]), cluster, yields=True)
+            update = steering.with_gate_opened(job, parking, cluster.now)
         elif self._may_gate(job):
             update = steering.renew_gate(job, self._view.polled) if self._gate_is_due(tracked) else None
         else:
             return None
         self._kept_back[job.partitions] += 1
-        return Action(tracked, job, update, with_no_slot(job, cluster.now, _KEPT_BACK, "steered"))
+        return Action(tracked, job, update, with_no_slot(job, cluster.now, _KEPT_BACK, "steered"), ())
 
     @functools.cached_property
     def _rivals(self) -> dict[str, set[int]]:
@@ -156,8 +155,5 @@ def _full_node(options: Options, cluster: Cluster) -> str | None:
     job, own = options.request.job, {host.node.name for host in cluster.tasks_of(options.request.job.submission)}
     full = (each for pool, supply in options.supplies.items() if not pool.added for each in supply.full.tolist())
     ends = {host.node.name: host.totals.first_end for host in map(cluster.hosts.__getitem__, full) if host.stays}
-    names, before = (
-        sorted(ends.keys() - own) * options.filtered.may_wait,
-        job.mark.to if job.mark and job.yields else (),
-    )
-    return max(names, key=lambda name: (name in before, ends[name]), default=None)
+    before = job.mark.to if job.mark and job.yields else ()
+    return max(sorted(ends.keys() - own), key=lambda name: (name in before, ends[name]), default=None)

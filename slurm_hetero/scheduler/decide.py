@@ -33,18 +33,11 @@ _STALLED = "it did not start where it was steered to, so it was put back and Slu
 
 class Pass:
     def __init__(self, view: View, cluster: Cluster, work: Work, refusals: Refusals, stopwatch: Stopwatch) -> None:
-        self._view, self._cluster, self._work, self._refusals, self._stopwatch = (
-            view,
-            cluster,
-            work,
-            refusals,
-            stopwatch,
-        )
-        self.faults: list[ReportFault] = []
+        self._view, self._cluster, self._work, self._blocked = view, cluster, work, Blocked(view, cluster)
+        self._refusals, self._stopwatch, self.faults = refusals, stopwatch, list[ReportFault]()
         self._actions: dict[TrackedJob, Action] = {}
-        self._remainders: list[Action] = []  # of arrays, to be updated after the tasks that are split off them
+        self._remainders: dict[TrackedJob, Action] = {}  # of arrays, to be updated after the tasks that are split off
         self._requested: dict[str, TrackedJob] = {}
-        self._blocked = Blocked(view, cluster)
 
     def for_queues(self, queues: Sequence[Sequence[TrackedJob]]) -> list[Action]:
         """The cluster must have no reservations. Jobs that are steered already get theirs first."""
@@ -110,7 +103,7 @@ class Pass:
         has_begun = has_own_begin and 0 <= self._view.polled - (job.eligible or 0) < self._view.period
         update = steering.with_gate_opened(job, Update(mark=job.mark) if has_begun else None, cluster.now)
         return self._if_stalled(tracked) or Start(
-            tracked, job, update, request=request, nodes=job.mark.to, passes_others=self._passes_others(job)
+            tracked, job, update, None, (), request, job.mark.to, self._passes(job)
         )
 
     def _if_stalled(self, tracked: TrackedJob) -> Action | None:
@@ -119,7 +112,7 @@ class Pass:
         if room is None or room.tasks != job.tasks:
             return None
         waited = view.polled - max(room.since, job.eligible or 0)
-        by_backfill = room.by_backfill or tracked in self._work.behind or self._passes_others(job)
+        by_backfill = room.by_backfill or tracked in self._work.behind or self._passes(job)
         # It may take another poll to get a job that waits out of its way.
         if waited <= (view.pace.backfill if by_backfill else view.pace.main) + min(view.period, _USUAL_POLL_SECONDS):
             return None
@@ -158,7 +151,7 @@ class Pass:
                     request = self._request(tracked)
                     action = self._blocked.keep_back(tracked, request) or self._blocked.steer_ahead(tracked, request)
                 self._actions[tracked] = action if is_weighed else self._blocked.let_go(tracked)
-        return [*self._actions.values(), *(each for each in self._remainders if each.tracked not in self._actions)]
+        return [*self._actions.values(), *(each for own, each in self._remainders.items() if own not in self._actions)]
 
     def _requests(self, whole: TrackedJob) -> Iterator[Request]:
         job, array, behind = whole.job, whole.array, whole in self._work.behind
@@ -167,16 +160,15 @@ class Pass:
             return
 
         def would_move(task: TrackedJob) -> bool:
-            return any(
-                each.pool.added for each in weigh(self._request(task, behind), self._cluster, 1, False).rooms[:1]
-            )
+            rooms = weigh(self._request(task, behind), self._cluster, may_wait=False).rooms
+            return bool(rooms and rooms[0].pool.added)
 
         kept = self._blocked.keep_back(whole, self._request(whole)) if array.outlasts_throttle(job) else None
         rest: Job | None = job
         for task, rest in array.split(job, bool(kept), self._view.polled - 1.5 * self._view.period, would_move):  # noqa: B007
             yield self._request(task, behind)
         if rest and kept:
-            self._remainders.append(replace(kept, job=rest))
+            self._remainders[whole] = replace(kept, job=rest)
         elif rest:
             yield replace(self._request(whole), job=rest)
 
@@ -184,10 +176,8 @@ class Pass:
         job, apps = tracked.job, self._view.apps
         request = request_for(job, app := apps.of(tracked), self._cluster, apps.catalogue_devices(app))
         until = request.until if request.until and self._is_passed_over(tracked, request.until) else None
-        self._requested[job.id] = tracked
-        return replace(
-            request, until=until, behind=behind or tracked in self._work.behind, refused=self._refusals(tracked)
-        )
+        self._requested[job.id], behind = tracked, behind or tracked in self._work.behind
+        return replace(request, until=until, behind=behind, refused=self._refusals(tracked))
 
     def _is_passed_over(self, tracked: TrackedJob, until: float) -> bool:
         """Whether a later job may have started in its place since its patience began."""
@@ -199,41 +189,26 @@ class Pass:
         return any(self._view.jobs.last_start.get(each, 0) >= since for each in job.partitions)
 
     def _action(self, tracked: TrackedJob, placement: Placement) -> Action | None:
-        request, cluster, now = placement.options.request, self._cluster, self._cluster.now
-        job, decision, nodes, slots = (
-            request.job,
-            news_in(tracked, placement, cluster),
-            placement.nodes,
-            placement.slots,
-        )
+        request, nodes, slots, cluster = placement.options.request, placement.nodes, placement.slots, self._cluster
+        job, decision, now = request.job, news_in(tracked, placement, cluster), cluster.now
         if placement.is_move:
-            pool = slots[0].pool
-            moved = job.with_needs(pool.needs)
+            pool, moved = slots[0].pool, job.with_needs(slots[0].pool.needs)
             moved = replace(moved, request=with_device(moved.request, pool.added), partitions=(pool.partition.name,))
-            until, request = request.until or now + cluster.policy.patience_seconds, replace(request, job=moved)
-            return Move(tracked, job, None, decision, slots, request=request, nodes=nodes, until=until)
+            until = request.until or now + cluster.policy.patience_seconds
+            return Move(tracked, job, None, decision, slots, replace(request, job=moved, until=until), nodes, False)
         update = narrowing(job, nodes, cluster, request.until, yields=placement.step is Step.PASS)
         # A job that cannot start before its gate lapses is not worth an update.
         if update or not placement.far_back or (job.tasks and not job.is_whole_array):
             update = steering.with_gate_opened(job, update, now)
         if placement.step is Step.START and job.id in cluster.reserved:
-            return Start(
-                tracked,
-                job,
-                update,
-                decision,
-                slots,
-                request=request,
-                nodes=nodes,
-                passes_others=self._passes_others(job),
-            )
+            return Start(tracked, job, update, decision, slots, request, nodes, self._passes(job))
         if update is None and tracked.room and now < tracked.room.since + _STARTING_SECONDS and not job.is_whole_array:
             return None  # it may have started between the poll's two reads, and be what fills its node
         if placement.step is Step.PASS:
-            rooms = placement.options.rooms_if_left
-            own = tuple((each.host.node.name, each.opening.holds.cores) for each in rooms)
-            return Wait(tracked, job, update, decision, node=min(nodes), rooms=own)
+            rooms = tuple((each.host.node.name, each.opening.holds.cores) for each in placement.options.rooms_if_left)
+            return Wait(tracked, job, update, decision, slots, min(nodes), rooms)
         return Action(tracked, job, update, decision, slots)
 
-    def _passes_others(self, job: Job) -> bool:
+    def _passes(self, job: Job) -> bool:
+        """Whether it goes by jobs that are made to wait."""
         return self._cluster.waits_in(job.partitions, but=job.id) > 0

@@ -67,8 +67,9 @@ class Jobs:
         return changes
 
     def take_submitted(self, jobs: Iterable[Job], asked: float, now: float) -> list[TrackedJob]:
-        """Returns those that no poll has shown yet."""
-        return [self._observe(job, asked, now) for job in jobs if job.pending and job.id not in self.tracked]
+        """Returns the gated ones that no poll has shown yet."""
+        new = [job for job in jobs if steering.is_gated(job, now) and job.id not in self.tracked]
+        return [self._observe(job, asked, now) for job in new]
 
     def with_raw_id(self, raw_id: int) -> TrackedJob | None:
         if self._by_raw_id is None:

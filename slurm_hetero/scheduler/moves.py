@@ -21,14 +21,14 @@ def move(outbox: Outbox, send: Send, action: Move) -> Steps[str | None]:
 
     If Slurm cannot be read, NoAnswer is raised, and the next pass puts the job back.
     """
-    job, (slot,) = action.job, action.slots
+    job, (slot,), until = action.job, action.slots, action.request.until
     partition, added, needs = slot.pool.partition, slot.pool.added, slot.pool.needs
-    assert added
+    assert added and until
     begin = steering.begin_move(job, partition.name, slot.host.node.name, partition.nodes, outbox.now)
     if (refusal := (yield from send(job, begin, math.inf))) == STALE:
         return STALE
     shown, expires = (yield from _read(job)), outbox.now + _DEVICE_SEEN_SECONDS
-    finish = shown and steering.finish_move(shown, partition.nodes, action.until, added, needs)
+    finish = shown and steering.finish_move(shown, partition.nodes, until, added, needs)
     if shown and finish and (needs or not refusal):  # Slurm complains of needs that the variant is about to replace
         if not (yield from is_free(slot)) or outbox.now >= expires:
             yield from send(shown, steering.undo(shown), math.inf)

@@ -44,7 +44,7 @@ class Passes:
 
     def add_newcomers(self, jobs: list[TrackedJob]) -> None:
         self._newcomers |= dict.fromkeys(jobs)
-        self._view.apps.fetch(each for each in jobs if each.job.mark)
+        self._view.apps.fetch(jobs)
 
     def decide_again(self, tracked: TrackedJob) -> None:
         """A task that has no record of its own is decided with its array."""
@@ -111,9 +111,7 @@ class Passes:
         for tracked in newest:
             del self._newcomers[tracked]
         # One whose gate has lapsed since it was read may have started.
-        current = (
-            each for each in newest if not steering.is_gated(each.job, each.shown) or steering.is_gated(each.job, now)
-        )
+        current = (t for t in newest if steering.is_gated(t.job, t.shown) == steering.is_gated(t.job, now))
         work = sort_out(filter(self._view.jobs.pending.__contains__, current), now, _JOBS_AT_ONCE, self._why_left)
         return [*(put_back(tracked, now, why) for tracked, why in work.to_leave), *deciding.for_newcomers(work)]
 
@@ -131,7 +129,7 @@ class Passes:
         for tracked in (each for each in jobs if each.job.pending and not each.is_busy):
             if steering.is_steered(job := tracked.job) and undo_all:
                 update = steering.with_gate_opened(job, steering.undo(job), now)
-                actions.append(PutBack(tracked, job, update, with_no_slot(job, now, UNDONE)))
+                actions.append(PutBack(tracked, job, update, with_no_slot(job, now, UNDONE), ()))
             elif steering.is_gated(job, now) and not steering.is_steered(job):
                 actions.append(replace(put_back(tracked, now), failure="no_state"))
         return actions
