@@ -14,7 +14,7 @@ from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import comment, jobs, nodes, partitions, split_tasks, words
-from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError, Table
+from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
 from slurm_hetero.slurm.gres_conf import config_lines
 from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
@@ -249,26 +249,22 @@ class Slurm:
     def _ask_for_jobs(
         self, options: Sequence[str], earlier: "_Unchanged[Job]", wanted: Callable[[str], object] = bool
     ) -> Iterator[Job]:
-        table, found = self._ask_for_rows(options, earlier, wanted)
-        hidden = split_tasks.folded_away(self._commands, options, table, wanted)
-        tasks = [task for each in hidden for task in self._ask_for_rows(each, _Unchanged(), bool)[1]]
-        return split_tasks.unfolded(found, tasks) if tasks else found
-
-    def _ask_for_rows(
-        self, options: Sequence[str], earlier: "_Unchanged[Job]", wanted: Callable[[str], object]
-    ) -> tuple[Table, Iterator[Job]]:
         squeue = ["squeue", "--all", "--noconvert", *split_tasks.unfolding_options(self.version), *options]
         table = self._commands.table(squeue, fields := jobs.fields(self.version))
-        lines = filter(wanted, table.lines())
+        alone, hidden = split_tasks.unfold(self._commands, table, filter(wanted, table.lines()))
+        for_tasks = [["squeue", "--all", "--noconvert", "--states=all", option] for option in hidden]
+        tables = [table, *(self._commands.table(each, fields) for each in for_tasks)]
+        lines = filter(wanted, (alone.get(line, line) if alone else line for each in tables for line in each.lines()))
 
         def parse(line: str, excluded: str) -> Job:
             return jobs.job_from_row({jobs.EXCLUDED: excluded} | table.row(line))
 
         if jobs.EXCLUDED in fields or not table.has(comment.PREFIX):
-            return table, earlier.parse(((line, "") for line in lines), parse)
+            return earlier.parse(((line, "") for line in lines), parse)
         # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format. The revision is in the
         # first answer, so after an edit between the two, any update is refused.
-        listed = self._commands.run(*squeue, "--noheader", "--format=%A|%x", seconds=READ_ALL_SECONDS)
+        asked = ((*each, "--noheader", "--format=%A|%x") for each in (squeue, *for_tasks))
+        listed = "".join(self._commands.run(*each, seconds=READ_ALL_SECONDS) for each in asked)
 
         def with_exclusions() -> Iterator[Job]:
             excluded = dict(line.partition("|")[::2] for line in listed.splitlines())
@@ -276,7 +272,7 @@ class Slurm:
                 if not job.pending or str(job.raw_id) in excluded:
                     yield job
 
-        return table, with_exclusions()
+        return with_exclusions()
 
 
 class _Unchanged(Generic[Parsed]):
