@@ -54,7 +54,11 @@ def check_plugin(slurm: Slurm, settings: dict[str, str]) -> Iterator[Finding]:
 
 
 def check_timer(slurm: Slurm) -> Iterator[Finding]:
-    overdue = [job.id for job in slurm.pending_jobs() if steering.release(job, time.time() - _LATE_SECONDS, False)]
+    late = [job for job in slurm.pending_jobs() if steering.release(job, time.time() - _LATE_SECONDS, False)]
+    overdue = [job.id for job in late if not steering.is_half_moved(job)]
+    if stranded := [job.id for job in late if steering.is_half_moved(job)]:
+        what = f"{len(stranded)} jobs cannot start, since their move was left half made, such as {stranded[0]}"
+        yield Finding("moved jobs", "fault", what, "On the controller: slurm-hetero release")
     seconds = Switch().seconds_since_release()
     if overdue:
         yield Finding(

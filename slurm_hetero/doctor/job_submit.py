@@ -1,11 +1,9 @@
 """job_submit.lua: whether the Lua module runs, and the site's own rules with it."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 
 from slurm_hetero.doctor.finding import Finding
-from slurm_hetero.slurm import plugstack
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.switch import Switch
@@ -17,6 +15,7 @@ _RULES = {
     "accepted": "they run first, and accepted a test job",
     "refused": "they run first, and refused a test job, as they may",
 }
+_REVISIONS = 300  # as in hetero.lua
 _USE_THE_LINE = "Put the one line of deploy/slurm/job_submit.lua after the site's own rules"
 
 
@@ -39,17 +38,9 @@ def check_lua(slurm: Slurm, settings: dict[str, str]) -> Iterator[Finding]:
     elif not Switch().is_off():
         fix = f"{_USE_THE_LINE}. slurmctld logs why it does not load"
         yield Finding("Lua module", "fault", "it did not see a marked job", fix)
-    if _definitions(settings) > 1:
-        what = "job_submit.lua defines slurm_job_submit twice, so the first never runs"
-        yield Finding("site's rules", "fault", what, f"Take slurm-hetero's old lines out. {_USE_THE_LINE}")
-    elif rules:
+    longest = re.search(r"max_switch_wait=(\d+)", settings.get("SchedulerParameters", ""), flags=re.IGNORECASE)
+    if longest and int(longest[1]) < _REVISIONS:
+        what = "max_switch_wait cuts its count of a job's updates short, so steering may overwrite an owner's edit"
+        yield Finding("Lua module", "warning", what, f"In SchedulerParameters, raise it to {_REVISIONS}, the default")
+    if rules:
         yield Finding("site's rules", "ok", _RULES[rules[1]])
-
-
-def _definitions(settings: dict[str, str]) -> int:
-    """Only the controller need have the file."""
-    with contextlib.suppress(OSError):
-        text = (plugstack.config_folder(settings) / "job_submit.lua").read_text(errors="replace")
-        code = re.sub(r"--\[(=*)\[.*?\]\1\]", "", text, flags=re.DOTALL)
-        return len(re.findall(r"^function\s+slurm_job_submit\b", code, flags=re.MULTILINE))
-    return 0

@@ -39,10 +39,3 @@ def test_a_partition_that_the_rules_filled_in_is_not_the_owners_choice(site):
 def test_rules_that_refuse_doctors_test_job_are_no_fault(site):
     assert doctor_says(site, "Lua module")[0] == "ok"
     assert doctor_says(site, "site's rules") == ("ok", "they run first, and refused a test job, as they may")
-
-
-def test_doctor_finds_rules_that_a_second_definition_has_switched_off(site):
-    path = site.folder / "job_submit.lua"
-    path.write_text("function slurm_job_submit() return slurm.SUCCESS end\n" + path.read_text())
-    state, what = doctor_says(site, "site's rules")
-    assert (state, "twice" in what) == ("fault", True)
