@@ -338,7 +338,7 @@ local function mark_in(comment)
 end
 
 -- Slurm hands one job_desc to each record of an array in turn. So what is changed for one record is noted, in a field
--- that an update ignores, and is taken back before the next.
+-- that an update ignores, and is taken back before the next. PySlurm, which cannot set wait4switch, sends such a note.
 local function change(job_desc, name, value)
     local before = job_desc[name] and ("%.0f"):format(job_desc[name]) or ""
     job_desc.acctg_freq = ("%shetero.%s=%s;"):format(job_desc.acctg_freq or "", name, before)
@@ -347,9 +347,7 @@ end
 
 local function take_changes_back(job_desc)
     for name, before in (job_desc.acctg_freq or ""):gmatch("hetero%.([%w_]+)=(%d*);") do
-        if name == "wait4switch" or name == "exc_nodes" or name == "partition" then
-            job_desc[name], job_desc.acctg_freq = before, ""
-        end
+        job_desc[name], job_desc.acctg_freq = before, ""
     end
 end
 
@@ -400,6 +398,9 @@ local function revise(job_desc, job_rec)
     local is_edit = not is_ours and not (job_desc.exc_nodes and mark_in(job_desc.admin_comment))
     if is_edit and author == OURS and steering.to and job_rec.job_state % 256 == 0 then -- pending
         make_way(job_desc, job_rec, steering)
+    end
+    if not (is_ours or job_desc.admin_comment) and job_desc.begin_time == tonumber(steering.gate or "") then
+        change(job_desc, "begin_time", job_desc.begin_time + 1) -- or it would be taken for the gate, and opened
     end
     if job_desc.exc_nodes then
         author = is_ours and OURS or is_edit and OWNERS or UNKNOWN

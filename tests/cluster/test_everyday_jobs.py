@@ -50,7 +50,7 @@ def test_a_chain_and_a_held_job_get_the_idle_gpu_long_after_their_first_gate(sit
     for _ in range(3):
         chain.append(site.submit(*SOLVER, f"--dependency=afterany:{chain[-1]}", script=f"sleep 1; {DEVICE}"))
     held = site.submit(*SOLVER, "--hold", script=DEVICE)
-    outlast_gate(site, held)
+    outlast_gate(site, chain[-1])
     site.run("scancel", chain[0])
     site.run("scontrol", "release", held)
     assert [site.output(job) for job in (*chain[1:], held)] == ["gpu:big"] * 4

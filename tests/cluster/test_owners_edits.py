@@ -10,6 +10,7 @@ import pytest
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.doctor.job_submit import check_lua
 from slurm_hetero.model.job import STALE, Exclusion, State, Update
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.model.variant import Needs
@@ -120,7 +121,7 @@ def test_a_variant_which_is_sent_as_the_owner_is_conditional_too(owner):
 
 
 def test_each_record_of_an_array_is_checked_by_itself(owner):
-    array = owner.submit(LATER, "--array=1-9")
+    array = owner.submit(LATER, "--array=1-9%2")
     task = replace(array, id=f"{array.id}_1")
     rest = replace(array, tasks=replace(array.tasks, indexes=(range(2, 10),)))
     assert owner.slurm.update([(task, to(task, "cpu1")), (rest, to(rest, "cpu2"))]) == [None, None]
@@ -130,7 +131,7 @@ def test_each_record_of_an_array_is_checked_by_itself(owner):
     assert owner.send(rest, to(rest, "cpu3")) == STALE
     steered = {job.id: set(job.mark.to) for job in owner.slurm.pending_jobs()}
     assert steered == {task.id: {"cpu1"}, f"{array.id}_5": {"cpu2"}, array.id: {"cpu3"}}
-    assert owner.slurm.job(array.id).tasks.indexes == (range(2, 5), range(6, 10))
+    assert owner.slurm.job(array.id).tasks == replace(array.tasks, indexes=(range(2, 5), range(6, 10)))
     assert [owner.send(job, to(job, "cpu1")) for job in owner.slurm.poll_jobs() if job.pending] == [None] * 3
 
 
@@ -211,6 +212,12 @@ def test_a_jobs_own_switches_and_an_unmarked_job_are_left_as_they_are(owner):
     assert shown == ["2:00", "0:00", "0:00"]
 
 
+def test_an_owners_begin_time_is_never_taken_for_the_gate(owner):
+    job = owner.submit()
+    owner.edit(job.id, f"StartTime=uts{job.mark.gate}")
+    assert owner.slurm.job(job.id).eligible == job.mark.gate + 1
+
+
 def test_which_jobs_are_gated(owner):
     after = f"--dependency=afterok:{owner.site.submit('--hold')}"
     gated = {
@@ -279,3 +286,16 @@ def test_without_the_module_updates_pass_and_once_it_is_back_they_are_guarded(ow
     job = owner.slurm.job(job.id)
     reload_rules(LOAD + SUBMIT + MODIFY)
     assert [owner.send(job, to(job, node)) for node in ("cpu3", "cpu1")] == [None, STALE]
+
+
+def test_a_low_max_switch_wait_stops_no_update_and_doctor_warns_of_it(owner):
+    conf = owner.site.folder / "slurm.conf"
+    usual = conf.read_text()
+    assert not any(each.state == "warning" for each in check_lua(owner.slurm, owner.slurm.settings()))
+    conf.write_text(usual.replace("SchedulerParameters=", "SchedulerParameters=max_switch_wait=30,"))
+    owner.site.run("scontrol", "reconfigure")
+    assert any("max_switch_wait" in each.what for each in check_lua(owner.slurm, owner.slurm.settings()))
+    job = owner.submit(LATER)
+    for number in range(8):
+        before, job = job, owner.after(job, to(job, f"cpu{1 + number % 3}"))
+        assert (job.edited, owner.send(before, Update(open_gate=True))) == (False, STALE)
