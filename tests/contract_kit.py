@@ -33,14 +33,14 @@ USUAL |= {"gres": None, "held": False, "after": None, "tasks": None, "at_once": 
 
 
 class Simulated:
-    def __init__(self, backfills):
+    def __init__(self, backfills, version):
         mixed = Resources(4, gres=tuple(Gres(name, m, n) for name, n in (("gpu", 1), ("shard", 2)) for m in "ab"))
         nodes = [cpu("cpu1"), replace(cpu("cpu2"), features=frozenset({"new"})), gpu("gpu1", "a")]
         nodes.append(Node("mixed1", mixed, mixed, gpus=gpus_of(mixed.gres)))
         members = {"cpu": CPUS, "gpu": frozenset({"gpu1"}), "mixed": frozenset({"mixed1"})}
         partitions = {name: Partition(name, own) for name, own in members.items()}
-        self._timeline = Timeline()
-        self._slurm = slurm = SimulatedSlurm(self._timeline, nodes, partitions, packing, 1 if backfills else None)
+        self._timeline, self.version, backfill = Timeline(), version, 1 if backfills else None
+        self._slurm = slurm = SimulatedSlurm(self._timeline, nodes, partitions, packing, backfill, version)
         self.job, self.node, self.gpus, self.update = slurm.job, slurm.nodes.get, slurm.gpus, slurm.update
         self.hold, self.release, self.requeue = slurm.hold, slurm.release, slurm.requeue
         self.raise_throttle, self.drain, self.resume = slurm.raise_throttle, slurm.drain, slurm.resume
@@ -86,6 +86,7 @@ class Real:
     def __init__(self, site):
         self._site, self._slurm = site, site.cluster.slurm
         self.job, self.gpus, self.until = self._slurm.job, self._slurm.gpus, eventually
+        self.version = self._slurm.version
 
     def node(self, name):
         return self._slurm.nodes(name)[0]
@@ -127,7 +128,8 @@ class Real:
         self._scontrol("requeue", job)
 
     def raise_throttle(self, job, most):
-        self._scontrol("update", f"JobId={job}", f"ArrayTaskThrottle={most}")
+        """It works, though newer versions complain of the tasks that have finished."""
+        self._site.run("scontrol", "update", f"JobId={job}", f"ArrayTaskThrottle={most}", check=False)
 
     def drain(self, node):
         self._scontrol("update", f"NodeName={node}", "State=drain", "Reason=test")
@@ -156,4 +158,9 @@ class Real:
         eventually(lambda: passes() >= before + 2)
 
     def _scontrol(self, *arguments):
-        self._site.run("scontrol", *arguments)
+        """Slurm 26.05 without accounting refuses a change of partition at random."""
+        for _ in range(40):
+            done = self._site.run("scontrol", *arguments, check=False)
+            if "temporarily unavailable" not in done.stderr:
+                break
+        assert done.returncode == 0, done.stderr

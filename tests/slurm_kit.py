@@ -5,6 +5,7 @@ from unittest import mock
 
 from slurm_hetero.model.job import Blocker, State
 from slurm_hetero.simulate.slurm import REQUEUE_SECONDS, SimulatedSlurm
+from slurm_hetero.simulate.versions import quirks_of
 
 __all__ = ["REQUEUE_SECONDS", "Slurm"]
 
@@ -17,6 +18,9 @@ class Slurm(SimulatedSlurm):
         self.hides_throttles = False  # as squeue does from 23.02, while a task waits in a record of its own
         rooms_for = self._nodes.rooms_for
         self._nodes.rooms_for = lambda record: [name for name in rooms_for(record) if name not in self.secretly_full]
+
+    def act_as(self, version):
+        self._quirks = self._records._quirks = self._queue._quirks = quirks_of(version)
 
     def stop_backfill(self):
         """As when it never gets as far as these jobs."""

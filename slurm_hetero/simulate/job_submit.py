@@ -23,8 +23,15 @@ def revised(job: Job) -> Job:
     return replace(job, revision=job.revision + 1) if job.mark and job.revision is not None else job
 
 
-def making_way(job: Job, edit: Mapping[str, Any]) -> dict[str, Any]:
-    """What is added to an owner's edit, so that steering cannot harm it. The mark stays, since no user can write it."""
+def guarded(job: Job, edit: dict[str, Any]) -> dict[str, Any]:
+    """An owner's edit, as Slurm is given it."""
+    if job.mark and job.mark.gate and edit.get("eligible") == job.mark.gate:  # or it would be taken for the gate
+        edit = edit | {"eligible": job.mark.gate + 1}
+    return _making_way(job, edit) | edit
+
+
+def _making_way(job: Job, edit: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes steering off, if it could harm the edited job. The mark stays, since no user can write it."""
     mark = job.mark
     if not (mark and mark.to) or job.edited:
         return {}

@@ -15,6 +15,7 @@ from slurm_hetero.model.job import State
 from slurm_hetero.simulate.nodes import Nodes
 from slurm_hetero.simulate.records import Record, Turn
 from slurm_hetero.simulate.timeline import Alarm, Timeline
+from slurm_hetero.simulate.versions import Quirks
 
 _MOST_BACKFILL_TESTS = 500
 _Partitions = tuple[str, ...]
@@ -27,13 +28,14 @@ class Queue:
         self,
         timeline: Timeline,
         nodes: Nodes,
-        backfill_seconds: float | None,
+        quirks: Quirks,
         start: Callable[[Record, Sequence[str]], None],
         on_change: Callable[[], None],
     ) -> None:
         """`start` gets a job and the nodes that it fits on. Of a whole array, it starts one task."""
         self._timeline, self._nodes, self._start, self._on_change = timeline, nodes, start, on_change
-        self.backfill_seconds = backfill_seconds
+        self._quirks = quirks
+        self.backfill_seconds: float | None = None
         self._lines: dict[_Partitions, list[tuple[Turn, Record]]] = {}
         self._places: dict[Record, tuple[_Partitions, Turn]] = {}
         self._main, self._backfill = Alarm(timeline, self.run_main), Alarm(timeline, self._run_backfill)
@@ -103,9 +105,9 @@ class Queue:
         is_hopeless = is_stuck = len(allowed) < job.node_count
         if drained and not is_hopeless and len(allowed) - len(allowed & drained) < job.node_count:
             is_stuck = len(self._nodes.of_partitions(job.partitions) - drained) >= job.node_count
-        if is_stuck != (job.state is State.STUCK):
-            state, priority = State.STUCK if is_stuck else State.WAITING, 0 if is_hopeless else job.priority
-            record.job = replace(job, state=state, priority=priority, planned_nodes=())
+        state = State.STUCK if is_hopeless or (is_stuck and not self._quirks.shows_drain_as_wait) else State.WAITING
+        if state is not job.state:
+            record.job = replace(job, state=state, priority=0 if is_hopeless else job.priority, planned_nodes=())
             self._on_change()
         if is_hopeless:  # until it is next updated
             self.remove(record)

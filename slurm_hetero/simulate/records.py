@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from slurm_hetero.model.job import ArrayTasks, Job
+from slurm_hetero.simulate.versions import Quirks
 
 _MIN_JOB_AGE = 300
 
@@ -56,7 +57,8 @@ class Record:
 
 
 class Records:
-    def __init__(self) -> None:
+    def __init__(self, quirks: Quirks) -> None:
+        self._quirks = quirks
         self.by_raw_id: dict[int, Record] = {}
         self.submissions: dict[int, Submission] = {}
         self.last_id = 0
@@ -77,9 +79,9 @@ class Records:
         return whole if whole and _has(whole.job.tasks, int(index)) else records.get(int(index))
 
     def named(self, job_id: str) -> Record | None:
-        """Naming one task gives it a record of its own."""
+        """Naming one task among several gives it a record of its own."""
         record = self.find(job_id)
-        if record and record.job.is_whole_array and record.job.pending and "_" in job_id:
+        if record and "_" in job_id and record.job.pending and record.job.tasks and record.job.tasks.count > 1:
             return self.split(record, int(job_id.partition("_")[2]))
         return record
 
@@ -101,12 +103,23 @@ class Records:
         if rest:
             self.last_id += 1
             self.add(own := replace(whole, job=replace(_task(array, index), raw_id=self.last_id)))
-        if sum(map(len, rest)) > 1:
+        fewest = 1 if self._quirks.keeps_last_task_in_array and whole.submission.most_running else 2
+        if sum(map(len, rest)) >= fewest:
             whole.job = replace(array, tasks=replace(array.tasks, indexes=rest))
         else:
             whole.job = _task(array, rest[0][0] if rest else index)
             whole.submission.records[whole.index] = whole.submission.records.pop(None)
         return own
+
+    def show_throttle(self, record: Record) -> None:
+        job, submission = record.job, record.submission
+        if job.tasks and job.is_whole_array:
+            beside = (
+                each is not record and each.job.partitions == job.partitions for each in submission.pending.values()
+            )
+            most = None if self._quirks.hides_throttle and any(beside) else submission.most_running
+            if most != job.tasks.most_running:
+                record.job = replace(job, tasks=replace(job.tasks, most_running=most))
 
     def note_ended(self, record: Record) -> None:
         self._ended.append((record, record.job))

@@ -17,6 +17,7 @@ from slurm_hetero.simulate.nodes import Nodes
 from slurm_hetero.simulate.queue import Queue
 from slurm_hetero.simulate.records import Record, Records, Submission
 from slurm_hetero.simulate.timeline import Timeline
+from slurm_hetero.simulate.versions import quirks_of
 
 Rank = Callable[[Node], Any]  # of the nodes that a job fits on, it gets the least
 BACKFILL_SECONDS = Pace().backfill_interval
@@ -41,10 +42,12 @@ class SimulatedSlurm:
         partitions: Mapping[str, Partition],
         rank: Rank,
         backfill_seconds: float | None = BACKFILL_SECONDS,
+        version: tuple[int, ...] = (22, 5),
     ) -> None:
-        self._timeline, self._rank = timeline, rank
-        self._records, self._nodes = Records(), Nodes(nodes, partitions)
-        self._queue = Queue(timeline, self._nodes, backfill_seconds, self._start, lambda: self.on_change())
+        self._timeline, self._rank, self._quirks = timeline, rank, quirks_of(version)
+        self._records, self._nodes = Records(self._quirks), Nodes(nodes, partitions)
+        self._queue = Queue(timeline, self._nodes, self._quirks, self._start, lambda: self.on_change())
+        self._queue.backfill_seconds = backfill_seconds
         self.pace = Pace(backfill_interval=backfill_seconds or math.inf)
         self.nodes, self.partitions = self._nodes.shown, partitions
         self.epilog_seconds = 0.0
@@ -111,10 +114,11 @@ class SimulatedSlurm:
             if cores := own.pop("cores", None):
                 own["request"] = job.request._replace(cores=cores)
             if not self.has_old_lua:
-                own = job_submit.making_way(job, own) | own
+                own = job_submit.guarded(job, own)
             if "excluded" in own:
                 record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.to)
             self._revise(record, replace(job, **own))
+        self._review_tasks(int(job_id.partition("_")[0]))
 
     def hold(self, job_id: str) -> None:
         for record in self._pending(job_id):
@@ -128,9 +132,8 @@ class SimulatedSlurm:
 
     def raise_throttle(self, job_id: str, most: int) -> None:
         for record in self._pending(job_id.partition("_")[0]):
-            job, record.submission.most_running = record.job, most
-            tasks = replace(job.tasks, most_running=most) if job.tasks and job.is_whole_array else job.tasks
-            self._revise(record, replace(job, tasks=tasks))
+            record.submission.most_running = most
+            self._revise(record, record.job)
 
     def end(self, job_id: str, state: State = State.SUCCEEDED, has_error: bool = False) -> None:
         """A pending job is cancelled so."""
@@ -220,6 +223,7 @@ class SimulatedSlurm:
 
     def _review(self, record: Record) -> None:
         """Shows what blocks a pending job, and queues it if nothing does."""
+        self._records.show_throttle(record)
         job, submission = record.job, record.submission
         if record.held:
             blocker: Blocker | None = Blocker.HOLD
@@ -310,6 +314,7 @@ class SimulatedSlurm:
         if record.job.pending:
             submission.pending[record.job.raw_id] = record
             self._try_afresh(record, _AFTER_AN_END)
+            self._review_all(submission)
         else:
             self._records.note_ended(record)
         while submission.is_over and submission.dependents:

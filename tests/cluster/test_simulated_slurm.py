@@ -14,6 +14,7 @@ from slurm_hetero.place import steering
 from slurm_hetero.simulate.slurm import REQUEUE_SECONDS
 
 LAYOUT, NEVER = contract_kit.LAYOUT, 2**31
+VERSIONS = {"simulated 22.05": (22, 5), "simulated 24.11": (24, 11), "simulated 26.05": (26, 5)}
 LATER = {"marked": True, "begins_in": 3600}
 
 
@@ -32,12 +33,12 @@ def without_service(shared_site):
     shared_site.kill("service")
 
 
-@pytest.fixture(params=["simulated", pytest.param("real", marks=[pytest.mark.cluster, pytest.mark.every_slurm])])
+@pytest.fixture(params=[*VERSIONS, pytest.param("real", marks=[pytest.mark.cluster, pytest.mark.every_slurm])])
 def slurm(request):
     """A case that takes `backfills` gets a Slurm that does."""
     backfills = "backfills" in request.fixturenames
-    if request.param == "simulated":
-        yield Simulated(backfills)
+    if request.param in VERSIONS:
+        yield Simulated(backfills, VERSIONS[request.param])
         return
     request.getfixturevalue("without_service")
     site = request.getfixturevalue("site")
@@ -160,9 +161,11 @@ def test_an_array_keeps_to_its_throttle_and_its_last_task_keeps_its_record(slurm
     slurm.cancel(f"{array}_0")
     assert node_of(slurm, f"{array}_1") and blocked_by(slurm, array) is Blocker.THROTTLE
     last = slurm.job(array)
-    assert (last.id, last.raw_id, last.tasks) == (f"{array}_2", int(array), ArrayTasks(int(array), (range(2, 3),)))
-    slurm.raise_throttle(last.id, 2)
-    assert node_of(slurm, last.id) and slurm.job(f"{array}_1").state is State.RUNNING
+    assert (last.raw_id, indexes_of(last)) == (int(array), [2])
+    assert (last.id, last.tasks.most_running) == ((array, 1) if slurm.version >= (26, 5) else (f"{array}_2", None))
+    slurm.raise_throttle(array, 2)
+    assert node_of(slurm, f"{array}_2") and slurm.job(f"{array}_1").state is State.RUNNING
+    assert slurm.job(f"{array}_2").raw_id == int(array)
 
 
 def test_a_task_that_is_updated_alone_gets_a_record_and_goes_before_the_rest(slurm):
@@ -173,12 +176,13 @@ def test_a_task_that_is_updated_alone_gets_a_record_and_goes_before_the_rest(slu
         assert not slurm.update(job, steering.narrow(job, frozenset({node}), CPUS, NEVER))
     assert [slurm.job(each).mark.to for each in (task.id, array.id)] == [{"cpu2"}, {"cpu1"}]
     assert not slurm.job(task.id).edited
-    assert (indexes_of(slurm.job(array.id)), slurm.job(array.id).tasks.most_running) == ([0, 1, 3], 1)
+    throttle = None if slurm.version >= (23, 2) else 1
+    assert (indexes_of(slurm.job(array.id)), slurm.job(array.id).tasks.most_running) == ([0, 1, 3], throttle)
     assert slurm.update(array, Update(open_gate=True)) == STALE
     slurm.edit(array.id, "eligible", array.submitted)
     assert node_of(slurm, task.id) == "cpu2"
     slurm.until(lambda: slurm.job(array.id).eligible is None)
-    assert (slurm.job(array.id).state, indexes_of(slurm.job(array.id))) == (State.WAITING, [0, 1, 3])
+    assert (slurm.job(array.id).state, slurm.job(array.id).tasks.most_running) == (State.WAITING, 1)
 
 
 def test_a_held_job_has_no_gate_and_holds_up_no_other(slurm):
@@ -284,12 +288,13 @@ def test_a_job_can_be_left_with_no_node_which_shows_only_once_slurm_tries_it(slu
     assert node_of(slurm, with_gpu.id) == "gpu1"
 
 
-def test_a_job_whose_nodes_are_drained_is_stuck_and_holds_up_no_other(slurm):
+def test_a_job_whose_nodes_are_drained_holds_up_no_other(slurm):
     slurm.drain("cpu1")
     try:
         stuck, later, wide = slurm.submit(exclude=["cpu2"]), slurm.submit(), slurm.submit(nodes=2)
         assert node_of(slurm, later) == "cpu2" and not slurm.node("cpu1").available
-        assert [slurm.job(job).state for job in (stuck, wide)] == [State.STUCK, State.WAITING]
+        state = State.WAITING if slurm.version >= (24, 11) else State.STUCK
+        assert [slurm.job(job).state for job in (stuck, wide)] == [state, State.WAITING]
         assert slurm.job(stuck).priority
     finally:
         slurm.resume("cpu1")
