@@ -15,7 +15,6 @@ class Slurm(SimulatedSlurm):
         super().__init__(*arguments)
         self.secretly_full = set()  # by a rule that placement does not know of
         self.reasons_are_stale = False  # as between a task's start and Slurm's next pass
-        self.hides_throttles = False  # as squeue does from 23.02, while a task waits in a record of its own
         rooms_for = self._nodes.rooms_for
         self._nodes.rooms_for = lambda record: [name for name in rooms_for(record) if name not in self.secretly_full]
 
@@ -51,17 +50,11 @@ class Slurm(SimulatedSlurm):
         self._records.last_id = 0
 
     def jobs(self):
-        jobs = list(map(_before_the_pass, super().jobs())) if self.reasons_are_stale else super().jobs()
-        hidden = {job.submission for job in jobs if self.hides_throttles and job.pending and "_" in job.id}
-        return [_unthrottled(job) if job.submission in hidden and job.is_whole_array else job for job in jobs]
+        return list(map(_before_the_pass, super().jobs())) if self.reasons_are_stale else super().jobs()
 
     def job(self, job_id):
         job = super().job(job_id)
         return _before_the_pass(job) if job and self.reasons_are_stale else job
-
-
-def _unthrottled(array):
-    return replace(array, tasks=replace(array.tasks, most_running=None))
 
 
 def _before_the_pass(job):

@@ -22,32 +22,27 @@ class Array:
     submission: Submission = field(default_factory=Submission)
     shown: dict[str, TrackedJob] = field(default_factory=dict)  # the records that Slurm has
     unsplit: dict[str, TrackedJob] = field(default_factory=dict)  # the tasks that have been decided, and have none yet
-    own: str = ""  # the id of the array's first record, which its waiting tasks share and the last one keeps
+    last_task: str = ""  # its id, once it has the array's own record to itself
     flights: int = 0
     throttle: float = math.inf  # which a task's own record does not show
     last_start: int = 0
 
     def note(self, job: Job) -> None:
-        self.own = job.id if job.raw_id == job.submission else self.own
-        self.throttle = (job.tasks and job.tasks.most_running) or self.throttle
+        if job.tasks and job.is_whole_array:
+            self.throttle = job.tasks.most_running or math.inf
+        elif job.raw_id == job.submission:
+            self.last_task = job.id
         if not job.pending:
             self.last_start = max(self.last_start, job.start or 0)
 
-    def corrected(self, last_pass: float) -> Job | None:
-        """Its own record, where Slurm hides the throttle. Call it after each poll."""
-        job = self.shown[self.own].job if self.own in self.shown else None
-        if not (job and job.tasks and job.state is State.WAITING and self.throttle < math.inf):
+    def throttled_last_task(self, last_pass: float) -> Job | None:
+        """Slurm shows that the last task is throttled only at its first pass after the others have started."""
+        last = self.shown[self.last_task].job if self.last_task in self.shown else None
+        if last is None or last.state is not State.WAITING or self.tasks_allowed() >= 0:
             return None
-        others = [each for each in self._jobs() if each.pending and each is not job]
-        if not job.is_whole_array:  # the last task is shown as throttled only at Slurm's first pass after the others'
-            is_full = self.tasks_allowed() < 0 and (
-                any(map(steering.is_steered, others)) or self.last_start >= last_pass
-            )
-            return replace(job, state=State.BLOCKED, blocker=Blocker.THROTTLE) if is_full else None
-        if not (job.tasks.most_running or others):  # from 23.02, squeue shows none while a task waits by itself
-            self.throttle = math.inf
-        is_hidden = others and not job.tasks.most_running
-        return replace(job, tasks=replace(job.tasks, most_running=int(self.throttle))) if is_hidden else None
+        is_starting = any(each.pending and each is not last and steering.is_steered(each) for each in self._jobs())
+        throttled = replace(last, state=State.BLOCKED, blocker=Blocker.THROTTLE)
+        return throttled if is_starting or self.last_start >= last_pass else None
 
     def is_changing(self, job: Job) -> bool:
         """An update of one task changes the record of those that wait, which the last task inherits."""

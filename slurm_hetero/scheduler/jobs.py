@@ -61,7 +61,7 @@ class Jobs:
         for gone in [each for each in self.tracked.values() if each.shown < poll.asked]:
             self._drop(gone)
         last_pass = poll.asked - poll.pace.backfill / 2 - poll.period
-        for job in [job for array in self.arrays.values() if (job := array.corrected(last_pass))]:
+        for job in [job for array in self.arrays.values() if (job := array.throttled_last_task(last_pass))]:
             self._observe(job, poll.asked, now)
         changes, self._changes = self._changes, Changes([], [], set())
         return changes

@@ -232,15 +232,6 @@ def test_the_last_task_is_kept_back_before_slurm_shows_it_as_throttled(parked):
     assert [task.batch_node for task in tasks_of(story, array, 3)] == ["gpu1"] * 3
 
 
-def test_a_sweep_is_kept_back_while_squeue_hides_its_throttle():
-    story = site()
-    story.slurm.hides_throttles, story.slurm.secretly_full = True, {"gpu1"}
-    array = story.sweep("solver", 4, 1, devices=ANY, seconds=20, wait=9)
-    story.slurm.make_room()
-    story.wait(120)
-    assert [task.batch_node for task in tasks_of(story, array, 4)] == ["gpu1"] * 4
-
-
 def test_the_last_task_follows_a_throttle_that_its_owner_has_raised():
     story = site()
     array = story.sweep("solver", 3, 1, devices=ANY, wait=10)
