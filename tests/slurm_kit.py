@@ -19,7 +19,7 @@ class Slurm(SimulatedSlurm):
         self._nodes.rooms_for = lambda record: [name for name in rooms_for(record) if name not in self.secretly_full]
 
     def act_as(self, version):
-        self._quirks = self._records._quirks = self._queue._quirks = quirks_of(version)
+        self._records._quirks = self._queue._quirks = quirks_of(version)
 
     def stop_backfill(self):
         """As when it never gets as far as these jobs."""

@@ -111,16 +111,6 @@ class Records:
             whole.submission.records[whole.index] = whole.submission.records.pop(None)
         return own
 
-    def show_throttle(self, record: Record) -> None:
-        job, submission = record.job, record.submission
-        if job.tasks and job.is_whole_array:
-            beside = (
-                each is not record and each.job.partitions == job.partitions for each in submission.pending.values()
-            )
-            most = None if self._quirks.hides_throttle and any(beside) else submission.most_running
-            if most != job.tasks.most_running:
-                record.job = replace(job, tasks=replace(job.tasks, most_running=most))
-
     def note_ended(self, record: Record) -> None:
         self._ended.append((record, record.job))
 

@@ -44,9 +44,9 @@ class SimulatedSlurm:
         backfill_seconds: float | None = BACKFILL_SECONDS,
         version: tuple[int, ...] = (22, 5),
     ) -> None:
-        self._timeline, self._rank, self._quirks = timeline, rank, quirks_of(version)
-        self._records, self._nodes = Records(self._quirks), Nodes(nodes, partitions)
-        self._queue = Queue(timeline, self._nodes, self._quirks, self._start, lambda: self.on_change())
+        self._timeline, self._rank, quirks = timeline, rank, quirks_of(version)
+        self._records, self._nodes = Records(quirks), Nodes(nodes, partitions)
+        self._queue = Queue(timeline, self._nodes, quirks, self._start, lambda: self.on_change())
         self._queue.backfill_seconds = backfill_seconds
         self.pace = Pace(backfill_interval=backfill_seconds or math.inf)
         self.nodes, self.partitions = self._nodes.shown, partitions
@@ -118,7 +118,6 @@ class SimulatedSlurm:
             if "excluded" in own:
                 record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.to)
             self._revise(record, replace(job, **own))
-        self._review_tasks(int(job_id.partition("_")[0]))
 
     def hold(self, job_id: str) -> None:
         for record in self._pending(job_id):
@@ -132,8 +131,9 @@ class SimulatedSlurm:
 
     def raise_throttle(self, job_id: str, most: int) -> None:
         for record in self._pending(job_id.partition("_")[0]):
-            record.submission.most_running = most
-            self._revise(record, record.job)
+            job, record.submission.most_running = record.job, most
+            tasks = replace(job.tasks, most_running=most) if job.tasks and job.is_whole_array else job.tasks
+            self._revise(record, replace(job, tasks=tasks))
 
     def end(self, job_id: str, state: State = State.SUCCEEDED, has_error: bool = False) -> None:
         """A pending job is cancelled so."""
@@ -223,7 +223,6 @@ class SimulatedSlurm:
 
     def _review(self, record: Record) -> None:
         """Shows what blocks a pending job, and queues it if nothing does."""
-        self._records.show_throttle(record)
         job, submission = record.job, record.submission
         if record.held:
             blocker: Blocker | None = Blocker.HOLD
@@ -314,7 +313,6 @@ class SimulatedSlurm:
         if record.job.pending:
             submission.pending[record.job.raw_id] = record
             self._try_afresh(record, _AFTER_AN_END)
-            self._review_all(submission)
         else:
             self._records.note_ended(record)
         while submission.is_over and submission.dependents:

@@ -176,8 +176,7 @@ def test_a_task_that_is_updated_alone_gets_a_record_and_goes_before_the_rest(slu
         assert not slurm.update(job, steering.narrow(job, frozenset({node}), CPUS, NEVER))
     assert [slurm.job(each).mark.to for each in (task.id, array.id)] == [{"cpu2"}, {"cpu1"}]
     assert not slurm.job(task.id).edited
-    throttle = None if slurm.version >= (23, 2) else 1
-    assert (indexes_of(slurm.job(array.id)), slurm.job(array.id).tasks.most_running) == ([0, 1, 3], throttle)
+    assert (indexes_of(slurm.job(array.id)), slurm.job(array.id).tasks.most_running) == ([0, 1, 3], 1)
     assert slurm.update(array, Update(open_gate=True)) == STALE
     slurm.edit(array.id, "eligible", array.submitted)
     assert node_of(slurm, task.id) == "cpu2"
@@ -266,6 +265,12 @@ def test_an_edit_that_needs_other_nodes_takes_our_exclusion_off_and_leaves_the_o
     for field in ("features", "node_count"):
         assert not slurm.update(slurm.job(jobs[field]), Update(open_gate=True))
     assert node_of(slurm, jobs["features"]) == "cpu2" and node_of(slurm, jobs["node_count"])
+
+
+def test_an_owners_begin_time_is_kept_apart_from_the_gate(slurm):
+    job = slurm.job(slurm.submit(marked=True))
+    slurm.edit(job.id, "eligible", job.mark.gate)
+    assert slurm.job(job.id).eligible == job.mark.gate + 1
 
 
 def test_an_edit_takes_a_half_moved_job_back_to_its_partition(slurm):
