@@ -45,6 +45,8 @@ def place_array(request: Request, cluster: Cluster) -> Placement:
     at_once = int(min(job.tasks.most_running or math.inf, job.tasks.count + running.total()))
     # An accelerator is added task by task, so none is here.
     options = weigh(replace(request, movable=False), cluster, min(_MOST_NODES, at_once), may_wait=False)
+    if job.node_count > 1:
+        return leave(options, cluster, "each of its tasks needs several nodes, so Slurm chooses")
     seats = _seats(options, cluster, running, at_once)
     best, before = _enough(seats, at_once), job.mark.to if job.mark else frozenset()
     if not best:

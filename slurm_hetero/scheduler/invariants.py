@@ -32,9 +32,10 @@ def validate(view: View, outbox: Outbox, is_after_pass: bool) -> None:
     running = {(node, each) for each in shown if each.job.state is State.RUNNING for node in each.job.nodes}
     assert running == {(node, each) for node, own in jobs.running_on.items() for each in own}
 
-    updated = Counter(each.job.id for each in outbox.open_questions if isinstance(each, UpdateJob))
+    updated = Counter((each.job.id, each.job.restarts) for each in outbox.open_questions if isinstance(each, UpdateJob))
     for tracked in (each for each in jobs.sending if each.flight and each.flight.ended <= outbox.now):
-        assert not updated[tracked.job.id] or tracked.array, f"{tracked.job.id} has an update that no flight awaits"
+        job = tracked.job
+        assert not updated[job.id, job.restarts] or tracked.array, f"{job.id} has an update that no flight awaits"
     if cluster := view.cluster:
         reserved = {(each.reserved_for, host.node.name) for host in cluster.hosts for each in host.occupants}
         listed = {(job, node) for job, nodes in cluster.reserved.items() for node in nodes}

@@ -57,3 +57,8 @@ def test_a_running_array_keeps_its_nodes_until_faster_ones_are_free():
         return place(sweep(4, mark=Mark(to=frozenset({"gpu1"}))), cluster(*hosts, predictor=PREDICTOR)).nodes
 
     assert (nodes_for("slow"), nodes_for("fast")) == ({"gpu1"}, {"gpu2"})
+
+
+def test_an_array_whose_tasks_need_several_nodes_is_left_to_slurm():
+    nodes = cluster(*(gpu_host(f"gpu{index}", "fast") for index in range(4)), predictor=PREDICTOR)
+    assert [len(place(sweep(1, node_count=count), nodes).nodes) for count in (1, 2)] == [1, 0]
