@@ -27,8 +27,6 @@ from slurm_hetero.predict.knowledge import Knowledge, learn
 from slurm_hetero.scheduler import events
 from slurm_hetero.scheduler.core import Scheduler
 from slurm_hetero.scheduler.instructions import Continue, Fit, Fitted
-from slurm_hetero.scheduler.jobs import Jobs
-from slurm_hetero.scheduler.queues import sort_out
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.view import View
 from slurm_hetero.service.daemon import tune_interpreter
@@ -154,6 +152,20 @@ def decide(what: str, poll: events.QueueRead, view: View, batch: int, rounds: in
     report(f"{what}: decisions a second", f"{len(seconds) / sum(seconds):.0f}", "500")
 
 
+def longest_step(poll: events.QueueRead, knowledge: Knowledge) -> None:
+    """In CPU time, through a first poll, some with no news, and one in which every waiting job's priority has changed."""
+    scheduler, seconds = leading(poll, knowledge), []
+    aged = [replace(job, priority=2) if job.pending else job for job in poll.jobs]
+    for jobs in (poll.jobs, poll.jobs, poll.jobs, aged, aged):
+        event: events.Event = replace(poll, asked=time.time(), jobs=jobs)
+        goes_on = True
+        while goes_on:
+            started = time.process_time()
+            goes_on, event = Continue() in scheduler.handle(event, time.time()), events.Tick()
+            seconds.append(time.process_time() - started)
+    report("the scheduler's longest step", f"{max(seconds):.2f} s")
+
+
 def machine_speed() -> None:
     """These figures scale with the interpreter's speed, which on a shared machine changes from minute to minute."""
     seconds = min(timeit.repeat("sum(i * i for i in range(1_000_000))", number=1, repeat=3))
@@ -170,14 +182,11 @@ def main() -> None:
         scheduler = leading(poll, knowledge)
         with redis_server() as (live, server):
             take_in(scheduler, live, server)
-        (jobs := Jobs()).take_poll(poll, poll.asked)
-        started = time.perf_counter()
-        sort_out(jobs.pending, poll.asked, 12, lambda _: None)
-        report("sorting out the queue, once a poll", f"{time.perf_counter() - started:.2f} s")
         decide("with room", poll, scheduler.view, DECIDED // 2, 2)
         full = made_up_poll(count, running, pending, spare=0)
         handle(scheduler, replace(full, jobs=[job for job in full.jobs if not job.pending]))
         decide("full", full, scheduler.view, Policy().lookahead, 200)
+        longest_step(full, knowledge)
         machine_speed()
 
 

@@ -14,6 +14,7 @@ PREFIX = "hetero1:"
 _WORD = re.compile(rf"(?:^|\s){PREFIX}(\S*)")
 
 
+@functools.lru_cache(maxsize=256)  # an array's tasks share one
 def read_comment(comment: str) -> tuple[Mark | None, str]:
     """The mark, and the rest of the comment. Raises ValueError for a damaged mark."""
     matches = list(_WORD.finditer(comment))

@@ -64,7 +64,7 @@ def job_from_row(row: Row) -> Job:
     state, node_count = _state(row, mark), requests.node_count(row)
     pinned = mark is not None and mark.pinned and {row["ReqNodes"]} == mark.to
     # Only a pending, marked job's exclusion is spelled out, and ours never: it can name thousands of nodes.
-    excluded, edited, revision = frozenset[str](), False, _revision(row)
+    excluded, edited, revision = words.host_set(""), False, _revision(row)
     if mark and row["State"] == "PENDING":
         ours = bool(mark.to) and (revision or 0) % 10 != _OWNERS and mark.excluded_digest == digest(row[EXCLUDED])
         excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
