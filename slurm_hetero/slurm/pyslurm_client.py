@@ -10,17 +10,23 @@ import importlib.util
 import logging
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.commands import TIMEOUT_SECONDS, SlurmError
-from slurm_hetero.slurm.updates import update_command
+from slurm_hetero.slurm.updates import refusal_from, update_command
 from slurm_hetero.worker_process import WorkerProcess
 
 log = logging.getLogger(__name__)
-_FIELDS = {"ExcNodeList": "excluded_nodes", "AdminComment": "admin_comment", "StartTime": "begin_time"}
+_ARGUMENTS: dict[str, Callable[[str], dict[str, object]]] = {  # for each field of scontrol's that pyslurm can set
+    "ExcNodeList": lambda nodes: {"excluded_nodes": nodes},
+    "AdminComment": lambda text: {"admin_comment": text},
+    "StartTime": lambda _: {"begin_time": int(time.time())},
+    # Its `switches` raises NameError. hetero.lua also takes the value from this field, which an update ignores.
+    "wait-for-switch": lambda seconds: {"accounting_gather_frequency": {"hetero.wait4switch": f"{seconds};"}},
+}
 _MOST_AT_ONCE = 24  # beyond this, several scontrol side by side are quicker with a busy slurmctld
 
 
@@ -49,7 +55,9 @@ class PySlurm(Slurm):
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
         """pyslurm cannot empty a field, or name some of an array's tasks."""
         fields = [dict(word.partition("=")[::2] for word in update_command(*change)[2:]) for change in changes]
-        simple = all(name in _FIELDS and value and value.isascii() for each in fields for name, value in each.items())
+        simple = all(
+            name in _ARGUMENTS and value and value.isascii() for each in fields for name, value in each.items()
+        )
         if (
             not simple
             or not 0 < len(changes) <= _MOST_AT_ONCE
@@ -59,11 +67,11 @@ class PySlurm(Slurm):
         calls = [
             (
                 job.raw_id,
-                {_FIELDS[name]: int(time.time()) if name == "StartTime" else value for name, value in each.items()},
+                {key: given for name, value in each.items() for key, given in _ARGUMENTS[name](value).items()},
             )
             for (job, _), each in zip(changes, fields, strict=True)
         ]
-        return list(self._call("update", calls))
+        return list(map(refusal_from, self._call("update", calls)))
 
 
 def best_back_end(calls_a_second: float | None = None) -> Slurm:
