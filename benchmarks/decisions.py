@@ -153,7 +153,7 @@ def decide(what: str, poll: events.QueueRead, view: View, batch: int, rounds: in
 
 
 def longest_step(poll: events.QueueRead, knowledge: Knowledge) -> None:
-    """In CPU time, through a first poll, some with no news, and one in which every waiting job's priority has changed."""
+    """In CPU time, through a first poll, some with no news, and one in which every priority has changed."""
     scheduler, seconds = leading(poll, knowledge), []
     aged = [replace(job, priority=2) if job.pending else job for job in poll.jobs]
     for jobs in (poll.jobs, poll.jobs, poll.jobs, aged, aged):
