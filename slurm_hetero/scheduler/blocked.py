@@ -80,7 +80,8 @@ class Blocked:
             parking = narrowing(job, frozenset([node]), cluster, yields=True)
             update = steering.with_gate_opened(job, parking, cluster.now)
         elif self._may_gate(job):
-            update = steering.renew_gate(job, self._view.polled) if self._gate_is_due(tracked) else None
+            lapses_soon = (job.eligible or 0) < self._view.polled + self._view.period + _MARGIN_SECONDS
+            update = steering.renew_gate(job, self._view.polled) if lapses_soon or steering.is_steered(job) else None
         else:
             return None
         self._kept_back[job.partitions] += 1
@@ -143,12 +144,6 @@ class Blocked:
             if (occupant.end or occupant.solo.estimate) and (ran := cluster.now - occupant.start) > _YOUNG_SECONDS:
                 return end - cluster.now > max(_FAR_OFF_SECONDS, ran)
         return False
-
-    def _gate_is_due(self, tracked: TrackedJob) -> bool:
-        """The updates of the tasks that are split off an array can hold up its next renewal."""
-        job, view = tracked.job, self._view
-        splits = tracked.array is not None and job.is_whole_array and tracked.array.tasks_allowed() > 0
-        return splits or steering.is_steered(job) or (job.eligible or 0) < view.polled + view.period + _MARGIN_SECONDS
 
 
 def _full_node(options: Options, cluster: Cluster) -> str | None:

@@ -80,6 +80,14 @@ def test_each_task_of_a_throttled_sweep_gets_a_gpu_with_a_few_updates(site, cpu2
     assert 5 * 2 <= site.updates_taken() - before <= 5 * 4
 
 
+def test_a_last_task_gets_no_device_while_its_throttle_keeps_it_from_starting(site):
+    site.wait_for_pass()
+    array = site.submit(*SOLVER, "--hetero-app=sweep", "--array=0-1%1", "--output=/dev/null")
+    assert site.node_of(f"{array}_0") == "big1"
+    site.wait_for_pass()
+    assert site.cluster.slurm.job(f"{array}_1").request.gres == ()
+
+
 @pytest.mark.parametrize("command", [("srun",), ("salloc", "--quiet")])
 def test_an_interactive_job_is_kept_from_a_noisy_neighbour_and_never_queued(site, command):
     site.start_measured("cpu1", WAITING, "--hetero-app=noisy")

@@ -16,7 +16,11 @@ from slurm_hetero.slurm.commands import Commands
 pytestmark = pytest.mark.cluster
 
 LAYOUT = Layout(
-    nodes=(NodeLayout("cpu1", "cpu", core=0, slots=1), NodeLayout("gpu1", "gpu", core=1, gres="gpu:2")),
+    nodes=(
+        NodeLayout("cpu1", "cpu", core=0, slots=1),
+        NodeLayout("gpu1", "gpu", core=1, gres="gpu:2"),
+        *(NodeLayout(f"lab{n}", "lab", core=0) for n in (1, 2)),
+    ),
     accounting=True,
     slurm_conf={
         "PriorityType": "priority/multifactor",
@@ -143,6 +147,18 @@ def test_a_dependent_job_and_a_sweep_are_moved_and_keep_their_age(site):
         < site.show(f"{sweep}_1")["StartTime"]
     )
     assert site.show(after)["AccrueTime"] >= site.show(gpus)["EndTime"]
+
+
+def test_a_sweep_that_a_gate_would_cost_its_age_waits_on_a_full_node_and_gets_the_gpu(site):
+    site.teach(("sweep", "cpu", 200), ("sweep", "gpu", 20))
+    site.start("--account=free", "--partition=lab", "--nodelist=lab2", "--exclusive")
+    site.wait_for_pass()
+    options = "--hetero-auto=cpu,gpu", "--hetero-app=sweep", "--time=5", "--account=free", "--partition=lab"
+    sweep = site.submit(*options, "--array=0-3%1")
+    for task in (0, 1):
+        assert site.node_of(f"{sweep}_{task}") == "gpu1"
+        site.run("scancel", f"{sweep}_{task}")
+    assert "late_gate" not in site.show(f"{sweep}_3")["AdminComment"]
 
 
 def test_a_site_marks_the_jobs_of_an_account_or_a_qos(site):

@@ -9,7 +9,7 @@ from story_kit import UNDO_TIMER_SECONDS, Story, cpu, gpu, two_gpus
 
 from slurm_hetero.model.job import GATE_SECONDS, Blocker, Mark, State
 from slurm_hetero.model.node import Ageing
-from slurm_hetero.scheduler.instructions import CountAddedWait, ReadJob, ReadNode, UpdateJob
+from slurm_hetero.scheduler.instructions import CountAddedWait, ReadJob, UpdateJob
 
 ANY = ("cpu", "gpu")
 
@@ -256,16 +256,6 @@ def test_a_task_that_starts_between_a_polls_two_reads_costs_the_next_no_gpu():
     assert [task.batch_node for task in tasks_of(story, array, 4)] == ["gpu1"] * 4
 
 
-def test_a_sweeps_gate_outlasts_its_tasks_slow_moves():
-    story = Story(cpu("cpu1"), cpu("cpu2"), gpu("gpu1", "a"))
-    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
-    array = story.sweep("solver", 5, 1, devices=ANY, wait=3)
-    for task in range(4):
-        with story.slow(ReadNode):
-            story.end(f"{array}_{task}", wait=4)
-    assert [task.batch_node for task in tasks_of(story, array, 5)] == ["gpu1"] * 5
-
-
 @pytest.mark.parametrize("event", ["no node is full", "switched off", "no service", "no store"])
 def test_a_last_task_that_will_not_be_placed_is_let_go(event):
     story = site()
@@ -296,7 +286,7 @@ def test_a_sweep_goes_on_without_the_service(parked):
     story = site()
     if parked:
         story.occupy("cpu2", wait=5)
-    array = story.sweep("solver", 6, 2, devices=ANY, seconds=5, wait=3)
+    array = story.sweep("solver", 6, 2, devices=ANY, seconds=5, wait=GATE_SECONDS + 1)
     assert is_kept_back(story, array)
     story.kill_service()
     story.wait(70)
