@@ -319,6 +319,7 @@ end
 -- --switches, and which a plain user's edit can write. Its last digit says who wrote the job's exclusions, since Lua
 -- cannot read them. Slurm cuts it to max_switch_wait, after which the count starts again.
 local UNKNOWN, OURS, OWNERS = 1, 2, 3
+local OWN_PARTITION = 3 -- is added to that digit once the owner has edited the partition
 local REVISIONS = 300 -- the default of max_switch_wait
 local IF_REVISION = 1000000000 -- our updates give this as wait4switch, plus the revision that they were decided on
 local STALE = 2020 -- "Job can not be altered now, try again later"
@@ -391,11 +392,14 @@ local function revise(job_desc, job_rec)
         return
     end
     local author, count = revision % 10, revision - revision % 10 + 10
-    if author < UNKNOWN or author > OWNERS then
+    if author < UNKNOWN or author > OWNERS + OWN_PARTITION then
         author, count = UNKNOWN, 0
     end
+    local own_partition = author > OWNERS and OWN_PARTITION or 0
+    author = author - own_partition
     -- An update that brings a mark and no revision is from a service that has yet to be upgraded.
     local is_edit = not is_ours and not (job_desc.exc_nodes and mark_in(job_desc.admin_comment))
+    own_partition = is_edit and job_desc.partition and OWN_PARTITION or own_partition
     if is_edit and author == OURS and steering.to and job_rec.job_state % 256 == 0 then -- pending
         make_way(job_desc, job_rec, steering)
     end
@@ -407,7 +411,7 @@ local function revise(job_desc, job_rec)
     end
     if is_ours or not is_given(job_desc.wait4switch) then
         local gets_switches = is_given(job_desc.req_switch) and job_desc.req_switch > 0
-        change(job_desc, "wait4switch", gets_switches and 0 or count % REVISIONS + author)
+        change(job_desc, "wait4switch", gets_switches and 0 or count % REVISIONS + author + own_partition)
     end
 end
 

@@ -8,10 +8,17 @@ from dataclasses import replace
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError, Message
 from slurm_hetero.model.decision import Decision
-from slurm_hetero.model.job import Job
+from slurm_hetero.model.job import Blocker, Job
+from slurm_hetero.place.steering import is_gated
 from slurm_hetero.scheduler.phases import Phase, phase_of
 from slurm_hetero.slurm.client import JOB_ID, Slurm
 from slurm_hetero.slurm.words import host_list
+
+_WAITS = {
+    Blocker.HOLD: "is held",
+    Blocker.DEPENDENCY: "waits for a dependency",
+    Blocker.THROTTLE: "waits for its array's throttle",
+}
 
 
 class Explanation(Message):
@@ -70,9 +77,9 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
         return f"is left to Slurm: {job.unsteerable}"
     if phase is Phase.SPENT:
         return "is left to Slurm: its steering has expired or was released"
+    if job and phase is Phase.BLOCKED:
+        return _while_blocked(job, now)
     if decision is None:
-        if phase is Phase.BLOCKED:
-            return "is not placed yet: it waits for a hold, a dependency, a limit or its begin time"
         return (
             "is not placed yet" if job and job.pending else "has no decision that you may see: it started without one"
         )
@@ -85,3 +92,19 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
     if decision.outcome == "steered":
         return f"was steered: {decision.why}"
     return f"was not steered: {decision.why}"
+
+
+def _while_blocked(job: Job, now: float) -> str:
+    """From what Slurm shows now. Its last decision may be long out of date."""
+    if job.blocker:
+        waits = _WAITS[job.blocker]
+    elif job.depends_on:
+        waits = "waits for a dependency that can never be met"
+    else:
+        waits = "waits for its begin time" if (job.eligible or 0) > now else "is kept from starting by a limit"
+    if job.mark and job.mark.to and not (job.edited or job.yields):
+        return f"{waits}. Meanwhile it is steered to {host_list(job.mark.to)}, where it should do best"
+    if job.yields or (job.mark and job.mark.late_gate and is_gated(job, now)):
+        how = "it is kept to a full node" if job.yields else "its begin time is kept a few seconds ahead"
+        return f"{waits}. Meanwhile {how}, so that it can be given a device on its list once it is free"
+    return f"is not placed yet: it {waits}"

@@ -7,8 +7,9 @@ whose list asks for a move is kept back instead, but only while there is so much
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
+from slurm_hetero.model.decision import Outcome
 from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.place import steering
@@ -29,7 +30,8 @@ _AMPLE_SLOTS = 8  # free ones, or else half of all that the job may use
 _POLLS_GAINED = 2  # a job that is kept back waits up to one poll, so a device must save it more than that
 _YOUNG_SECONDS = 600  # a job that fails often does so early
 _FAR_OFF_SECONDS = 3600  # for the end of a job that another waits for, or for the release of a hold
-_KEPT_BACK = "its list asks for a move and there is ample room, so it is placed once it may start"
+_KEPT_BACK = "it was blocked, and was kept back to be placed once it could start"
+_BY_TASK = "its tasks are placed one by one, each as the array's throttle lets it start"
 
 
 class Blocked:
@@ -62,6 +64,8 @@ class Blocked:
         if job.node_count > 1 or job.is_whole_array:
             return self.let_go(tracked, "it was blocked, and needs several slots, so Slurm chooses")
         placement = place_blocked(request, cluster, self._hosts_ahead(job))
+        if placement.nodes and self._spare_slots(placement.options) < 1:
+            return self.let_go(tracked)
         update = narrowing(job, placement.nodes, cluster)
         if not placement.nodes or (update and update.excluded and cluster.now < tracked.steady_until):
             return self.let_go(tracked, NO_CLEAR_CHOICE)
@@ -74,7 +78,8 @@ class Blocked:
         if not (request.listed and self._is_quick) or self._has_rivals(job, job.partitions):
             return None
         options = weigh(request, cluster, may_wait=False)
-        if not (self._gains_by_a_move(options) and self._has_ample_room(options)):
+        ample = max(1, min(_AMPLE_SLOTS, sum(pool.capacity for pool in options.terms if not pool.added) / 2))
+        if not (self._gains_by_a_move(options) and self._spare_slots(options) >= ample):
             return None
         if node := job.tasks and options.filtered.may_wait and _full_node(options, cluster):
             parking = narrowing(job, frozenset([node]), cluster, yields=True)
@@ -85,7 +90,8 @@ class Blocked:
         else:
             return None
         self._kept_back[job.partitions] += 1
-        return Action(tracked, job, update, with_no_slot(job, cluster.now, _KEPT_BACK, "steered"), ())
+        said: tuple[str, Outcome] = (_BY_TASK, "steered") if job.tasks else (_KEPT_BACK, "left")
+        return Action(tracked, job, update, with_no_slot(job, cluster.now, *said), ())
 
     @functools.cached_property
     def _rivals(self) -> dict[str, set[int]]:
@@ -106,24 +112,37 @@ class Blocked:
         return [tracked.job for each in job.depends_on if (tracked := self._view.jobs.tracked.get(str(each)))]
 
     def _hosts_ahead(self, job: Job) -> Counter[Host]:
-        cluster, nodes = self._cluster, (name for each in self._comes_after(job) for name in each.nodes)
+        """Of the jobs that it waits for, which run there or are about to."""
+        cluster = self._cluster
+        nodes = (name for each in self._comes_after(job) for name in each.nodes or cluster.reserved.get(each.id, ()))
         hosts = Counter(cluster.host(name) for name in nodes if name in cluster.positions)
         return sum(map(cluster.tasks_of, (job.submission, *job.depends_on)), hosts)
 
     def _gains_by_a_move(self, options: Options) -> bool:
+        """To a device that is free, or will be freed for it."""
         job, terms = options.request.job, options.terms.items()
         own = min((each.solo.likely for pool, each in terms if not pool.added), default=math.inf)
+        freed = [self._cluster.positions[host.node.name] for host in self._hosts_ahead(job)]
         return any(
             not each.solo.estimate or each.solo.likely < own - _POLLS_GAINED * self._view.period
             for pool, each in terms
-            if pool.added and not self._has_rivals(job, [pool.partition.name])
+            if pool.added and (len(options.supplies[pool].with_room) or pool.mask[freed].any())
+            if not self._has_rivals(job, [pool.partition.name])
         )
 
-    def _has_ample_room(self, options: Options) -> bool:
-        own = [pool for pool in options.terms if not pool.added]
-        free = sum(self._cluster.columns.fits_now(pool.wanted)[pool.positions].sum() for pool in own)
-        ample = min(_AMPLE_SLOTS, sum(pool.capacity for pool in own) / 2)
-        return bool(free - self._kept_back[options.request.job.partitions] >= max(1, ample))
+    def _spare_slots(self, options: Options) -> float:
+        """Those that are free in its own partitions, less what the jobs that may come free with it would take."""
+        job, columns = options.request.job, self._cluster.columns
+        free = sum(columns.fits_now(pool.wanted)[pool.positions].sum() for pool in options.terms if not pool.added)
+        others = max((self._cores_behind[each] - _cores(job) for each in _blockers(job)), default=0)
+        return float(free - max(others / max(1, job.request.cores), self._kept_back[job.partitions]))
+
+    @functools.cached_property
+    def _cores_behind(self) -> Counter[Hashable]:
+        cores = Counter[Hashable]()
+        for job in (each.job for each in self._view.jobs.pending if each.job.blocker):
+            cores.update(dict.fromkeys(_blockers(job), _cores(job)))
+        return cores
 
     def _may_gate(self, job: Job) -> bool:
         """A begin time can erase an array's age, and would let a held job gain some."""
@@ -144,6 +163,16 @@ class Blocked:
             if (occupant.end or occupant.solo.estimate) and (ran := cluster.now - occupant.start) > _YOUNG_SECONDS:
                 return end - cluster.now > max(_FAR_OFF_SECONDS, ran)
         return False
+
+
+def _blockers(job: Job) -> tuple[Hashable, ...]:
+    """A user's held jobs are often released together."""
+    return (*job.depends_on, ("held", job.user)) if job.blocker is Blocker.HOLD else job.depends_on
+
+
+def _cores(job: Job) -> int:
+    tasks = min(job.tasks.count, job.tasks.most_running or job.tasks.count) if job.tasks else 1
+    return job.request.cores * job.node_count * tasks
 
 
 def _full_node(options: Options, cluster: Cluster) -> str | None:

@@ -27,6 +27,8 @@ def guarded(job: Job, edit: dict[str, Any]) -> dict[str, Any]:
     """An owner's edit, as Slurm is given it."""
     if job.mark and job.mark.gate and edit.get("eligible") == job.mark.gate:  # or it would be taken for the gate
         edit = edit | {"eligible": job.mark.gate + 1}
+    if job.mark and "partitions" in edit:
+        edit = edit | {"mark": replace(job.mark, own_partition=True)}
     return _making_way(job, edit) | edit
 
 

@@ -239,7 +239,7 @@ class SimulatedSlurm:
         if blocker is Blocker.THROTTLE and job.mark and job.is_whole_array:
             blocker = None  # as squeue is read
         state, priority = State.BLOCKED if blocker else State.WAITING, 0 if record.held else record.priority
-        depends_on = submission.awaited if job.mark else ()
+        depends_on = submission.awaited
         shown = state, blocker, priority, eligible, depends_on
         if shown != (job.state, job.blocker, job.priority, job.eligible, job.depends_on):
             record.job = replace(

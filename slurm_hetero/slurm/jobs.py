@@ -4,6 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
@@ -25,7 +26,8 @@ Row = Mapping[str, str]
 
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _WAITING_REASONS = ("None", "Resources", "Priority", "BeginTime", "Nodes required", "ReqNodeNotAvail, May be")
-_OWNERS = 3  # as the last digit of a revision: the exclusions are the owner's, even if they name the same nodes as ours
+# A revision's last digit says what the owner has edited: the exclusions, even to the same nodes, or the partition.
+_OWN_EXCLUSIONS, _OWN_PARTITION = (3, 6), (4, 5, 6)
 _ENDLESS = "365-00:00:00"  # what backfill makes of UNLIMITED as it starts a job
 _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "PartitionNodeLimit")
 
@@ -66,7 +68,8 @@ def job_from_row(row: Row) -> Job:
     # Only a pending, marked job's exclusion is spelled out, and ours never: it can name thousands of nodes.
     excluded, edited, revision = words.host_set(""), False, _revision(row)
     if mark and row["State"] == "PENDING":
-        ours = bool(mark.to) and (revision or 0) % 10 != _OWNERS and mark.excluded_digest == digest(row[EXCLUDED])
+        mark = replace(mark, own_partition=True) if (digit := (revision or 0) % 10) in _OWN_PARTITION else mark
+        ours = bool(mark.to) and digit not in _OWN_EXCLUSIONS and mark.excluded_digest == digest(row[EXCLUDED])
         excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
     values = tuple(row[field] for field in requests.FIELDS)
     request, shape = requests.request_from(values, mark.options if mark else None, row["State"] == "PENDING")
@@ -106,7 +109,7 @@ def job_from_row(row: Row) -> Job:
         mark=mark,
         site_comment=site_comment,
         blocker=_blocker(row) if state is State.BLOCKED else None,
-        depends_on=tuple(map(int, re.findall(r":(\d+)", row["Dependency"]))) if mark else (),
+        depends_on=tuple(map(int, re.findall(r":(\d+)", row["Dependency"]))),
         revision=revision,
     )
 

@@ -299,3 +299,12 @@ def test_a_low_max_switch_wait_stops_no_update_and_doctor_warns_of_it(owner):
     for number in range(8):
         before, job = job, owner.after(job, to(job, f"cpu{1 + number % 3}"))
         assert (job.edited, owner.send(before, Update(open_gate=True))) == (False, STALE)
+
+
+def test_a_partition_that_the_owner_has_edited_stays_their_own_through_later_updates(owner):
+    job = owner.submit(LATER)
+    owner.edit(job.id, "Partition=cpu")
+    edited = owner.slurm.job(job.id)
+    assert owner.slurm.update([(edited, Update(excluded=Exclusion(frozenset({"cpu2"}))))]) == [None]
+    owner.edit(job.id, "Nice=1")
+    assert [each.mark.own_partition for each in (job, edited, owner.slurm.job(job.id))] == [False, True, True]

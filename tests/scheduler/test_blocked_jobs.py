@@ -97,6 +97,25 @@ def test_a_listed_job_keeps_a_gate_only_while_there_is_ample_room(taken, gated):
     assert story.is_gated(story.submit("solver", ANY, depends_on=(int(first),), wait=30)) == gated
 
 
+@pytest.mark.parametrize("devices", [(), ANY])
+@pytest.mark.parametrize("held", [False, True])
+def test_a_blocked_job_keeps_its_turn_among_those_that_come_free_with_it(devices, held):
+    story = site()
+    first = story.occupy("gpu1", "brief")
+    story.occupy("cpu1", "noisy", cores=1)
+    blocked = {"blocker": Blocker.HOLD} if held else {"depends_on": (int(first),)}
+    job = story.submit("solver", devices, **blocked, wait=0)
+    story.sweep("other", 4, None, marked=False, **blocked, wait=30)
+    assert (story.is_gated(job), story.slurm.allowed_nodes(job)) == (False, {"cpu1", "cpu2"})
+
+
+def test_no_job_is_kept_back_for_a_device_that_a_stranger_holds():
+    story = site()
+    story.occupy("gpu1", "noisy")
+    first = story.submit("brief", marked=False)
+    assert not story.is_gated(story.submit("solver", ANY, depends_on=(int(first),), wait=30))
+
+
 def test_a_blocked_job_whose_best_node_keeps_changing_gets_few_updates():
     story = site()
     job = story.submit("solver", depends_on=(int(story.occupy("gpu1", "brief")),))
@@ -146,7 +165,7 @@ def test_a_long_hold_and_a_far_off_end_cost_no_more_updates():
 
 
 def test_only_so_many_jobs_have_a_gate_and_users_take_turns():
-    story = site(max_gated_jobs=3)
+    story = Story(cpu("cpu1", 20), gpu("gpu1", "a"), max_gated_jobs=3)
     first = int(story.occupy("gpu1", "brief"))
     jobs = [story.submit("solver", ANY, depends_on=(first,), user=user, wait=0) for user in (1, 1, 1, 1, 2)]
     story.wait(60)

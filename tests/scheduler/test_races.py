@@ -45,6 +45,17 @@ def test_an_owners_exclusion_stands_and_the_job_is_placed_anew():
     assert (story.node_of(job), story.decision(job).chosen.node) == ("cpu2", "cpu2")
 
 
+@pytest.mark.parametrize(("edits", "node"), [(False, "gpu1"), (True, "cpu1")])
+def test_a_partition_that_its_owner_has_edited_keeps_a_job_with_the_bare_flag(edits, node):
+    story = site(partitions={"gpu": {"billing_weights": {"cpu": 0.1}}})
+    story.submit("solver", ANY, seconds=60, wait=90)
+    job = story.submit("solver", wait=0)
+    if edits:
+        story.slurm.edit(job, partitions=("cpu",))
+    story.wait(2)
+    assert story.node_of(job) == node
+
+
 def test_an_edit_that_a_poll_has_shown_stops_an_update_before_it_is_sent():
     story = site()
     with story.slow(CheckAdmission):
