@@ -79,6 +79,7 @@ class Sender:
                 why = yield from self._admission.check(action.tracked, action.job, slot)
                 if why := why or (yield from self._why_gone(action.job, slot)):
                     self._admission.refuse(action.tracked, slot, why)
+                    action.tracked.room = action.tracked.decision = None  # its next decision has the reason
                     return self._decide_again(action.tracked)
             refusal = yield from self._sent(flight)
         finally:

@@ -118,7 +118,7 @@ def test_dependency_is_kept(site):
     first = site.start(AUTO)
     second = site.submit(AUTO, f"--dependency=afterany:{first}", script="echo ran")
     site.finish(AUTO)
-    assert (site.show(second)["JobState"], site.show(second)["Reason"]) == ("PENDING", "Dependency")
+    eventually(lambda: (site.show(second)["JobState"], site.show(second)["Reason"]) == ("PENDING", "Dependency"))
     site.run("scancel", first)
     assert site.output(second) == "ran"
 

@@ -154,3 +154,12 @@ def test_a_move_that_is_refused_says_nothing_of_a_job_that_asks_for_the_device_i
     story.why_refused = lambda check: "a change of partition would erase the job's age" if check.is_move else None
     story.submit("solver", ("cpu", "gpu:a"), wait=0.5)
     assert story.steered_to(story.submit("solver", gpus=1)) == "gpu1"
+
+
+def test_a_waiting_job_is_told_why_it_did_not_get_the_device_that_has_freed():
+    story = site()
+    *_, on_gpu = (story.occupy(node) for node in ("cpu1", "cpu2", "gpu1"))
+    job = story.submit("solver", ANY, wait=12)
+    story.why_refused = lambda check: "it would break a limit"
+    story.end(on_gpu)
+    assert "it would break a limit" in story.reasons(job)
