@@ -6,6 +6,7 @@ from slurm_hetero.model.resources import Gres
 from slurm_hetero.place.placement import Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request
+from slurm_hetero.predict.predictor import Predictor
 
 FAST, SLOW = Gres("gpu", "fast", 1), Gres("gpu", "slow", 1)
 PREDICTOR = timed(
@@ -110,3 +111,10 @@ def test_between_polls_one_newcomer_waits_for_the_better_device_and_the_next_doe
     nodes.awaited[nodes.positions["gpu1"]] = "another"
     second = Plan((), nodes).place_newcomer(request("keen"))
     assert (second.step, *second.nodes) == (Step.START, "gpu2")
+
+
+def test_a_job_is_not_sent_beside_a_hog_because_another_was_matched_to_the_quiet_node():
+    hosts = host("cpu1", occupant(0.0, left=9000), cores=8), host("cpu2", occupant(1.0, left=9000), cores=8)
+    nodes = cluster(*hosts, predictor=Predictor([], {"idle": {"pressure": 0, "sensitivity": 1}}))
+    queue = [Request(job(id=str(number)), "idle") for number in range(3)]
+    assert [min(each.nodes) for each in Plan(queue, nodes)] == ["cpu1"] * 3

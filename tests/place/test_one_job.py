@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 
 import pytest
@@ -10,6 +11,7 @@ from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
 from slurm_hetero.place.placement import Step
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import Request
+from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.predictor import Predictor
 
 GPU, OLD_GPU = Gres("gpu", "a100", 1), Gres("gpu", "k80", 1)
@@ -46,6 +48,16 @@ def test_of_two_equal_predictions_the_surer_wins():
     decision = decide(Request(job(**ANY_GPU), "a"), nodes)
     assert decision.chosen.device == "gpu:a100"
     assert decision.runners_up[0].seconds < decision.chosen.seconds
+
+
+@pytest.mark.parametrize(("slowdown", "node"), [(1.02, "cpu2"), (1.1, "cpu1")])
+def test_a_slowdown_that_nobody_would_notice_is_no_reason_to_take_an_empty_node(slowdown, node):
+    class Certain(Predictor):
+        def log_slowdown(self, app, device, neighbours, user):
+            return LogEstimate(math.log(slowdown), 0.0)
+
+    nodes = cluster(host("cpu1"), host("cpu2", occupant(left=9000)), predictor=Certain())
+    assert decide(Request(job(), "a"), nodes).chosen.node == node
 
 
 def test_max_slowdown_protects_the_jobs_already_there():
@@ -185,6 +197,17 @@ def test_a_trial_takes_the_untried_device():
         return decide(Request(job(), "a", ("cpu", "gpu"), **fields), nodes).chosen.device
 
     assert (device(), device(tried=frozenset({"cpu"}))) == ("cpu", "gpu:a100")
+
+
+def test_a_device_that_is_far_slower_for_every_other_app_gets_no_trial():
+    others = [row for app in "bcdefg" for row in ((app, "cpu", 100), (app, "gpu:a100", 3000))]
+    nodes = cluster(
+        host("cpu1"),
+        host("gpu1", gres=[GPU]),
+        predictor=timed(("a", "cpu", 100), *others),
+        summaries=[finished("a", "cpu")] * 20,
+    )
+    assert decide(Request(job(), "a", ("cpu", "gpu"), tried=frozenset({"cpu"})), nodes).chosen.device == "cpu"
 
 
 @pytest.mark.parametrize(
