@@ -28,7 +28,8 @@ def move(outbox: Outbox, send: Send, action: Move) -> Steps[str | None]:
     if (refusal := (yield from send(job, begin, math.inf))) == STALE:
         return STALE
     shown, expires = (yield from _read(job)), outbox.now + _DEVICE_SEEN_SECONDS
-    finish = shown and steering.finish_move(shown, partition.nodes, until, added, needs)
+    is_edited = shown is not None and bool(shown.edited or shown.blocker or _has_other_terms(job, shown))
+    finish = None if is_edited else shown and steering.finish_move(shown, partition.nodes, until, added, needs)
     if shown and finish and (needs or not refusal):  # Slurm complains of needs that the variant is about to replace
         if not (yield from is_free(slot)) or outbox.now >= expires:
             yield from send(shown, steering.undo(shown), math.inf)
@@ -43,8 +44,10 @@ def move(outbox: Outbox, send: Send, action: Move) -> Steps[str | None]:
                 rest = replace(finish, add_gres=None, needs=None) if is_as_left else Update()
                 yield from send(shown, _opening(outbox, shown, rest), math.inf)
             return None if steering.is_moved(shown) else STALE
-    if shown and shown.pending:
-        yield from _take_back(outbox, send, job, shown, for_good=refusal != STALE and not shown.edited)
+    if shown and shown.pending and not (is_edited or refusal == STALE):
+        yield from _take_back(outbox, send, shown, before=job if finish and needs else None)
+    elif shown and shown.pending and steering.is_half_moved(shown):  # it may be tried again
+        yield from send(shown, steering.undo(shown), math.inf)
     return refusal or STALE
 
 
@@ -65,15 +68,21 @@ def _opening(outbox: Outbox, job: Job, update: Update) -> Update:
     return steering.with_gate_opened(job, update, outbox.now) or update
 
 
-def _take_back(outbox: Outbox, send: Send, job: Job, shown: Job, for_good: bool) -> Steps[None]:
-    if for_good and (lost := _lost_needs(job, shown)):
+def _has_other_terms(checked: Job, shown: Job) -> bool:
+    """A job without --time is shown with its partition's limit, which the move itself changes."""
+    has_own_time = checked.mark is not None and "time" in (checked.mark.options or ())
+    is_longer = has_own_time and (shown.time_limit or math.inf) > (checked.time_limit or math.inf)
+    return is_longer or (shown.account, shown.qos) != (checked.account, checked.qos)
+
+
+def _take_back(outbox: Outbox, send: Send, shown: Job, before: Job | None) -> Steps[None]:
+    """For good, since Slurm has refused. `before` is the job before its variant was sent, if one was."""
+    if lost := before and _lost_needs(before, shown):
         yield from send(shown, Update(partitions=steering.undo(shown).partitions, needs=lost), math.inf)
-        shown = (yield from _read(job)) or shown
-    if for_good:  # if its owner may not have its needs back, an administrator can still give them
-        back = replace(steering.undo(shown, spent_at=outbox.now), needs=_lost_needs(job, shown))
-        yield from send(shown, _opening(outbox, shown, back), math.inf)
-    elif steering.is_half_moved(shown):
-        yield from send(shown, steering.undo(shown), math.inf)
+        shown = (yield from _read(shown)) or shown
+    # If its owner may not have its needs back, an administrator can still give them.
+    back = replace(steering.undo(shown, spent_at=outbox.now), needs=_lost_needs(before, shown) if before else None)
+    yield from send(shown, _opening(outbox, shown, back), math.inf)
 
 
 def _lost_needs(job: Job, shown: Job) -> Needs | None:

@@ -115,11 +115,12 @@ class Sender:
         elif update.gate and not job.tasks:
             expires = max(self._view.polled + _NEW_GATE_SECONDS, job.eligible or 0)
         flight.has_sent, update = True, replace(update, reset_age=True) if tracked.resets_age else update
-        tracked.resets_age = False
         try:
-            return (yield from UpdateJob(job, update, min(expires, now + _SEND_SECONDS)).ask())
+            refusal = yield from UpdateJob(job, update, min(expires, now + _SEND_SECONDS)).ask()
         except NoAnswer as error:
-            return str(error)
+            refusal = str(error)
+        tracked.resets_age &= refusal == STALE or not update.reset_age
+        return refusal
 
     def _may_send(self, flight: Flight, update: Update) -> bool:
         """The precondition. The Lua module checks again, under slurmctld's lock, that nobody has changed the job."""

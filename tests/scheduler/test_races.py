@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from story_kit import UNDO_TIMER_SECONDS, Story, cpu, gpu
 
-from slurm_hetero.model.job import State
+from slurm_hetero.model.job import Mark, State
 from slurm_hetero.place import steering
 from slurm_hetero.scheduler.instructions import CheckAdmission, CountFailOpen, ReadJob, ReadNode, UpdateJob
 
@@ -163,3 +163,25 @@ def test_a_waiting_job_is_told_why_it_did_not_get_the_device_that_has_freed():
     story.why_refused = lambda check: "it would break a limit"
     story.end(on_gpu)
     assert "it would break a limit" in story.reasons(job)
+
+
+@pytest.mark.parametrize("edit", [{"qos": "no-gpu"}, {"account": "other"}, {"time_limit": 9e6}])
+def test_a_job_whose_terms_are_edited_during_a_move_gets_no_device_unchecked(edit):
+    story = site()
+    with story.slow(ReadJob):
+        job = story.submit("solver", time_limit=3600, mark=Mark(ANY, options=("time",)), wait=0.2)
+        story.why_refused = lambda check: "it would break a limit"
+        story.slurm.edit(job, **edit)
+    story.wait(3)
+    assert (story.node_of(job), {name: getattr(story.job(job), name) for name in edit}) == ("cpu1", edit)
+
+
+def test_a_move_that_is_taken_back_leaves_the_owners_new_time_limit_and_a_later_chance():
+    story = site()
+    with story.slow(ReadJob):
+        job = story.submit("solver", ANY, time_limit=3600, wait=0.2)
+        story.slurm.edit(job, time_limit=1800)
+        story.slurm.hold(job)
+    story.slurm.release(job)
+    story.wait(3)
+    assert (story.node_of(job), story.job(job).time_limit) == ("gpu1", 1800)
