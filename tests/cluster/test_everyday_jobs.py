@@ -28,14 +28,15 @@ LAYOUT = Layout(
 SOLVER = ("--hetero-auto=cpu,gpu:big", "--hetero-app=solver", "--time=50")
 # A task that succeeded at once would show that no device is worth a wait.
 UNTIMED = "scancel ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; sleep 9"
+STEPS = "step1", "step2", "step3", "step4"  # likewise, so each job of a chain is an app of its own
 DEVICE = 'echo "$HETERO_DEVICE"'
 
 
 @pytest.fixture(scope="module", autouse=True)
 def apps(shared_site):
     shared_site.teach(
-        *((app, "cpu", 900) for app in ("solver", "sweep", "noisy", "printenv")),
-        *((app, "gpu:big", 60) for app in ("solver", "sweep")),
+        *((app, "cpu", 900) for app in ("solver", "sweep", "noisy", "printenv", *STEPS)),
+        *((app, "gpu:big", 60) for app in ("solver", "sweep", *STEPS)),
         ("printenv", "cpu", 4000, "noisy"),
     )
 
@@ -47,9 +48,10 @@ def outlast_gate(site, job):
 
 def test_a_chain_and_a_held_job_get_the_idle_gpu_long_after_their_first_gate(site):
     chain = [site.start()]
-    for _ in range(3):
-        chain.append(site.submit(*SOLVER, f"--dependency=afterany:{chain[-1]}", script=f"sleep 1; {DEVICE}"))
-    held = site.submit(*SOLVER, "--hold", script=DEVICE)
+    for step in STEPS[:3]:
+        options = *SOLVER, f"--hetero-app={step}", f"--dependency=afterany:{chain[-1]}"
+        chain.append(site.submit(*options, script=f"sleep 1; {DEVICE}"))
+    held = site.submit(*SOLVER, f"--hetero-app={STEPS[3]}", "--hold", script=DEVICE)
     outlast_gate(site, chain[-1])
     site.run("scancel", chain[0])
     site.run("scontrol", "release", held)

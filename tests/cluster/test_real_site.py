@@ -187,7 +187,10 @@ def test_the_owners_begin_time_and_exclusion_survive_steering_and_a_requeue(site
     record = site.cluster.slurm.job(job)
     assert record.start - record.submitted >= 7
     member.run("scontrol", "requeuehold", job)
-    eventually(lambda: site.show(job)["ExcNodeList"] == "phi1")
+    eventually(lambda: site.cluster.slurm.job(job).mark.restarts == 1)  # its first steering is gone
+    assert site.cluster.slurm.job(job).excluded == {"phi1"} and "phi1" in site.show(job)["ExcNodeList"]
+    site.hetero("release", "--all")  # it may have been steered ahead of time since
+    assert site.show(job)["ExcNodeList"] == "phi1"
 
 
 def test_a_job_that_its_owner_widens_is_not_left_with_too_few_nodes(site, member):
