@@ -49,8 +49,9 @@ class Array:
         return self.flights > 0 and job.raw_id == job.submission
 
     def tasks_allowed(self) -> float:
-        """How many more its throttle lets start."""
-        return self.throttle - sum(not (each.finished or each.is_whole_array) for each in self._jobs())
+        """How many more its throttle lets start. Only an array with none can have a great many records."""
+        counted = self._jobs() if self.throttle < math.inf else ()
+        return self.throttle - sum(not (each.finished or each.is_whole_array) for each in counted)
 
     def is_throttled(self, job: Job) -> bool:
         return job.is_whole_array and self.tasks_allowed() <= 0
