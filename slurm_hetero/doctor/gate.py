@@ -58,7 +58,7 @@ def check_timer(slurm: Slurm) -> Iterator[Finding]:
     overdue = [job.id for job in late if not steering.is_half_moved(job)]
     if stranded := [job.id for job in late if steering.is_half_moved(job)]:
         what = f"{len(stranded)} jobs cannot start, since their move was left half made, such as {stranded[0]}"
-        yield Finding("moved jobs", "fault", what, "On the controller: slurm-hetero release")
+        yield Finding("moved jobs", "fault", what, "On the controller: slurm-hetero release --expired")
     seconds = Switch().seconds_since_release()
     if overdue:
         yield Finding(
