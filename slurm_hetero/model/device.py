@@ -1,4 +1,4 @@
-"""A device is a kind with an optional model: `cpu`, `gpu`, `gpu:a100`, `phi:knl`."""
+"""A device is a kind with an optional model: `cpu`, `cpu:rome`, `gpu`, `gpu:a100`, `phi:knl`."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ SHARE_NAMES = ("shard", "mps")  # the GRES that are parts of a GPU
 
 
 def checked_device(device: str) -> str:
-    if not re.fullmatch(r"cpu|(gpu|phi)(:[A-Za-z0-9._-]+)?", device):
+    if not re.fullmatch(r"(cpu|gpu|phi)(:[A-Za-z0-9._-]+)?", device):
         raise ValueError(f"{device!r} is not a device. Use cpu, gpu, phi, or a model such as gpu:a100")
     return device
 
@@ -22,6 +22,10 @@ Device = Annotated[str, AfterValidator(checked_device)]
 
 def kind_of(device: str) -> str:
     return device.partition(":")[0]
+
+
+def is_cpu(device: str) -> bool:
+    return device.startswith(CPU)
 
 
 def is_listed(device: str, listed: Iterable[str]) -> bool:

@@ -54,6 +54,8 @@ class Mark:
     gpu_models: tuple[str, ...] = ()  # those that have the memory of --hetero-gpu-mem
     late_gate: bool = False  # it was set while the job was blocked, and not as the job was submitted
     restarts: int = 0  # the job's, when its steering was written
+    retry: bool = False  # from --hetero-retry
+    rescued_from: str | None = None  # the device that failed it, once it has been run again for that
 
 
 @dataclass(frozen=True, slots=True)

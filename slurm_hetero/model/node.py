@@ -54,12 +54,16 @@ class Node:
     completing: bool = False  # a job's epilog still runs there, so Slurm starts nothing on it yet
     planned: bool = False  # Slurm's backfill keeps it for a waiting job
     unmodelled: str | None = None  # a setting that placement cannot follow, so no job is steered to or from it
+    cpu_model: str | None = None  # as its agent names it
+    gpu_model: str | None = None  # likewise, where the GRES type does not tell its GPUs from other nodes'
 
     def device_for(self, request: Resources, gpus: tuple[int, ...] = ()) -> str:
         """The device that a request gets here. Without its GPUs, it has no model if Slurm could pick among several."""
         wanted = request.accelerator
         if wanted is None:
-            return CPU
+            return f"{CPU}:{self.cpu_model}" if self.cpu_model else CPU
+        if self.gpu_model and ACCELERATOR_KINDS[wanted.name] == "gpu":
+            return f"gpu:{self.gpu_model}"
         return _device_for(self.total.gres, wanted, gpus)
 
 

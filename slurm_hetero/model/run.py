@@ -7,6 +7,7 @@ from pydantic.dataclasses import dataclass
 
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.ending import Ending
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER, DeviceSample, Timeline
@@ -109,6 +110,7 @@ class JobSummary(Message):
     listed: bool  # it was submitted with a device list
     start: int | None = None
     crashed: bool = False  # it failed at once
+    failure: Failure | None = None
     script: str | None = None  # stands for the commands in its script, if an agent saw which of them did the work
     command: str | None = None  # that one
     id: str | None = None  # as its owner writes it

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from slurm_hetero.model.base import AppClaim, Command, Message
+from slurm_hetero.model.failure import Failure
 
 Readings = dict[str, float]
 _MOST = 1e24
@@ -43,6 +44,7 @@ class DeviceSample(Message):
 class JobSample(Message):
     app: AppClaim | None = None  # from --hetero-app
     command: Command | None = None  # the name of its busiest process
+    failure: Failure | None = None  # that has ended its work, though its script may go on
     readings: _Checked = Field(default_factory=dict)
 
 
@@ -101,6 +103,7 @@ class JobReport(Message):
     devices: tuple[DeviceSample, ...] = ()
     timeline: Timeline | None = None
     seconds_left: float | None = Field(None, gt=0)  # by the total that it printed
+    failure: Failure | None = None  # whatever its script's exit code was
 
     @property
     def neighbours(self) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from slurm_hetero.model.device import CPU, SHARE_NAMES
+from slurm_hetero.model.device import SHARE_NAMES, is_cpu
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.resources import Gres, Resources
@@ -118,12 +118,12 @@ class Host:
     def _add_up(self, totals: Totals, stays: Sequence[Stay], forecast: Forecast) -> Totals:
         speeds, pressure, sensitivity, first_end = totals
         cores, device = self.node.total.cores, self.occupants[0].device
-        gpus = () if device == CPU else pick(self.node, held_by(self.occupants), _ANY_SHARE) or ()
+        gpus = () if is_cpu(device) else pick(self.node, held_by(self.occupants), _ANY_SHARE) or ()
         for occupant, as_neighbour, _, end, _ in stays:
             same, first_end = shares_device(device, gpus, occupant.gpus), min(first_end, end)
             speeds += forecast.speed(occupant.app, occupant.user, occupant.device)
             pressure += forecast.excess(None, None, device, as_neighbour[same]).likely
-            stranger = as_neighbour_on(cores, None, occupant.holds.cores, None)[same or occupant.device == CPU]
+            stranger = as_neighbour_on(cores, None, occupant.holds.cores, None)[same or is_cpu(occupant.device)]
             sensitivity += forecast.excess(occupant.app, occupant.user, occupant.device, stranger).likely
         return Totals(speeds, pressure, sensitivity, first_end)
 
@@ -178,7 +178,7 @@ def held_by(occupants: Iterable[Occupant]) -> list[Held]:
 
 def shares_device(device: str, gpus: tuple[int, ...], others_gpus: tuple[int, ...]) -> bool:
     """A CPU job's device is its host, which it shares with every job there."""
-    return device == CPU or (bool(gpus) and (gpus == others_gpus or not set(gpus).isdisjoint(others_gpus)))
+    return is_cpu(device) or (bool(gpus) and (gpus == others_gpus or not set(gpus).isdisjoint(others_gpus)))
 
 
 def combined(

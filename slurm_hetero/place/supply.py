@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slurm_hetero.model.device import CPU, SHARE_NAMES
+from slurm_hetero.model.device import SHARE_NAMES, is_cpu
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Pool
@@ -28,7 +28,7 @@ class Supply:
         self.jobs_beside_room = float(columns.jobs[self.shared].sum())
 
         accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
-        same = pool.device == CPU or (accelerator is not None and accelerator.name in SHARE_NAMES)
+        same = is_cpu(pool.device) or (accelerator is not None and accelerator.name in SHARE_NAMES)
         self.stranger = Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
         # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
         worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0

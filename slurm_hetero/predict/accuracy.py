@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, INSTRUCTIONS_RETIRED, WALL, Check, JobSummary, Run
 from slurm_hetero.predict.estimate import LogEstimate
@@ -48,7 +48,7 @@ def check(predictor: Predictor, job: Job, runs: Sequence[Run], whole_slowdown: L
             return checked(run, LogEstimate(math.log(alone[run.source]), 0.0))
     for run in shared:
         # A job that did not wait for a core may yet have been slowed through its memory or its GPU.
-        if run.source == CORE_WAIT and run.device == CPU and run.seconds > _WAITED:
+        if run.source == CORE_WAIT and is_cpu(run.device) and run.seconds > _WAITED:
             return checked(run, LogEstimate(0.0, 0.0))
     for run in shared:
         known = run.source == WALL and predictor.has_times(run.app, job.user)

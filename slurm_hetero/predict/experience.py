@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
@@ -86,7 +86,7 @@ class Experience:
         for name, value in summary.features.items():
             _blend_in(self.features[app], name, value)
         # The power of the host alone would make an accelerator look frugal.
-        if (watts := summary.usage.get(POWER, 0)) > 0 and (summary.device == CPU or GPU_POWER in summary.usage):
+        if (watts := summary.usage.get(POWER, 0)) > 0 and (is_cpu(summary.device) or GPU_POWER in summary.usage):
             _blend_in(self._watts[summary.device], app, watts)
 
     def would_change_choices(self, summary: JobSummary) -> bool:

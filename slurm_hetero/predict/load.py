@@ -8,7 +8,7 @@ import math
 import statistics
 from typing import NamedTuple
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.predict.features import Features
 from slurm_hetero.predict.pairs import PRIOR
 
@@ -39,21 +39,21 @@ class Load:
 
     def expected(self, app: str | None, neighbour: str | None, device: str) -> float:
         """The log slowdown that two apps' use of a GPU suggests, over that of any two apps."""
-        if self._on_host or device == CPU or not self._gpu_pressure:
+        if self._on_host or is_cpu(device) or not self._gpu_pressure:
             return 0.0
         busy = sum(self._gpu_pressure.get(each or "", self._usual_gpu_pressure) for each in (app, neighbour))
         return math.log1p(_OVERLAP * max(0.0, busy - 1) + _FLOOR * busy / 2) - PRIOR.centre
 
     def usual(self, app: str | None, neighbour: str | None, device: str) -> float:
-        if not (self._on_host or device == CPU):
+        if not (self._on_host or is_cpu(device)):
             return 1.0
         return self._of(app, self._pressure.get(neighbour or "", self._unmeasured_pressure))
 
     def now(self, app: str | None, neighbour: Neighbour, device: str, has_runs: bool) -> float:
-        if (self._on_host or device == CPU) and (neighbour.app in self._pressure or not has_runs):
+        if (self._on_host or is_cpu(device)) and (neighbour.app in self._pressure or not has_runs):
             expected = self._pressure.get(neighbour.app or "", neighbour.share)
             return self._of(app, expected if neighbour.pressure is None else neighbour.pressure)
-        if not (self._on_host or device == CPU or neighbour.gpu_pressure is None):
+        if not (self._on_host or is_cpu(device) or neighbour.gpu_pressure is None):
             usual = self._gpu_pressure.get(neighbour.app or "") if has_runs else 1.0
             if usual is not None:
                 return min(1.0, max(_FLOOR, neighbour.gpu_pressure) / max(_FLOOR, usual))

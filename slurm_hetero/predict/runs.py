@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.run import (
@@ -113,14 +113,14 @@ def runs_of(
         return []
     accelerator = job.request.accelerator
     # A count compares only within its job. Ranks that wait for another node, or for a device, spin and count.
-    spins = job.node_count > 1 or (report.counter == GPU_WORK) == (summary.device == CPU)
+    spins = job.node_count > 1 or (report.counter == GPU_WORK) == (is_cpu(summary.device))
     counted = sum(segment.seconds_per_counted is not None for segment in report.segments)
     counter = report.counter if counted > 1 and not spins else None
     rate, is_whole = OUTPUT if report.printed else PROGRESS, summary.succeeded and not job.restarts
 
     def company(jobs: tuple[int, ...], source: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Those on its device, and those only on its host. Waiting for a core is the host's doing alone."""
-        same = [key for key in jobs if summary.device == CPU or (key in on_device and source != CORE_WAIT)]
+        same = [key for key in jobs if is_cpu(summary.device) or (key in on_device and source != CORE_WAIT)]
         return tuple(sorted(apps[key] for key in same)), tuple(sorted(apps[key] for key in jobs if key not in same))
 
     def run(source: str, beside: tuple[tuple[str, ...], tuple[str, ...]], seconds: float) -> Run:

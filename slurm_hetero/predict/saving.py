@@ -3,7 +3,7 @@
 import statistics
 
 from slurm_hetero.model.decision import Decision
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import CPU, is_cpu
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.predict.predictor import Predictor
 
@@ -17,8 +17,8 @@ def saved_seconds(job: JobSummary, decision: Decision | None, predictor: Predict
     chosen = decision.chosen
     if not (job.seconds and chosen) or (chosen.node, chosen.device) != (job.node, job.device):
         return None
-    asked_for_cpu = decision.outcome == "moved" or chosen.device == CPU
-    own = [each for each in (chosen, *decision.runners_up) if each.device == CPU or not asked_for_cpu]
+    asked_for_cpu = decision.outcome == "moved" or is_cpu(chosen.device)
+    own = [each for each in (chosen, *decision.runners_up) if is_cpu(each.device) or not asked_for_cpu]
     soonest = min((each.wait_seconds or 0 for each in own), default=0.0)
     slots = [(each.device, each.slowdown) for each in own if each.wait_seconds == soonest] or [(CPU, 1.0)]
     app, devices = job.app or "", {job.device, *(device for device, _ in slots)}

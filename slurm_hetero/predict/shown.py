@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, INSTRUCTIONS_RETIRED, WALL, JobSummary, Run
 from slurm_hetero.model.sample import GPU_POWER, POWER
 from slurm_hetero.predict.features import Features
@@ -59,7 +59,7 @@ class Shown:
             self.predictor = Predictor(kept, features, [job for job in summaries if is_shared(job.app)], predictor)
 
     def _note(self, job: JobSummary) -> None:
-        if job.succeeded and job.usage.get(POWER) and (job.device == CPU or GPU_POWER in job.usage):
+        if job.succeeded and job.usage.get(POWER) and (is_cpu(job.device) or GPU_POWER in job.usage):
             for app in (job.app, None):
                 self._metered[app, job.device].add(job.user)
         if job.app and is_shared(job.app):

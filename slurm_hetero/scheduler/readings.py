@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.sample import EXPECTED_END, GPU_MEMORY, GPU_MEMORY_TOTAL, NodeSample
 from slurm_hetero.model.signals import gpu_pressure, pressure
 
@@ -15,6 +16,7 @@ class JobReadings(NamedTuple):
     pressure: float | None = None
     gpu_pressure: float | None = None
     end: float | None = None  # as its progress foretells it
+    failure: Failure | None = None
 
 
 class NodeReadings(NamedTuple):
@@ -31,6 +33,7 @@ def readings_of(sample: NodeSample, before: NodeReadings | None = None, now: flo
             _stepped(pressure(job.readings, sample.readings)),
             _stepped(gpu_pressure(job.readings)),
             _steadied(job.readings.get(EXPECTED_END), ends.get(raw_id), now),
+            job.failure,
         )
         for raw_id, job in sample.jobs.items()
     }

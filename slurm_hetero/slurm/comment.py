@@ -42,6 +42,8 @@ def read_comment(comment: str) -> tuple[Mark | None, str]:
         gpu_models=_names(fields.get("gpu_models", "")),
         late_gate="late_gate" in fields,
         restarts=int(fields.get("restarts", 0)),
+        retry="retry" in fields,
+        rescued_from=fields.get("rescued_from"),
     )
     return mark, (comment[: match.start()] + comment[match.end() :]).strip()
 
@@ -59,6 +61,8 @@ def write_comment(mark: Mark, site_comment: str) -> str:
         "gate": mark.gate,
         "late_gate": int(mark.late_gate),
         "restarts": mark.restarts,
+        "retry": int(mark.retry),
+        "rescued_from": mark.rescued_from,
         "until": mark.until,
         "to": words.host_list(mark.to),
         "pinned": int(mark.pinned),

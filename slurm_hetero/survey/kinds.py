@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
+from slurm_hetero.model.device import ACCELERATOR_KINDS, is_cpu
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.nodes import fields_by_node
 
@@ -40,7 +40,7 @@ def kind_of_node(name: str, described: Mapping[str, NodeKind]) -> NodeKind:
 
 def kind_for_job(node: NodeKind, device: str) -> str:
     """For a job with an accelerator, the model matters more than the host."""
-    if device == CPU:
+    if is_cpu(device):
         return node.label
     models = [device] if ":" in device else [each for each in node.models if each.startswith(device)]
     return models[0] if len(models) == 1 else f"{device} of {node.label}"

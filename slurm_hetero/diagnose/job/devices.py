@@ -6,7 +6,7 @@ from slurm_hetero.diagnose.job.bounds import place
 from slurm_hetero.diagnose.verdict import Basis, Finding, Remark, Unmeasured
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.case import Traits
-from slurm_hetero.model.device import CPU, kind_of
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
 from slurm_hetero.model.sample import CYCLES, FLOPS, GPU_POWER, INSTRUCTIONS, POWER, VECTOR_FLOPS
 
@@ -111,5 +111,5 @@ def _predicted(job: JobFacts, outlook: Outlook, traits: Traits | None) -> Device
 
 
 def _from_case(device: str, traits: Traits | None) -> Cell | None:
-    share = traits.vector_share if traits and device == CPU else None
+    share = traits.vector_share if traits and is_cpu(device) else None
     return None if share is None else Cell(value=share, basis="predicted")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from slurm_hetero.diagnose.units import counted
 from slurm_hetero.diagnose.verdict import Finding, Note, Remark, Unmeasured
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.facts import JobFacts
 
 _LEAST_EXCESS, _LEAST_IMBALANCE, _LEAST_IDLE = 0.25, 0.2, 0.4
@@ -26,7 +26,7 @@ def remarks(job: JobFacts) -> Iterator[Remark]:
     busiest = readings.get("busiest_thread_cores", 0.0)
     width = min(cores, math.ceil(active - _PASSING_THREAD))
     found = [_too_many(job, cores, wanted), _unbalanced(width, busiest, wanted)]
-    if job.device == CPU:  # beside an accelerator, idle cores are usual
+    if is_cpu(job.device):  # beside an accelerator, idle cores are usual
         found.append(_idle(job, cores, max(wanted, width * busiest if busiest >= _BUSY else 0)))
     yield from filter(None, found)
     if not any(found):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from slurm_hetero.model.base import Message
-from slurm_hetero.model.device import CPU, kind_of
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.ending import COMPLETED, OUT_OF_MEMORY, TIMEOUT
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.sample import GPU_ACTIVITY, GPU_MEMORY_PEAK, MEMORY_PEAK
@@ -46,7 +46,7 @@ def rows(file: JobFile) -> Iterator[UsageRow]:
 def _cores(job: JobFacts) -> str | None:
     """Only for a job of one task. A thread that waited for a core, behind a neighbour, still needs one."""
     asked, readings = job.allocation, job.readings
-    if job.device != CPU or (asked.nodes, asked.ntasks) != (1, 1) or "cpu_cores" not in readings:
+    if not is_cpu(job.device) or (asked.nodes, asked.ntasks) != (1, 1) or "cpu_cores" not in readings:
         return None
     wanted = readings["cpu_cores"] + readings.get("waiting_cores", 0)
     cores = max(1, math.ceil(wanted - 0.1)) * asked.threads_per_core

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import CPU, is_cpu
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.learned import Factors, Learned
 from slurm_hetero.model.node import Node
@@ -85,7 +85,7 @@ class _Live(Forecast):
     def excess(self, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
         if neighbour.app == _KERNEL:
             neighbour = neighbour._replace(pressure=self._pressure)
-        likely, cautious, reach = super().excess(app, user, device, neighbour._replace(same_device=device == CPU))
+        likely, cautious, reach = super().excess(app, user, device, neighbour._replace(same_device=is_cpu(device)))
         turns = 1 + self._waits.get((app, neighbour.app), 0.0)
         factor = self._factors.caused if neighbour.app == _KERNEL else self._factors.suffered
         return Excess((1 + factor * likely) * turns - 1, (1 + factor * cautious) * turns - 1, reach)

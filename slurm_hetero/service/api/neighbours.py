@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from slurm_hetero.model.device import CPU
+from slurm_hetero.model.device import CPU, is_cpu
 from slurm_hetero.model.learned import LEAST_FACTOR, MOST_FACTOR, Factors, Learned
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.predict.knowledge import Knowledge
@@ -34,8 +34,8 @@ def _excesses(predictor: Predictor, own: Running, device: str, others: Sequence[
     suffered = caused = 0.0
     for other in others[:_MOST_ASKED]:
         them, us = (Neighbour(app, _SHARE, None, device == other.device) for app in (other.app, own.app))
-        them = them._replace(same_device=them.same_device or device == CPU)
-        us = us._replace(same_device=us.same_device or other.device == CPU)
+        them = them._replace(same_device=them.same_device or is_cpu(device))
+        us = us._replace(same_device=us.same_device or is_cpu(other.device))
         suffered += predictor.slowdown(own.app, device, [them], own.job.user).value - 1
         caused += predictor.slowdown(other.app, other.device, [us], other.job.user).value - 1
     return suffered, caused
