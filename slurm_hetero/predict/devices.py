@@ -73,6 +73,17 @@ class DeviceModel:
         """Whether any app has run on devices of both kinds. If not, their ratio is only the prior's."""
         return any(set(map(kind_of, pair)) == {kind_of(one), kind_of(other)} for pair in self._squares)
 
+    def has_compared(self, one: str, other: str) -> bool:
+        linked = {one}
+        while more := {each for pair in self._squares if pair & linked for each in pair} - linked:
+            linked |= more
+        return other in linked
+
+    def of_any_app(self, device: str) -> LogEstimate:
+        own = [each for pair, each in self._squares.items() if device in pair]
+        spread = _blend(sum(each[0] for each in own), sum(each[1] for each in own), OTHER_KIND_SPREAD)
+        return LogEstimate(self._offset(None, device), Z90 * spread / math.sqrt(2))
+
     def beside_slowest(self, device: str) -> float:
         """The log of any app's time on this device over its time on the slowest."""
         return self._offset(None, device) - max(self._offsets.values(), default=0.0)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import JobSummary, Run
-from slurm_hetero.predict.estimate import Estimate, LogEstimate
+from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.evidence import Company, Unit, gather, heard_by
 from slurm_hetero.predict.features import Features, Standardiser
 from slurm_hetero.predict.lengths import Length, LengthModel
@@ -87,6 +87,20 @@ class Predictor:
 
     def compares(self, one: str, other: str) -> bool:
         return self._solo.devices.compares(one, other)
+
+    def has_compared(self, one: str, other: str) -> bool:
+        """Whether the site's runs say anything of the ratio of these very devices, if only by way of a third."""
+        return self._solo.devices.has_compared(one, other)
+
+    def relative(self, app: str | None, user: int | None, device: str) -> LogEstimate:
+        """The log of its time there, up to a level of the app's own. With nothing known, all devices tie.
+
+        The difference of two devices' centres is their ratio, and the hypotenuse of their reaches is its reach.
+        """
+        if app and self.has_times(app, user):
+            centre = self._solo.predict(app, device, user, None).centre
+            return LogEstimate(centre, Z90 * self._solo.doubt(app, device, user))
+        return self._solo.devices.of_any_app(device)
 
     def seconds(
         self,
