@@ -24,7 +24,7 @@ def test_a_wait_is_blamed_on_its_cause_and_the_twin_is_clean(built, line_of, mon
 
     def findings(twin, most_cost):
         """A virtual machine now and then loses a core for a moment, which adds real waits. Such a run is repeated."""
-        command = [str(built("teams.c", compiler)), name, twin, "100"]
+        command = [str(built("teams.c", compiler)), name, twin, "1"]
         for _ in range(3):
             found = diagnose_case(command, ["openmp"], None, 60)[0].findings
             if all(each.cost <= most_cost for each in found):

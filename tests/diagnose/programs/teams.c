@@ -16,10 +16,10 @@ static long nanoseconds(void)
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
-/* By the clock, since a shared machine's cores differ in speed, and even work would then be uneven. */
+/* By the clock, as cores differ in speed. It outlasts a time slice, so a thread that is put off waits little more. */
 static double work(long steps)
 {
-    long end = nanoseconds() + 4 * steps;
+    long end = nanoseconds() + 600 * steps;
     while (nanoseconds() < end)
         ;
     return end;
