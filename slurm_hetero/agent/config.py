@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from slurm_hetero.model.device import Model
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.store.connection import RedisConfig
 
@@ -28,4 +29,6 @@ class AgentConfig(RedisConfig):
     measure_peaks: bool = False
     probe_seconds: float | None = Field(None, ge=1, le=86400)
     idle_seconds: float = Field(60, ge=0)
+    cpu_model: Model | None = None
+    gpu_model: Model | None = None
     policy: NodePolicy = NodePolicy()

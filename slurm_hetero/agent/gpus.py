@@ -16,6 +16,7 @@ class Gpu:
     file: str  # in /dev. The parts of a GPU in MIG mode have the same one.
     readings: Readings = field(default_factory=dict)
     processes: dict[int, Readings] = field(default_factory=dict)
+    model: str = ""
 
 
 def divide(gpus: Sequence[Gpu], jobs: Sequence[LocalJob]) -> Measured:
@@ -37,6 +38,7 @@ def divide(gpus: Sequence[Gpu], jobs: Sequence[LocalJob]) -> Measured:
     measured = Measured(jobs={job: _over_gpus(each) for job, each in on_each.items()})
     for gpu in gpus:
         measured.gpus.setdefault(gpu.file, []).append(gpu.readings)
+        measured.gpu_models.setdefault(gpu.file, []).append(gpu.model)
     return measured
 
 

@@ -77,6 +77,7 @@ class Readers:
         measured = answer.result()
         merged.node |= measured.node
         merged.gpus |= measured.gpus
+        merged.gpu_models |= measured.gpu_models
         merged.devices += measured.devices
         merged.claims |= measured.claims
         merged.commands |= measured.commands

@@ -8,6 +8,7 @@ from slurm_hetero.agent.discovery import Discovery
 from slurm_hetero.agent.events import StepEvent
 from slurm_hetero.agent.gpu_order import GpuOrder
 from slurm_hetero.agent.job_files import JobFiles
+from slurm_hetero.agent.models import cpu_model
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import Measured
 from slurm_hetero.agent.subprocess_probes import Idle
@@ -34,6 +35,7 @@ class Watcher:
         self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._trackers: dict[int, Tracker] = {}
         self._latest, self._gpu_order = Measured(), GpuOrder(config.node, config.slurm_conf)
+        self._cpu_model, self._gpu_model = config.cpu_model or cpu_model(), config.gpu_model
         self.cores: dict[int, frozenset[int]] = {}  # that each job may use
         self._rests_until = float("-inf")
 
@@ -84,6 +86,8 @@ class Watcher:
             readings=rounded(latest.node),
             jobs=jobs,
             gpus=tuple(map(rounded, self._gpu_order.of(latest.gpus, clock()))),
+            cpu_model=self._cpu_model,
+            gpu_models=(self._gpu_model,) if self._gpu_model else self._gpu_order.of_models(latest.gpu_models),
             devices=tuple(latest.devices),
             sources={name: status.state for name, status in self.readers.statuses.items()},
             policy_error=policy_error,

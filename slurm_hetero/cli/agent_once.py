@@ -34,6 +34,8 @@ def print_one_sample(path: Path | None, as_json: bool) -> None:
     for name, (state, why) in statuses.items():
         table.add_row(name, state, why)
     console.print(table)
+    models = [f"cpu:{sample.cpu_model}"] * bool(sample.cpu_model) + [f"gpu:{each}" for each in sample.gpu_models]
+    console.print(f"\nmodels: {', '.join(dict.fromkeys(models)) or 'not known'}")
     for title, readings in _sections(config.node, sample).items():
         console.print(f"\n{printable(title)}")
         for name, value in sorted(readings.items()):

@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.gpu_size import gigabytes_sold_as
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.slurm import words
 
-_ROUND_GIGABYTES = [each << power for power in range(10) for each in (2, 3)]
-# A card with GDDR memory keeps a sixteenth of it for error correction, and its driver a little more.
-_LEFT_BESIDE_ECC = 0.92, 0.94
 _LEAST_OF_A_STATED_SIZE = 0.88  # the smallest MIG slices lose most
 
 
@@ -76,11 +74,7 @@ def _by_type(gpus: Sequence[Gres], measured: Sequence[int]) -> list[int] | None:
 
 
 def _size(measured: int, stated: int) -> Size:
-    if _bears_out(measured, stated):
-        return Size(measured, stated)
-    least, most = _LEFT_BESIDE_ECC
-    with_ecc = (1024 * each for each in _ROUND_GIGABYTES if least <= measured / (1024 * each) <= most)
-    return Size(measured, next(with_ecc, _whole_gigabytes(measured)))
+    return Size(measured, stated if _bears_out(measured, stated) else 1024 * gigabytes_sold_as(measured))
 
 
 def _bears_out(measured: int, stated: int) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 CPU = "cpu"
 ACCELERATOR_KINDS = {"gpu": "gpu", "shard": "gpu", "mps": "gpu", "phi": "phi", "mic": "phi"}  # by GRES name
@@ -18,6 +18,7 @@ def checked_device(device: str) -> str:
 
 
 Device = Annotated[str, AfterValidator(checked_device)]
+Model = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")]
 
 
 def kind_of(device: str) -> str:

@@ -15,13 +15,25 @@ from slurm_hetero.model.shape import Memory
 class Gpu(NamedTuple):
     """One GPU of a node."""
 
-    model: str | None
+    model: str | None  # its GRES type
     shares: int = 0  # the shards, or MPS shares, that it is divided into
+    name: str | None = None  # its model as a device, where that is neither its type nor the node's `gpu_model`
+
+
+class Hardware(NamedTuple):
+    """A node's models, as its agent names them."""
+
+    cpu: str | None = None
+    gpus: tuple[str, ...] = ()  # in Slurm's order
+
+
+def gpu_types(gres: tuple[Gres, ...]) -> list[str | None]:
+    return [each.model for each in gres if each.name == "gpu" for _ in range(each.count)]
 
 
 def gpus_of(gres: tuple[Gres, ...]) -> tuple[Gpu, ...]:
     """A node's GPUs in Slurm's order, where it matters which one a job gets: they are shared, or of several models."""
-    models = [each.model for each in gres if each.name == "gpu" for _ in range(each.count)]
+    models = gpu_types(gres)
     shared = [each for each in gres if each.name in SHARE_NAMES]
     if not shared and len(set(models)) < 2:
         return ()
@@ -54,7 +66,8 @@ class Node:
     completing: bool = False  # a job's epilog still runs there, so Slurm starts nothing on it yet
     planned: bool = False  # Slurm's backfill keeps it for a waiting job
     unmodelled: str | None = None  # a setting that placement cannot follow, so no job is steered to or from it
-    cpu_model: str | None = None  # as its agent names it
+    hardware: Hardware = Hardware()  # noqa: RUF009
+    cpu_model: str | None = None  # as its agent names it, where the site has several
     gpu_model: str | None = None  # likewise, where the GRES type does not tell its GPUs from other nodes'
 
     def device_for(self, request: Resources, gpus: tuple[int, ...] = ()) -> str:
@@ -64,17 +77,29 @@ class Node:
             return f"{CPU}:{self.cpu_model}" if self.cpu_model else CPU
         if self.gpu_model and ACCELERATOR_KINDS[wanted.name] == "gpu":
             return f"gpu:{self.gpu_model}"
-        return _device_for(self.total.gres, wanted, gpus)
+        if self.gpus and ACCELERATOR_KINDS[wanted.name] == "gpu" and (name := _name_of(self.gpus, wanted.model, gpus)):
+            return f"gpu:{name}"
+        kind, model = ACCELERATOR_KINDS[wanted.name], self.gres_type(wanted, gpus)
+        return f"{kind}:{model}" if model else kind
+
+    def gres_type(self, wanted: Gres, gpus: tuple[int, ...] = ()) -> str | None:
+        """Of what a request gets here. None if there is none, or if Slurm could pick among several."""
+        return _gres_type(self.total.gres, wanted, gpus)
 
 
 @functools.lru_cache(maxsize=4096)
-def _device_for(has: tuple[Gres, ...], wanted: Gres, gpus: tuple[int, ...]) -> str:
+def _name_of(has: tuple[Gpu, ...], model: str | None, gpus: tuple[int, ...]) -> str | None:
+    names = {gpu.name for index, gpu in enumerate(has) if (index in gpus if gpus else model in (None, gpu.model))}
+    return names.pop() if len(names) == 1 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _gres_type(has: tuple[Gres, ...], wanted: Gres, gpus: tuple[int, ...]) -> str | None:
     kind = ACCELERATOR_KINDS[wanted.name]
     models = {own.model for own in has if own.model and ACCELERATOR_KINDS.get(own.name) == kind}
     if wanted.model is None and len(models) > 1 and gpus:
-        models = {model for index, (model, _) in enumerate(gpus_of(has)) if model and index in gpus}
-    model = wanted.model or (models.pop() if len(models) == 1 else None)
-    return f"{kind}:{model}" if model else kind
+        models = {model for index, model in enumerate(gpu_types(has)) if model and index in gpus}
+    return wanted.model or (models.pop() if len(models) == 1 else None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from slurm_hetero.model.base import AppClaim, Command, Message
+from slurm_hetero.model.device import Model
 from slurm_hetero.model.failure import Failure
 
 Readings = dict[str, float]
@@ -52,6 +53,8 @@ class NodeSample(Message):
     readings: _Checked = Field(default_factory=dict)
     jobs: dict[int, JobSample] = Field(default_factory=dict)
     gpus: tuple[_Checked, ...] = ()  # as Slurm numbers them. One that does not answer has no readings.
+    cpu_model: Model | None = None
+    gpu_models: tuple[Model, ...] = ()  # of each of `gpus`, or one for all. Empty unless all are known.
     devices: tuple[DeviceSample, ...] = ()
     sources: dict[_Word, _Word] = Field(default_factory=dict, max_length=64)  # each one's SourceState
     policy_error: str | None = None  # why the agent's file was not applied

@@ -117,6 +117,8 @@ class Scheduler:
                 self._passes.add_newcomers(self.view.jobs.take_submitted(jobs, asked, self._outbox.now))
             case events.SamplesRead(samples):
                 self.view.take_samples(samples)
+            case events.HardwareRead(hardware):
+                self.view.take_hardware(hardware)
             case events.PoliciesRead(policies):
                 if self.view.take_policies(policies):
                     self._shadow.note_started(self.view.jobs.tracked.values())

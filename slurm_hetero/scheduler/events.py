@@ -7,7 +7,7 @@ from typing import Any
 
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.job import Job
-from slurm_hetero.model.node import Ageing, Node, Pace, Partition, Reservation
+from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.scheduler.instructions import Question
@@ -58,6 +58,13 @@ class PoliciesRead:
     """Of every node. None for one that has no policy of its own."""
 
     policies: Mapping[str, NodePolicy | None]
+
+
+@dataclass(frozen=True, slots=True)
+class HardwareRead:
+    """Of the nodes whose agents have ever told. Send it before the first policies, for which placement waits."""
+
+    hardware: Mapping[str, Hardware]
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +124,7 @@ Event = (
     | JobsSubmitted
     | SamplesRead
     | PoliciesRead
+    | HardwareRead
     | StoreReached
     | StoreUnreachable
     | EvidenceAdded

@@ -62,4 +62,4 @@ def _in_doubt(job: Job, node: Node) -> bool:
     wanted = job.request.accelerator
     if wanted is None or len(node.gpus) < 2:
         return False
-    return wanted.name in SHARE_NAMES or (wanted.model is None and len({gpu.model for gpu in node.gpus}) > 1)
+    return wanted.name in SHARE_NAMES or len({gpu for gpu in node.gpus if wanted.model in (None, gpu.model)}) > 1

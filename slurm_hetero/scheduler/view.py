@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from slurm_hetero.model.forgetting import ran_old_code
+from slurm_hetero.model.hardware import Models
 from slurm_hetero.model.job import State
-from slurm_hetero.model.node import Ageing, Node, Pace, Partition, Reservation
+from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.sample import NodeSample
@@ -45,6 +46,7 @@ class View:
         self.polled, self.period = -math.inf, settings.poll_seconds
         self.pace, self.ageing, self.large_jobs, self._crashes = Pace(), Ageing.FIXED, LargeJobs(), Crashes()
         self.nodes: Mapping[str, Node] = {}
+        self._models = Models()
         self.partitions: Mapping[str, Partition] = {}
         self.readings: dict[str, NodeReadings] = {}
         self.policies: Mapping[str, NodePolicy | None] = {}
@@ -71,11 +73,12 @@ class View:
 
     def take_poll(self, poll: QueueRead) -> Changes:
         changes, before = self.jobs.take_poll(poll, self._outbox.now), self.nodes
-        changed = [node for name, node in poll.nodes.items() if before.get(name) is not node]
+        nodes = self._models.name(poll.nodes)
+        changed = [node for name, node in nodes.items() if before.get(name) is not node]
         if poll.partitions != self.partitions or len(poll.nodes) != len(before) or _differ(changed, before):
             self._built = {host.node.name: host for host in self.cluster.hosts} if self.cluster else self._built
             self.cluster = None
-        self.polled, self.period, self.nodes, self.partitions = poll.asked, poll.period, poll.nodes, poll.partitions
+        self.polled, self.period, self.nodes, self.partitions = poll.asked, poll.period, nodes, poll.partitions
         self.pace, self.ageing = poll.pace, poll.ageing
         self.large_jobs.note((each.job for each in (*changes.started, *changes.ended)), poll.nodes, poll.asked)
         reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
@@ -97,6 +100,11 @@ class View:
                 self.readings[name] = readings
             if readings != before:
                 self._dated[name] = None
+
+    def take_hardware(self, hardware: Mapping[str, Hardware]) -> None:
+        before, self.nodes = self.nodes, self._models.take(hardware)
+        if before is not self.nodes:
+            self.touch(name for name, node in self.nodes.items() if before[name] != node)
 
     def take_policies(self, policies: Mapping[str, NodePolicy | None]) -> bool:
         """Returns whether any has changed."""

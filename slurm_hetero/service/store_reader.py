@@ -1,4 +1,4 @@
-"""Reads what agents and admins have put in the store: the kill switch, nodes' policies, and samples."""
+"""Reads what agents and admins have put in the store: the kill switch, nodes' policies and models, and samples."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.outage import Outage
-from slurm_hetero.scheduler.events import PoliciesRead, SamplesRead, StoreReached, StoreUnreachable
+from slurm_hetero.scheduler.events import HardwareRead, PoliciesRead, SamplesRead, StoreReached, StoreUnreachable
 from slurm_hetero.service.overview import NodeState, state_of
 from slurm_hetero.service.workers import Post, Reading, keep_calling
 from slurm_hetero.store.connection import StoreError
@@ -68,6 +68,7 @@ class StoreReader:
     def _read(self, nodes: list[str], with_samples: bool) -> None:
         switched_off, policies = Switch().is_off() or self._control.is_off(), None
         if nodes and (with_samples or time.monotonic() > self._policies_read + _POLICY_SECONDS):
+            self._post(HardwareRead(self._live.hardware(nodes)))
             own = self._live.policies(nodes)
             policies, self._policies_read = PoliciesRead({name: own.get(name) for name in nodes}), time.monotonic()
         if with_samples:

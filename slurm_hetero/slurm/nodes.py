@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from slurm_hetero.model.device import SHARE_NAMES
-from slurm_hetero.model.node import Node, gpus_of
+from slurm_hetero.model.node import Node, gpu_types, gpus_of
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import setting_classes, words
 
@@ -62,7 +62,9 @@ def node_from_row(row: Mapping[str, str], spreads_shares: bool = False, details:
         threads_per_core=max(1, cpus // max(1, sockets * cores)),  # a site may count cores as CPUs
         weight=int(row["Weight"]),
         gpus=gpus,
-        whole_gpus=tuple(gpu for gpu in words.gpus_in_use(row["GresUsed"], ("gpu",)) if gpu < len(gpus)),
+        whole_gpus=tuple(
+            gpu for gpu in words.gpus_in_use(row["GresUsed"], ("gpu",)) if gpu < len(gpu_types(total.gres))
+        ),
         spreads_shares=spreads_shares,
         disk_mb=int(row["Disk"]),
         asleep=state <= _USABLE | _ASLEEP and any(each.startswith("power") for each in state),

@@ -5,9 +5,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from slurm_hetero.model.base import Message
+from slurm_hetero.model.device import Model
 from slurm_hetero.model.narrowing import NodeGpus
+from slurm_hetero.model.node import Hardware
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.sample import GPU_MEMORY_TOTAL, JobReport, NodeSample
 from slurm_hetero.model.status import MOST_CLOCK_SKEW_SECONDS
@@ -20,6 +23,10 @@ _NODES_A_CALL = 500  # so that each call ends well inside its deadline
 
 def node_key(node: str, what: str) -> str:
     return f"{PREFIX}:node:{node}:{what}"
+
+
+class _Models(Message):
+    names: tuple[Model, ...] = Field(min_length=1)
 
 
 class LiveStore:
@@ -36,6 +43,9 @@ class LiveStore:
             batch.set(node_key(node, "policy"), policy.model_dump_json(exclude_none=True))
             if totals and all(totals):  # a GPU that does not answer keeps the size that it had
                 batch.set(node_key(node, "gpus"), NodeGpus(megabytes=tuple(totals)).model_dump_json())
+            for what, names in (("cpu_model", [sample.cpu_model]), ("gpu_models", sample.gpu_models)):
+                if any(names):  # likewise
+                    batch.set(node_key(node, what), _Models(names=names).model_dump_json())
             seconds, microseconds = batch.time().execute()[-1]
         return float(seconds + microseconds / 1e6)
 
@@ -60,17 +70,23 @@ class LiveStore:
         return ((node, decoded(NodeSample, values.popleft())) for node in nodes)
 
     def policies(self, nodes: Sequence[str]) -> dict[str, NodePolicy]:
-        """Thousands of nodes have a few policies between them, so each is decoded once."""
-        values = self._get(nodes, "policy")
-        policies = {raw: decoded(NodePolicy, raw) for raw in set(values)}
-        return {node: policy for node, raw in zip(nodes, values, strict=True) if (policy := policies[raw])}
+        return self._read(NodePolicy, nodes, "policy")
+
+    def hardware(self, nodes: Sequence[str]) -> dict[str, Hardware]:
+        cpus, gpus = (self._read(_Models, nodes, what) for what in ("cpu_model", "gpu_models"))
+        return {
+            node: Hardware(cpus[node].names[0] if node in cpus else None, gpus[node].names if node in gpus else ())
+            for node in cpus | gpus
+        }
 
     def gpu_megabytes(self, nodes: Sequence[str]) -> dict[str, tuple[int, ...]]:
         return {node: gpus.megabytes for node, gpus in self._read(NodeGpus, nodes, "gpus").items()}
 
     def _read(self, model: type[M], nodes: Sequence[str], what: str) -> dict[str, M]:
+        """Thousands of nodes may have a few values between them, so each is decoded once."""
         values = self._get(nodes, what)
-        return {node: value for node, raw in zip(nodes, values, strict=True) if (value := decoded(model, raw))}
+        read = {raw: decoded(model, raw) for raw in set(values)}
+        return {node: value for node, raw in zip(nodes, values, strict=True) if (value := read[raw])}
 
     def _get(self, nodes: Sequence[str], what: str) -> list[bytes | None]:
         values = []

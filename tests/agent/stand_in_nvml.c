@@ -85,6 +85,17 @@ int nvmlDeviceGetComputeInstanceId(device part, unsigned *out) { return one(part
 int nvmlDeviceGetPowerUsage(device gpu, unsigned *out) { return one(gpu, "milliwatts", 0, out); }
 int nvmlDeviceGetPcieThroughput(device gpu, int way, unsigned *out) { return one(gpu, "pcie", way, out); }
 
+int nvmlDeviceGetName(device gpu, char *out, unsigned size)
+{
+	char path[4096];
+	int result = ask(gpu, "name");
+	snprintf(path, sizeof(path), "%s/name", gpu);
+	FILE *file = result ? NULL : fopen(path, "r");
+	if (file)
+		fgets(out, size, file), fclose(file);
+	return result;
+}
+
 int nvmlDeviceGetUtilizationRates(device gpu, unsigned out[2])
 {
 	return one(gpu, "percents", 0, &out[0]), one(gpu, "percents", 1, &out[1]);

@@ -19,7 +19,7 @@ def test_amd_gpus_one_of_which_is_asleep(tmp_path):
         tmp_path / "drm/renderD129/device",
         {"mem_info_vram_total": 64, "pcie_bw": "10 20 256", "numa_node": -1, **awake},
     )
-    write(tmp_path / "drm/renderD128/device", {"mem_info_vram_total": 32})
+    write(tmp_path / "drm/renderD128/device", {"mem_info_vram_total": 32, "device": "0x740f"})
     for node, gpu_id, minor in ((0, 0, 0), (1, 555, 129), (2, 777, 128)):
         write(
             tmp_path / f"kfd/kfd/topology/nodes/{node}", {"gpu_id": gpu_id, "properties": f"drm_render_minor {minor}"}
@@ -29,6 +29,7 @@ def test_amd_gpus_one_of_which_is_asleep(tmp_path):
         lambda: (each := source.read(JOBS, 0)) and len(each.gpus["/dev/dri/renderD129"][0]) == 6 and each
     )
     assert measured.gpus["/dev/dri/renderD128"] == [{"gpu_memory_total_bytes": 32}]
+    assert measured.gpu_models["/dev/dri/renderD128"] == ["mi210-1gb"]
     assert measured.jobs == {
         1: {
             "gpus": 1,

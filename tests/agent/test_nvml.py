@@ -98,6 +98,15 @@ def test_under_mps_the_servers_activity_is_no_clients(driver):
     assert [(jobs[job]["gpu_memory_bytes"], jobs[job].get("gpu_activity")) for job in (1, 2)] == [(3, None), (5, None)]
 
 
+def test_gpus_and_their_parts_keep_their_models_while_the_node_is_idle(driver):
+    driver.add("3b", 0, name="Tesla T4", memory=f"{15360 << 20} 0")
+    gpu = driver.add("af", 1, mig=1, name=(name := "NVIDIA A100-SXM4-40GB"))
+    for index, profile in ((0, "3g.20gb"), (1, "1g.5gb")):
+        write(gpu / str(index), {"ids": f"{index} 0", "memory": "1 0", "name": f"{name} MIG {profile}"})
+    models = {"/dev/nvidia0": ["t4-16gb"], "/dev/nvidia1": ["a100-40gb-3g.20gb", "a100-40gb-1g.5gb"]}
+    assert [driver.source.read([], now).gpu_models for now in (0, 59)] == [models] * 2
+
+
 def test_each_part_of_a_mig_gpu_is_a_gpu_whose_activity_is_absent_and_not_zero(driver):
     gpu = driver.add("3b", 0, mig=1)
     write(gpu, {"0/ids": "5 0", "0/memory": "20 0", "2/ids": "1 0", "2/memory": "10 3", "2/processes": "11 3"})

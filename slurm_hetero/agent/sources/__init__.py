@@ -26,6 +26,7 @@ class Measured:
     node: Readings = field(default_factory=dict)
     jobs: dict[int, Readings] = field(default_factory=dict)
     gpus: dict[str, list[Readings]] = field(default_factory=dict)  # by device file, in the bus's order
+    gpu_models: dict[str, list[str]] = field(default_factory=dict)  # likewise, and empty for one that does not say
     devices: list[DeviceSample] = field(default_factory=list)
     claims: dict[int, str] = field(default_factory=dict)  # each job's --hetero-app
     commands: dict[int, tuple[str, float]] = field(default_factory=dict)  # each job's busiest, with its CPU seconds

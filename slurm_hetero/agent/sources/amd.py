@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slurm_hetero.agent import files
 from slurm_hetero.agent.gpus import RECEIVED, SENT, Gpu, divide
+from slurm_hetero.agent.models import amd_model
 from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.sources import LocalJob, Measured, Missing
 from slurm_hetero.model.sample import (
@@ -55,6 +56,9 @@ class Amd:
             else:
                 gpus[minor] = Gpu(_file(minor), _readings(device), _processes(parts[0], kfd) if parts else {})
                 whole.add(minor)
+            if size := files.number(device / "mem_info_vram_total"):
+                for each in [part.minor for part in parts] or [minor]:
+                    gpus[each].model = amd_model(files.text(device / "device"), size, len(parts))
         used = {minor for minor in whole if gpus[minor].processes}
         self._traffic = {minor: read for minor, read in self._traffic.items() if minor in used or not read.done()}
         for minor in used if self._use_counters else ():  # the driver resets the GPU's PCIe counters at each read

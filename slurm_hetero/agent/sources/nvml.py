@@ -11,6 +11,7 @@ from pathlib import Path
 import pynvml
 
 from slurm_hetero.agent.gpus import RECEIVED, SENT, Gpu, divide
+from slurm_hetero.agent.models import mig_model, nvidia_model
 from slurm_hetero.agent.nvml_library import Library
 from slurm_hetero.agent.rates import Rates
 from slurm_hetero.agent.sources import LocalJob, Measured
@@ -66,7 +67,7 @@ class Nvml:
             return {name: value for name, value in part.items() if name == GPU_MEMORY_TOTAL}
 
         gpus = {file: list(map(size, parts)) for file, parts in self._last.gpus.items()}
-        return Measured(gpus=gpus, lacking=self._last.lacking)
+        return Measured(gpus=gpus, gpu_models=self._last.gpu_models, lacking=self._last.lacking)
 
     def _measure(self, gpu_files: Mapping[str, str], jobs: Sequence[LocalJob], now: float) -> tuple[Measured, bool]:
         self._rates.begin(now)
@@ -97,7 +98,9 @@ class Nvml:
                     with _if_offered:  # the indexes have gaps
                         part = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
                         ids = pynvml.nvmlDeviceGetGpuInstanceId(part), pynvml.nvmlDeviceGetComputeInstanceId(part)
-                        by_ids[ids] = self._memory(file, part)
+                        by_ids[ids] = gpu = self._memory(file, part)
+                        size = gpu.readings.get(GPU_MEMORY_TOTAL, 0)
+                        gpu.model = mig_model(self._model(handle), pynvml.nvmlDeviceGetName(part), size)
         parts = [by_ids[ids] for ids in sorted(by_ids)]
         if parts and all(part.readings.get(GPU_MEMORY_TOTAL) for part in parts):
             with _if_offered:
@@ -108,6 +111,8 @@ class Nvml:
 
     def _whole(self, file: str, handle: object) -> Gpu:
         gpu = self._memory(file, handle)
+        with _if_offered:
+            gpu.model = self._model(handle)
         with _if_offered:
             gpu.readings[GPU_POWER] = self._watts(handle)
         with _if_offered:
@@ -126,6 +131,12 @@ class Nvml:
             with _if_offered:
                 self._add_activity(handle, gpu)
         return gpu
+
+    def _model(self, handle: object) -> str:
+        memory_bytes = 0
+        with _if_offered:
+            memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).total
+        return nvidia_model(pynvml.nvmlDeviceGetName(handle), memory_bytes)
 
     def _watts(self, handle: object) -> float:
         return float(pynvml.nvmlDeviceGetPowerUsage(handle) / 1000)

@@ -1,0 +1,84 @@
+"""What agents call their nodes' processors and GPUs, and which of those names become devices.
+
+A model is Slurm's GRES type where that tells nodes apart, and otherwise the agent's name. So a site with one model of
+CPU has the plain device `cpu`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from slurm_hetero.model.node import Gpu, Hardware, Node, gpu_types
+
+
+def with_hardware(node: Node, reported: Hardware | None) -> Node:
+    """With a name for each of Slurm's GPUs, or else for none."""
+    if reported is None:
+        return node
+    return replace(node, hardware=Hardware(reported.cpu, _names_in_order(gpu_types(node.total.gres), reported.gpus)))
+
+
+def _names_in_order(types: Sequence[str | None], names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(names) == 1 and len(set(types)) == 1:  # as `gpu_model` gives it
+        return names * len(types)
+    if len(names) < len(types):
+        return ()
+    names = names[: len(types)]  # GPUs that are not Slurm's come last
+    # Slurm lists types in the order of their first GPUs. With AutoDetect, those of one type need not be together.
+    by_name = Counter(names)
+    return tuple(by_name.elements()) if list(by_name.values()) == list(Counter(types).values()) else names
+
+
+class Models:
+    """Names the devices of a site's nodes. A node that has not changed stays the same object."""
+
+    def __init__(self) -> None:
+        self._reported: dict[str, Hardware] = {}
+        self._polled: Mapping[str, Node] = {}
+        self._named: Mapping[str, Node] = {}
+        self._names_cpus, self._unclear_types = False, frozenset[str | None]()
+
+    def take(self, reported: Mapping[str, Hardware]) -> Mapping[str, Node]:
+        """A node that is missing keeps its names, so that they outlast a store that was emptied."""
+        if not reported.items() <= self._reported.items():
+            self._reported |= reported
+            self._name_all()
+        return self._named
+
+    def name(self, nodes: Mapping[str, Node]) -> Mapping[str, Node]:
+        before, self._polled = self._polled, nodes
+        changed = [node for name, node in nodes.items() if before.get(name) is not node]
+        if not self._reported:
+            self._named = nodes
+        elif before.keys() != nodes.keys() or any(node.total != before[node.name].total for node in changed):
+            self._name_all()
+        else:
+            self._named = {**self._named, **{node.name: self._name(self._known(node)) for node in changed}}
+        return self._named
+
+    def _name_all(self) -> None:
+        nodes, names_of = list(map(self._known, self._polled.values())), defaultdict[str | None, set[str]](set)
+        for gres, names in {(node.total.gres, node.hardware.gpus) for node in nodes}:
+            for index, gres_type in enumerate(gpu_types(gres)):
+                names_of[gres_type].update(names[index : index + 1])
+        self._names_cpus = len({node.hardware.cpu for node in nodes} - {None}) > 1
+        # Beside typed GPUs, a plain `gpu` would stand for those too.
+        untyped = {None} if len(names_of) > 1 else set()
+        self._unclear_types = frozenset(untyped.union(each for each, names in names_of.items() if len(names) > 1))
+        self._named = {node.name: self._name(node) for node in nodes}
+
+    def _known(self, node: Node) -> Node:
+        return with_hardware(node, self._reported.get(node.name))
+
+    def _name(self, node: Node) -> Node:
+        if self._names_cpus and node.hardware.cpu:
+            node = replace(node, cpu_model=node.hardware.cpu)
+        types = gpu_types(node.total.gres)
+        if not node.hardware.gpus or self._unclear_types.isdisjoint(types):
+            return node
+        pairs = zip(types, node.hardware.gpus, strict=True)
+        names = [name if gres_type in self._unclear_types else None for gres_type, name in pairs]
+        if len(set(names)) == 1:
+            return replace(node, gpu_model=names[0])
+        gpus = zip(node.gpus or map(Gpu, types), names, strict=True)
+        return replace(node, gpus=tuple(gpu._replace(name=name) for gpu, name in gpus))
