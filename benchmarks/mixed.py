@@ -72,9 +72,11 @@ def play(submissions: Sequence[Submission], each_adds: float, marked: bool) -> F
     store = SimulatedStore(timeline, settings.keep_seconds)
     service = SimulatedService(timeline, slurm, store, settings)
     submitted, starts, ends = dict[int, Submission](), dict[int, float](), dict[int, float]()
+    nodes_of: dict[int, str] = {}
 
     def end(raw_id: int) -> None:
         ends[raw_id] = timeline.now
+        hardware.end(raw_id, nodes_of.pop(raw_id))
         slurm.end(str(raw_id))
 
     agents = SimulatedAgents(timeline, store) if marked else None
@@ -84,6 +86,7 @@ def play(submissions: Sequence[Submission], each_adds: float, marked: bool) -> F
 
     def start(job: Job) -> None:
         each, starts[job.raw_id] = submitted[job.raw_id], timeline.now
+        nodes_of[job.raw_id] = job.nodes[0]
         hardware.start(job.raw_id, job.nodes[0], Arrival(job.id, 0, each.app, job.time_limit), each.seconds)
 
     def submit(each: Submission) -> None:

@@ -9,6 +9,7 @@ from story_kit import cpu, gpu
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.model.node import Node, Partition, gpus_of
 from slurm_hetero.model.resources import Gres, Resources
@@ -66,7 +67,7 @@ class Simulated:
         self._slurm.edit(job, **{field: forms.get(field, int)(value)})
 
     def cancel(self, job):
-        self._slurm.end(job, State.FAILED)
+        self._slurm.end(job, Ending("CANCELLED"))
 
     @contextlib.contextmanager
     def long_epilog(self):

@@ -16,6 +16,7 @@ from dataclasses import replace
 from slurm_kit import Slurm
 
 from slurm_hetero.model.device import CPU, kind_of
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import ArrayTasks, Job, Mark, State
 from slurm_hetero.model.node import Ageing, Node, Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
@@ -26,10 +27,10 @@ from slurm_hetero.scheduler import events, instructions
 from slurm_hetero.scheduler.events import Role
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.agents import SimulatedAgents
-from slurm_hetero.simulate.hardware import Hardware
-from slurm_hetero.simulate.scenario import Arrival, SimNode
+from slurm_hetero.simulate.scenario import Arrival, Fate, SimNode
 from slurm_hetero.simulate.service import CALL_SECONDS, SimulatedService
 from slurm_hetero.simulate.slurm import packing
+from slurm_hetero.simulate.slurmd import Slurmd
 from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import Timeline
 
@@ -39,8 +40,8 @@ STORE_ERROR = "Redis: timeout"
 STORE_QUESTIONS = (instructions.FetchRecords, instructions.StoreFinished, instructions.Fit)
 
 
-def cpu(name, cores=2):
-    return Node(name, Resources(cores), Resources(cores))
+def cpu(name, cores=2, model=None):
+    return Node(name, Resources(cores), Resources(cores), cpu_model=model)
 
 
 def gpu(name, model, count=1, cores=None):
@@ -49,7 +50,12 @@ def gpu(name, model, count=1, cores=None):
 
 
 def device_of(node):
-    return node.total.gres[0].device if node.total.gres else CPU
+    return node.device_for(Resources(1, gres=node.total.gres[:1]))
+
+
+def _hardware_of(node, gpu_mib):
+    gpus = sum(each.count for each in node.total.gres if each.name == "gpu")
+    return SimNode(node.name, device_of(node), gpus or node.total.cores, one_device=False, gpu_mib=gpu_mib)
 
 
 class Replica(SimulatedService):
@@ -120,8 +126,21 @@ class Replica(SimulatedService):
 
 
 class Story:
-    def __init__(self, *nodes, backfill_seconds=30, canary=None, poll_seconds=1, partitions=None, mode="on", **policy):
-        """A node's partition is its kind of device. A GPU is billed so dearly that only a device list gets one."""
+    def __init__(
+        self,
+        *nodes,
+        backfill_seconds=30,
+        canary=None,
+        poll_seconds=1,
+        partitions=None,
+        mode="on",
+        gpu_mib=None,
+        **policy,
+    ):
+        """A node's partition is its kind of device. A GPU is billed so dearly that only a device list gets one.
+
+        `gpu_mib` has the memory of each GPU, by the name of its node.
+        """
         policy |= {"mode": mode} if mode else {}
         kinds = {node.name: kind_of(device_of(node)) for node in nodes}
         own_settings = partitions or {}
@@ -141,17 +160,22 @@ class Story:
         self.store = SimulatedStore(self.timeline, self.settings.keep_seconds)
         self.slowdowns = {}  # the true ones, by app and neighbour
         self.speeds = {}  # likewise, by app and device
-        self._hardware = Hardware(
+        hardware = [_hardware_of(node, (gpu_mib or {}).get(node.name)) for node in nodes]
+        agents = SimulatedAgents(self.timeline, self.store, hardware)
+        agents.follows_jobs = True
+        self._slurmd = Slurmd(
             self.timeline,
-            [SimNode(node.name, device_of(node), node.total.cores) for node in nodes],
+            self.slurm,
+            hardware,
             lambda app, device, neighbours, _=True: (
                 max([1, *(self.slowdowns.get((app, n), 1) for n in neighbours)]) / self.speeds.get((app, device), 1)
             ),
-            SimulatedAgents(self.timeline, self.store),
-            self._end_in_slurm,
+            agents,
         )
         self._work = {}
         self.crashes_on = set()  # the apps and nodes for which a job ends with an error
+        self.fails_on = {}  # by app and device, the Failure with which a job ends after a minute there
+        self.enforces_limits = False  # on the jobs that are submitted from then on
         self.slurm.on_start = self._start
         self.told, self.faults, self.unanswered = [], [], []
         self.polled_before = {}  # for each check of admission, the time of the last poll that the service had seen
@@ -168,15 +192,11 @@ class Story:
         self.wait(0.1)
 
     def _start(self, job):
-        arrival, seconds = self._work[job.submission]
-        self._hardware.start(job.raw_id, job.nodes[0], arrival, 0.1 if self._crashes(job) else seconds)
-
-    def _end_in_slurm(self, raw_id):
-        crashes = self._crashes(self.job(str(raw_id)))
-        self.slurm.end(str(raw_id), State.FAILED if crashes else State.SUCCEEDED, crashes)
-
-    def _crashes(self, job):
-        return (self._work[job.submission][0].app, job.batch_node) in self.crashes_on
+        arrival, seconds, gpu_mib = self._work[job.submission]
+        if (arrival.app, job.batch_node) in self.crashes_on:
+            arrival, seconds = replace(arrival, ends=Fate.FAILED), 0.1
+        failure = self.fails_on.get((arrival.app, device_of(self.slurm.nodes[job.batch_node])))
+        self._slurmd.start(job, arrival, failure or seconds, None if failure else gpu_mib)
 
     @property
     def now(self):
@@ -212,16 +232,25 @@ class Story:
         seconds=1e7,
         wait=2,
         shows="nothing",
+        gpu_mib=None,
+        retry=False,
         **fields,
     ):
-        """Returns its id. `on` is the one node that its owner allows."""
+        """Returns its id. `on` is the one node that its owner allows, and `gpu_mib` what it uses of each GPU."""
         request = Resources(cores, gres=(Gres("gpu", None, gpus),) * bool(gpus))
         job = Job(
-            0, "", USER, State.WAITING, ("gpu" if gpus else CPU,), request, mark=Mark(devices) if marked else None
+            0,
+            "",
+            USER,
+            State.WAITING,
+            ("gpu" if gpus else CPU,),
+            request,
+            mark=Mark(devices, retry=retry) if marked else None,
         )
         others = frozenset(self.slurm.nodes) - {on} if on else frozenset()
         job = self.slurm.submit(replace(job, **{"excluded": others} | fields), f"#!/bin/sh\n{app}\n")
-        self._work[job.submission] = Arrival(job.id, 0, app, None, shows=shows), seconds
+        ends = Fate.COMPLETED if self.enforces_limits else None
+        self._work[job.submission] = Arrival(job.id, 0, app, None, shows=shows, ends=ends), seconds, gpu_mib
         if marked:
             self.service.nudge(job.user)
         self.wait(wait)
@@ -234,7 +263,16 @@ class Story:
         return self.submit(app, marked=False, on=node, **whole | fields)
 
     def end(self, job, wait=3):
-        self._hardware.end(self.job(job).raw_id, self.node_of(job))
+        self._slurmd.finish(self.job(job).raw_id)
+        self.wait(wait)
+
+    def fail(self, job, failure=Failure.OWN, hidden=False, wait=3):
+        """If it is `hidden`, Slurm shows a success. With `retry`, a job that its device fails lingers for a while."""
+        self._slurmd.fail(self.job(job).raw_id, failure, hidden)
+        self.wait(wait)
+
+    def time_out(self, job, wait=3):
+        self._slurmd.time_out(self.job(job).raw_id)
         self.wait(wait)
 
     def sweep(self, app, tasks, at_once, **fields):

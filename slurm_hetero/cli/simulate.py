@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from slurm_hetero.simulate.hardware import Result
     from slurm_hetero.simulate.scenario import Scenario
 
+_COLUMNS = {"turnaround s": "{turnaround:,.0f}", "stretch": "{stretch:.2f}", "p99 slowdown": "{slowdown_p99:.2f}"}
+_WITH_LOSSES = {"lost jobs": "{lost_jobs:,}", "wasted hours": "{wasted_hours:,.0f}"}
+_WITHOUT_LOSSES = {"fairness": "{fairness:.2f}", "overtaken s": "{overtaken:,.0f}"}
+
 
 def simulate(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A scenario. Without one, an example.")] = None,
@@ -69,7 +73,7 @@ def simulate(
         (_print_json if as_json else _print)(scenario, results, [*notes, *Site(scenario).notes])
         if schedule:
             with schedule.open("w", newline="", encoding="utf-8") as file:
-                write_schedule(results[OURS].outcomes, file)
+                write_schedule(results[OURS].outcomes, file, with_stops=scenario.loses_jobs)
         if plot:
             draw(results, scenario.nodes, notes[0] if notes else str(folder), plot)
     except OSError as error:
@@ -112,12 +116,11 @@ def _print(scenario: "Scenario", results: dict[str, "Result"], notes: list[str])
     from slurm_hetero.simulate.compare import OURS
     from slurm_hetero.simulate.figures import figures
 
-    headers = ("turnaround s", "stretch", "p99 slowdown", "fairness", "overtaken s")
-    table = Table("policy", *(Column(each, justify="right") for each in headers), box=None, pad_edge=False)
+    columns = _COLUMNS | (_WITH_LOSSES if scenario.loses_jobs else _WITHOUT_LOSSES)
+    table = Table("policy", *(Column(each, justify="right") for each in columns), box=None, pad_edge=False)
     for name, result in results.items():
-        each = figures(scenario, result)
-        ratios = (f"{value:.2f}" for value in (each.stretch, each.slowdown_p99, each.fairness))
-        table.add_row(name, f"{each.turnaround:,.0f}", *ratios, f"{each.overtaken:,.0f}")
+        own = dataclasses.asdict(figures(scenario, result))
+        table.add_row(name, *(cell.format_map(own) for cell in columns.values()))
     waited = figures(scenario, results[OURS]).added_wait_p99
     added = f"Steering added {waited:,.0f} s or less to the wait of 99 jobs in 100."
     Console(markup=False, highlight=False).print(table, added, *notes, sep="\n", soft_wrap=True)

@@ -1,31 +1,36 @@
-"""Plays one scenario on the simulated Slurm: under three of its own settings, and with the scheduler."""
+"""Plays one scenario on the simulated Slurm: under its own settings, and with the scheduler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Job
 from slurm_hetero.scheduler.settings import Settings
+from slurm_hetero.simulate import owners
 from slurm_hetero.simulate.agents import SimulatedAgents
-from slurm_hetero.simulate.hardware import Hardware, Result
+from slurm_hetero.simulate.hardware import Outcome, Result
 from slurm_hetero.simulate.scenario import Arrival, Scenario
 from slurm_hetero.simulate.service import SimulatedService
 from slurm_hetero.simulate.site import Site
 from slurm_hetero.simulate.slurm import BACKFILL_SECONDS, Rank, SimulatedSlurm, least_loaded, packing
+from slurm_hetero.simulate.slurmd import Slurmd
 from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import EPOCH, Timeline
 
-OURS = "slurm-hetero"
+OURS, PINNED = "slurm-hetero", "pinned"
 _BACKFILLS_A_PATIENCE = 10
 
 
 def compare(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> dict[str, Result]:
-    return {
-        "pack": play_plain(scenario, packing, backfill_seconds=backfill_seconds),
-        "least-loaded": play_plain(scenario, least_loaded, backfill_seconds=backfill_seconds),
-        "exclusive": play_plain(scenario, packing, exclusive=True, backfill_seconds=backfill_seconds),
-        OURS: play_marked(scenario, settings, backfill_seconds),
-    }
+    plain = partial(play_plain, scenario, backfill_seconds=backfill_seconds)
+    results = {"pack": plain(packing), "least-loaded": plain(least_loaded)}
+    if scenario.shares_devices:
+        results["exclusive"] = plain(packing, exclusive=True)
+    if scenario.loses_jobs:
+        results[PINNED] = plain(_own_rank(scenario), pins=True)
+    return results | {OURS: play_marked(scenario, settings, backfill_seconds)}
 
 
 def usual_backfill_seconds(settings: Settings) -> float:
@@ -34,16 +39,21 @@ def usual_backfill_seconds(settings: Settings) -> float:
 
 
 def play_plain(
-    scenario: Scenario, rank: Rank, exclusive: bool = False, backfill_seconds: float = BACKFILL_SECONDS
+    scenario: Scenario,
+    rank: Rank,
+    exclusive: bool = False,
+    backfill_seconds: float = BACKFILL_SECONDS,
+    pins: bool = False,
 ) -> Result:
     site, timeline = Site(scenario), Timeline()
     slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, rank, backfill_seconds)
-    return _play(scenario, timeline, slurm, None, lambda job: slurm.submit(site.plain_job(job, exclusive), ""))
+    asked = owners.pinned(scenario) if pins else {}
+    return _play(scenario, timeline, slurm, None, lambda job: slurm.submit(site.plain_job(job, exclusive), ""), asked)
 
 
 def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> Result:
     site, timeline = Site(scenario), Timeline()
-    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, least_loaded, backfill_seconds)
+    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, _own_rank(scenario), backfill_seconds)
     store = SimulatedStore(timeline, settings.keep_seconds)
     store.import_runs(site.history())
     service = SimulatedService(timeline, slurm, store, site.settings(settings))
@@ -54,9 +64,15 @@ def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float 
         service.nudge(job.user)
         return submitted
 
-    result = _play(scenario, timeline, slurm, SimulatedAgents(timeline, store), submit)
+    agents = SimulatedAgents(timeline, store, scenario.nodes)
+    agents.follows_jobs = scenario.loses_jobs
+    result = _play(scenario, timeline, slurm, agents, submit, {})
     result.added_waits = [each.harm.wait_seconds for each in store.summaries.values() if each.harm]
     return result
+
+
+def _own_rank(scenario: Scenario) -> Rank:
+    return least_loaded if scenario.shares_devices else packing
 
 
 def _play(
@@ -65,22 +81,38 @@ def _play(
     slurm: SimulatedSlurm,
     agents: SimulatedAgents | None,
     submit: Callable[[Arrival], Job | None],
+    asked: Mapping[Arrival, Arrival],
 ) -> Result:
-    hardware = Hardware(timeline, scenario.nodes, scenario.truth, agents, lambda raw_id: slurm.end(str(raw_id)))
+    """`asked` has the jobs that are submitted otherwise than the scenario says."""
+    slurmd, asked = Slurmd(timeline, slurm, scenario.nodes, scenario.truth, agents), dict(asked)
+    devices = {node.name: node.device for node in scenario.nodes}
     arrivals: dict[int, Arrival] = {}
+    unfinished = dict.fromkeys(scenario.work)
 
     def arrive(job: Arrival) -> None:
-        if (submitted := submit(job)) is None:
+        if (submitted := submit(asked.get(job, job))) is None:
             raise HeteroError(f"job {job.name} fits on no node. Check its device and size")
         arrivals[submitted.raw_id] = job
 
     def start(job: Job) -> None:
-        hardware.start(job.raw_id, job.nodes[0], arrival := arrivals.pop(job.raw_id), scenario.work[arrival])
+        arrival, device = arrivals[job.raw_id], devices[job.nodes[0]]
+        if (key := (arrival.true_app, device)) in scenario.unfit:
+            slurmd.start(job, arrival, Failure.GPU_MEMORY if kind_of(device) == "gpu" else Failure.ARCHITECTURE)
+        else:
+            slurmd.start(job, arrival, scenario.work[arrival], scenario.gpu_mib.get(key))
 
-    slurm.on_start = start
+    def end(attempt: Outcome) -> None:
+        job = attempt.job
+        if attempt.fate.is_final:
+            del unfinished[job]
+        elif attempt.fate.is_loss:
+            asked[job] = owners.after_loss(scenario, job, asked.get(job, job), attempt.node.device)
+            timeline.after(owners.NOTICE_SECONDS, partial(arrive, job))
+
+    slurm.on_start, slurmd.on_end = start, end
     for job in scenario.work:
         timeline.at(EPOCH + job.submit, partial(arrive, job))
-    while len(hardware.result.outcomes) < len(scenario.work):
+    while unfinished:
         if not timeline.step():
-            raise HeteroError(f"job {next(iter(arrivals.values())).name} never starts")
-    return hardware.result
+            raise HeteroError(f"job {next(iter(unfinished)).name} never starts")
+    return slurmd.result

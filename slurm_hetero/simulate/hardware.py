@@ -6,17 +6,20 @@ from functools import partial
 from typing import NamedTuple
 
 from slurm_hetero.model.fairness import fairness
-from slurm_hetero.simulate.agents import SimulatedAgents
-from slurm_hetero.simulate.scenario import Arrival, SimNode, Truth
+from slurm_hetero.simulate.agents import GpuUse, SimulatedAgents
+from slurm_hetero.simulate.scenario import Arrival, Fate, SimNode, Truth
 from slurm_hetero.simulate.timeline import EPOCH, Alarm, Timeline
 
 
 class Outcome(NamedTuple):
+    """One attempt of a job."""
+
     job: Arrival
     node: SimNode
     start: float
     end: float
-    alone: float  # its seconds with that node to itself
+    alone: float  # the seconds that all of its work takes with that node to itself
+    fate: Fate
 
 
 @dataclass(slots=True)
@@ -26,13 +29,18 @@ class Result:
     fair_seconds: float = 0.0  # the same, weighted by fairness
     added_waits: list[float] = field(default_factory=list)  # by steering, as the service counts them for each job
 
+    @property
+    def finished(self) -> list[Outcome]:
+        """Each job's last attempt."""
+        return [each for each in self.outcomes if each.fate.is_final]
+
 
 @dataclass(slots=True)
 class _Running:
     job: Arrival
     start: float
-    work: float
-    work_left: float
+    alone: float = 0.0  # as in its outcome
+    work_left: float = 0.0
     seconds: float = 0.0  # for a unit of work, beside its present neighbours
 
 
@@ -43,58 +51,68 @@ class Hardware:
         nodes: Sequence[SimNode],
         truth: Truth,
         agents: SimulatedAgents | None,
-        on_end: Callable[[int], None],
+        on_done: Callable[[int], None],
     ) -> None:
-        self._timeline, self._truth, self._agents, self._on_end = timeline, truth, agents, on_end
-        self._nodes, self.result = {node.name: node for node in nodes}, Result()
-        self._running: Mapping[str, dict[int, _Running]] = {name: {} for name in self._nodes}  # by raw id
-        self._since = dict.fromkeys(self._nodes, timeline.now)
-        self._next_end = {name: Alarm(timeline, partial(self._end_first, name)) for name in self._nodes}
+        """`on_done` gets a job that has done its work, and must `end` it."""
+        self._timeline, self._truth, self._agents, self._on_done = timeline, truth, agents, on_done
+        self.nodes, self.result = {node.name: node for node in nodes}, Result()
+        self._present: dict[int, _Running] = {}  # by raw id
+        self._working: Mapping[str, dict[int, _Running]] = {name: {} for name in self.nodes}  # those that advance
+        self._since = dict.fromkeys(self.nodes, timeline.now)
+        self._next_end = {name: Alarm(timeline, partial(self._end_first, name)) for name in self.nodes}
 
-    def start(self, raw_id: int, name: str, job: Arrival, work: float) -> None:
+    def start(self, raw_id: int, name: str, job: Arrival, work: float | None, gpus: GpuUse | None = None) -> None:
+        """Without `work`, it only holds its slots."""
         self._advance(name)
-        self._running[name][raw_id] = _Running(job, self._timeline.now, work, work)
+        self._present[raw_id] = running = _Running(job, self._timeline.now)
+        if work is not None:
+            running.alone, running.work_left = work * self._truth(job.true_app, self.nodes[name].device, ()), work
+            self._working[name][raw_id] = running
         if self._agents:
-            self._agents.note_start(name, raw_id, job, work)
+            self._agents.note_start(name, raw_id, job, work or 0, gpus)
         self._set_speeds(name)
 
-    def end(self, raw_id: int, name: str) -> None:
+    def halt(self, raw_id: int, name: str) -> None:
+        """It stays on its node, and does no more work."""
         self._advance(name)
-        node, running = self._nodes[name], self._running[name].pop(raw_id)
-        alone = running.work * self._truth(running.job.app, node.device, ())
-        self.result.outcomes.append(
-            Outcome(running.job, node, running.start - EPOCH, self._timeline.now - EPOCH, alone)
-        )
+        self._working[name].pop(raw_id, None)
+        self._set_speeds(name)
+
+    def end(self, raw_id: int, name: str, fate: Fate = Fate.COMPLETED) -> None:
+        self._advance(name)
+        running = self._present.pop(raw_id)
+        self._working[name].pop(raw_id, None)
+        times = running.start - EPOCH, self._timeline.now - EPOCH, running.alone
+        self.result.outcomes.append(Outcome(running.job, self.nodes[name], *times, fate))
         if self._agents:
             self._agents.note_end(name, raw_id)
         self._set_speeds(name)
-        self._on_end(raw_id)
 
     def _end_first(self, name: str) -> None:
-        running = self._running[name]
-        self.end(min(running, key=lambda raw_id: running[raw_id].work_left * running[raw_id].seconds), name)
+        working = self._working[name]
+        self._on_done(min(working, key=lambda raw_id: working[raw_id].work_left * working[raw_id].seconds))
 
     def _advance(self, name: str) -> None:
         span, self._since[name] = self._timeline.now - self._since[name], self._timeline.now
         if span <= 0:
             return
-        jobs, device = self._running[name], self._nodes[name].device
+        jobs, node = self._working[name], self.nodes[name]
         for each in jobs.values():
             each.work_left = max(0.0, each.work_left - span / each.seconds)
         if self._agents:
             self._agents.note_segment(name, span)
-        if len(jobs) > 1:
-            slowdowns = [each.seconds / self._truth(each.job.app, device, ()) for each in jobs.values()]
+        if len(jobs) > 1 and node.interferes:
+            slowdowns = [each.seconds / self._truth(each.job.true_app, node.device, ()) for each in jobs.values()]
             self.result.shared_seconds += span
             self.result.fair_seconds += span * fairness(slowdowns)
 
     def _set_speeds(self, name: str) -> None:
-        node, jobs = self._nodes[name], self._running[name].values()
+        node, jobs = self.nodes[name], self._working[name].values()
         self._next_end[name].clear()
         for each in jobs:
-            neighbours = tuple(sorted(other.job.app for other in jobs if other is not each))
-            each.seconds = self._truth(each.job.app, node.device, neighbours, node.one_device)
+            others = (other.job.true_app for other in jobs if other is not each) if node.interferes else ()
+            each.seconds = self._truth(each.job.true_app, node.device, tuple(sorted(others)), node.one_device)
         if self._agents:
-            self._agents.note_speeds(name, {raw_id: 1 / each.seconds for raw_id, each in self._running[name].items()})
+            self._agents.note_speeds(name, {raw_id: 1 / each.seconds for raw_id, each in self._working[name].items()})
         if jobs:
             self._next_end[name].set(self._timeline.now + min(each.work_left * each.seconds for each in jobs))

@@ -1,6 +1,7 @@
 """Each policy's timeline, and how slowdown is distributed under them all."""
 
 import heapq
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -54,8 +55,8 @@ def _timeline(axes: Axes, outcomes: Sequence[Outcome], nodes: Sequence[SimNode])
     heights = [rows[each.node] + 0.8 * (lane + 0.5) / len(lanes[each.node]) - 0.4 for each, lane in placed]
     bars = LineCollection(
         [((each.start / 3600, y), (each.end / 3600, y)) for (each, _), y in zip(placed, heights, strict=True)],
-        array=[(each.end - each.start) / each.alone for each, _ in placed],
-        cmap="viridis",
+        array=[(each.end - each.start) / each.alone if each.fate.is_final else math.nan for each, _ in placed],
+        cmap=matplotlib.colormaps["viridis"].with_extremes(bad="red"),
         norm=Normalize(1, 2.5),
         linewidths=max(0.3, min(5, 80 / max(2 * len(nodes), sum(map(len, lanes.values()))))),
     )

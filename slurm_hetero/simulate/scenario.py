@@ -3,8 +3,9 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from functools import cached_property
 from typing import Protocol
 
@@ -13,6 +14,28 @@ from slurm_hetero.model.device import is_listed
 from slurm_hetero.model.run import Run
 
 SHOWS = ("nothing", "count", "fraction")
+
+
+class Fate(StrEnum):
+    """How one attempt of a job ends."""
+
+    COMPLETED = auto()
+    FAILED = auto()  # by its own fault, when its work is done
+    CANCELLED = auto()  # likewise
+    TIMED_OUT = auto()
+    UNFIT = auto()  # it cannot use its device
+    REQUEUED = auto()
+
+    @property
+    def is_final(self) -> bool:
+        return self in ENDS
+
+    @property
+    def is_loss(self) -> bool:
+        return self in (Fate.TIMED_OUT, Fate.UNFIT)
+
+
+ENDS = (Fate.COMPLETED, Fate.FAILED, Fate.CANCELLED)
 
 
 class Truth(Protocol):
@@ -27,6 +50,12 @@ class SimNode:
     slots: int
     one_device: bool = True  # or else each slot is an accelerator of its own
     queues: frozenset[str] = frozenset()
+    interferes: bool = True  # its jobs can slow each other
+    gpu_mib: float | None = None  # of each GPU
+
+    @property
+    def gpu_count(self) -> int:
+        return 1 if self.one_device else self.slots
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,9 +72,17 @@ class Arrival:
     user: int = 1000
     shows: str = "count"  # one of SHOWS
     step: float = 1.0  # the work behind one count of its progress
+    case: str = ""  # the app whose true speeds it has, if not its own
+    ends: Fate | None = None  # if it gets its time. Without this, it is never lost, and runs past its limit.
+    retry: bool = False
+
+    @property
+    def true_app(self) -> str:
+        return self.case or self.app
 
     def may_use(self, node: SimNode) -> bool:
-        return not self.queue or (self.queue in node.queues and is_listed(node.device, [self.device]))
+        is_asked_for = not self.device or is_listed(node.device, [self.device])
+        return is_asked_for and (not self.queue or self.queue in node.queues)
 
 
 @dataclass(frozen=True)
@@ -54,6 +91,17 @@ class Scenario:
     work: dict[Arrival, float]  # in the order of submission
     history: Sequence[Run]
     truth: Truth
+    unfit: frozenset[tuple[str, str]] = frozenset()  # each true app, with a device on which it fails
+    gpu_mib: Mapping[tuple[str, str], float] = field(default_factory=dict)  # the peak of each, on each device
+
+    @cached_property
+    def loses_jobs(self) -> bool:
+        return any(job.ends for job in self.work)
+
+    @cached_property
+    def shares_devices(self) -> bool:
+        """Only where every job can be slowed would an admin spread jobs, or keep them apart."""
+        return all(node.interferes for node in self.nodes)
 
     @cached_property
     def devices(self) -> dict[Arrival, list[str]]:
@@ -62,9 +110,28 @@ class Scenario:
         usable = {key: sorted({node.device for node in self.nodes if job.may_use(node)}) for key, job in alike.items()}
         return {job: usable[job.queue, job.device] for job in self.work}
 
-    def best_seconds(self, job: Arrival) -> float:
-        """Alone, on its fastest device."""
-        return self.work[job] * min(self.truth(job.app, device, ()) for device in self.devices[job])
+    @cached_property
+    def usual_seconds(self) -> dict[str, float]:
+        """For a unit of work on each device that is used, by the apps that fail nowhere, if it has any."""
+        apps: dict[str, set[str]] = defaultdict(set)
+        for job, devices in self.devices.items():
+            for device in devices:
+                if (job.true_app, device) not in self.unfit:
+                    apps[device].add(job.true_app)
+        failing = {app for app, _ in self.unfit}
+        return {
+            device: statistics.geometric_mean(self.truth(app, device, ()) for app in sorted(own - failing or own))
+            for device, own in apps.items()
+        }
+
+    def seconds_alone(self, job: Arrival) -> dict[str, float]:
+        """On each device that it may use, and does not fail on."""
+        fit = (device for device in self.devices[job] if (job.true_app, device) not in self.unfit)
+        return {device: self.work[job] * self.truth(job.true_app, device, ()) for device in fit}
+
+    def fastest(self, job: Arrival) -> str:
+        seconds = self.seconds_alone(job)
+        return min(seconds, key=seconds.__getitem__)
 
 
 class Measured:

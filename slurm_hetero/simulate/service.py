@@ -25,7 +25,7 @@ class SimulatedService:
 
     def start(self) -> None:
         self._schedule.due, self.store.new_samples = self.timeline.now, dict(self.store.samples)
-        self.slurm.on_change = self.want_poll
+        self.slurm.on_change = self.store.on_news = self.want_poll
         self.handle(events.RoleChanged(events.Role.LEADER))
         self.read_policies()
         self.want_poll()

@@ -1,8 +1,7 @@
 """A scenario as a site: Slurm's nodes and partitions, each job's sbatch line, and the service's settings."""
 
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from slurm_hetero.model.device import CPU, kind_of
@@ -23,13 +22,15 @@ class Site:
         self._kinds = Counter(kind_of(node.device) for node in nodes)
         self._has_shards = any(node.slots > 1 and _may_shard(node) for node in nodes)
         self._shard_queues = {queue for node in nodes if self._is_sharded(node) for queue in node.queues}
-        weights = _weights(scenario)
+        ranked = sorted(scenario.usual_seconds, key=scenario.usual_seconds.__getitem__)
+        weights = {device: rank for rank, device in enumerate(ranked)}  # as a careful admin would set them
         self.nodes = [self._node(node, weights.get(node.device, len(weights)) + 1) for node in nodes]
         members: dict[str, set[str]] = defaultdict(set)
         for node in nodes:
             for name in node.queues or (_EVERY_NODE, kind_of(node.device)):
                 members[name].add(node.name)
-        self.partitions = {name: Partition(name, frozenset(own), spreads=True) for name, own in members.items()}
+        spreads = scenario.shares_devices
+        self.partitions = {name: Partition(name, frozenset(own), spreads=spreads) for name, own in members.items()}
         known = [app for run in scenario.history for app in (run.app, *run.neighbours, *run.host_neighbours)]
         # An app's name can be any text, so its script runs a command that is named after its number.
         apps = dict.fromkeys([*known, *(job.app for job in scenario.work)])
@@ -38,7 +39,7 @@ class Site:
 
     @property
     def notes(self) -> list[str]:
-        if len(self._kinds) == 1 or CPU in self._kinds or any(node.queues for node in self._scenario.nodes):
+        if len(self._kinds) == 1 or CPU in self._kinds or all(job.device for job in self._scenario.work):
             return []
         return [f"Only a job in its CPU form can be moved, and no node is a cpu. Ours all ask for a {self._own_kind}."]
 
@@ -70,18 +71,20 @@ class Site:
 
     def plain_job(self, job: Arrival, exclusive: bool) -> Job:
         """One that may use any device takes a slot on any node, which is kind to plain Slurm."""
-        request = self._request(job) if job.queue else Resources(job.slots)
-        partitions = (job.queue or _EVERY_NODE,)
-        return Job(0, "", job.user, State.WAITING, partitions, request, exclusive=exclusive, time_limit=job.limit)
+        request = self._request(job) if job.device else Resources(job.slots)
+        kind, _, model = job.device.partition(":")
+        plain = Job(0, "", job.user, State.WAITING, (job.queue or kind or _EVERY_NODE,), request, exclusive=exclusive)
+        return replace(plain, time_limit=job.limit, features=(_features(kind, model),))
 
     def marked_job(self, job: Arrival) -> Job:
         """With the bare flag. Where there are several kinds of device, it is in its CPU form, and lists them."""
         plain, kind = self.plain_job(job, exclusive=False), self._own_kind
-        if job.queue:
-            return replace(plain, mark=Mark())
-        gres = () if kind == CPU else (Gres(self._gres_name(kind), None, 1),)
+        if job.device:
+            return replace(plain, mark=Mark(own_partition=not job.queue, retry=job.retry))
+        gres = () if kind == CPU else (Gres(self._gres_name(kind), None, job.slots),)
         listed = tuple(sorted(self._kinds)) if kind == CPU and len(self._kinds) > 1 else ()
-        return replace(plain, partitions=(kind,), request=Resources(job.slots, gres=gres), mark=Mark(listed))
+        request = Resources(job.slots, gres=gres)
+        return replace(plain, partitions=(kind,), request=request, mark=Mark(listed, retry=job.retry))
 
     @property
     def _own_kind(self) -> str:
@@ -95,29 +98,21 @@ class Site:
 
     def _request(self, job: Arrival) -> Resources:
         kind, _, model = job.device.partition(":")
-        name = "shard" if job.queue in self._shard_queues else kind
+        name = ("shard" if job.queue in self._shard_queues else kind) if job.queue else self._gres_name(kind)
         return Resources(job.slots, gres=() if kind == CPU else (Gres(name, model or None, job.slots),))
 
     def _node(self, node: SimNode, weight: int) -> Node:
         kind, _, model = node.device.partition(":")
         counts = {} if kind == CPU else {kind: 1, "shard": node.slots} if self._is_sharded(node) else {kind: node.slots}
         total = Resources(node.slots, gres=tuple(Gres(name, model or None, count) for name, count in counts.items()))
-        return Node(node.name, total, total, weight=weight, gpus=gpus_of(total.gres))
+        shown = Node(node.name, total, total, _features(kind, model), weight=weight, gpus=gpus_of(total.gres))
+        return replace(shown, cpu_model=model) if kind == CPU and model else shown
+
+
+def _features(kind: str, model: str) -> frozenset[str]:
+    """A job asks for a CPU model with --constraint."""
+    return frozenset([model] if kind == CPU and model else [])
 
 
 def _may_shard(node: SimNode) -> bool:
     return node.one_device and kind_of(node.device) == "gpu"
-
-
-def _weights(scenario: Scenario) -> dict[str, int]:
-    """The node weights that a careful admin would set: generally faster devices first."""
-    apps: dict[str, set[str]] = defaultdict(set)
-    for job, devices in scenario.devices.items():
-        for device in devices:
-            apps[device].add(job.app)
-
-    def usual_seconds(device: str) -> float:
-        return statistics.geometric_mean(scenario.truth(app, device, ()) for app in sorted(apps[device]))
-
-    ranked: Sequence[str] = sorted(apps, key=usual_seconds)
-    return {device: rank for rank, device in enumerate(ranked)}

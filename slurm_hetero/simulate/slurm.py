@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from slurm_hetero.model.ending import COMPLETED, Ending
 from slurm_hetero.model.job import STALE, Blocker, Job, State, Update
 from slurm_hetero.model.node import Node, Pace, Partition
 from slurm_hetero.simulate import job_submit
@@ -23,6 +24,7 @@ Rank = Callable[[Node], Any]  # of the nodes that a job fits on, it gets the lea
 BACKFILL_SECONDS = Pace().backfill_interval
 REQUEUE_SECONDS = 121
 _AFTER_AN_END, _AFTER_A_REQUEST = 0.1, 0.5  # until the main scheduler runs, with batch_sched_delay=0
+_COMPLETED = Ending(COMPLETED)
 _FINISHED, _STARTED = "Job has already finished", "Job is no longer pending execution"
 
 
@@ -53,6 +55,7 @@ class SimulatedSlurm:
         self.epilog_seconds = 0.0
         self.has_old_lua = False  # then updates are unconditional, and an owner's edit leaves our exclusion on
         self.on_start: Callable[[Job], None] = lambda _: None
+        self.on_requeue: Callable[[Job], None] = lambda _: None  # of one that runs
         self.on_change: Callable[[], None] = lambda: None
 
     def jobs(self) -> list[Job]:
@@ -135,11 +138,13 @@ class SimulatedSlurm:
             tasks = replace(job.tasks, most_running=most) if job.tasks and job.is_whole_array else job.tasks
             self._revise(record, replace(job, tasks=tasks))
 
-    def end(self, job_id: str, state: State = State.SUCCEEDED, has_error: bool = False) -> None:
+    def end(self, job_id: str, ending: Ending = _COMPLETED) -> None:
         """A pending job is cancelled so."""
         record = self._records.named(job_id)
         assert record and (record.job.pending or record.job.state is State.RUNNING)
-        self._leave(record, replace(record.job, state=state, end=self._now, has_error=has_error, blocker=None))
+        state, has_error = State.SUCCEEDED if ending.state == COMPLETED else State.FAILED, ending.state == "FAILED"
+        ended = replace(record.job, state=state, end=self._now, has_error=has_error, ending=ending, blocker=None)
+        self._leave(record, ended)
 
     def requeue(self, job_id: str) -> None:
         """One that runs, or has ended. It keeps its exclusion, and only in the first case do its dependents wait."""
@@ -149,8 +154,10 @@ class SimulatedSlurm:
         again = replace(record.before_start, mark=job.mark, revision=job.revision, restarts=job.restarts + 1, **times)
         if record.outcome:
             record.outcome = again
-        else:
-            self._leave(record, again)
+            return
+        if job.state is State.RUNNING:
+            self.on_requeue(job)
+        self._leave(record, again)
 
     def drain(self, node: str) -> None:
         self._nodes.set_available(node, False)

@@ -1,6 +1,6 @@
 """What Redis holds at a site, and the learner that reads it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.policy import NodePolicy
@@ -21,6 +21,7 @@ class SimulatedStore:
         self.decisions: dict[str, Decision] = {}
         self.summaries: dict[int, JobSummary] = {}
         self._reports: dict[tuple[str, int], JobReport] = {}
+        self.on_news: Callable[[], None] = lambda: None  # a sample must be read though Slurm shows no change
 
     def put_sample(self, node: str, sample: NodeSample) -> None:
         self.samples[node] = self.new_samples[node] = sample
