@@ -6,9 +6,12 @@
  * hook returns success.
  */
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <slurm/slurm.h>
@@ -18,6 +21,7 @@
 #include "submit.h"
 
 static bool layer_failed, start_reported;
+static int output_socket = -1, worst_status = -1;
 
 static struct job_file {
 	const char *variable, *kind;
@@ -113,12 +117,47 @@ static const char *agent_socket(int count, char **arguments)
 	return path ? path : setting(count, arguments, "agent=", "/run/slurm-hetero/agent.sock");
 }
 
-static void report(spank_t spank, const char *path, const char *event)
+static bool is_batch_step(spank_t spank)
 {
-	uint32_t job;
+	uint32_t step;
+	return spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && step == SLURM_BATCH_SCRIPT;
+}
+
+static bool has_variable(spank_t spank, const char *name)
+{
+	char first[2];
+	spank_err_t found = spank_getenv(spank, name, first, sizeof(first));
+	return found == ESPANK_SUCCESS || found == ESPANK_NOSPACE;
+}
+
+static bool keeps_output_private(spank_t spank)
+{
+	char word[8];
+	return job_variable(spank, "HETERO_READ_OUTPUT", word, sizeof(word)) &&
+	       !(strcasecmp(word, "no") && strcasecmp(word, "off") && strcasecmp(word, "false") && strcmp(word, "0"));
+}
+
+static void report(spank_t spank, const char *path, const char *name)
+{
 	char app[MAX_APP_LENGTH + 1];
-	if (spank_get_item(spank, S_JOB_ID, &job) == ESPANK_SUCCESS)
-		tell_agent(path, event, job, job_variable(spank, IN_JOB(APP), app, sizeof(app)) ? app : NULL);
+	struct step_event event = {
+		.name = name,
+		.app = job_variable(spank, IN_JOB(APP), app, sizeof(app)) ? app : NULL,
+		.is_batch = is_batch_step(spank),
+		.is_marked = has_variable(spank, IN_JOB(AUTO)) || has_variable(spank, IN_JOB("HETERO_MARKED")),
+		.status = worst_status,
+		.output = output_socket,
+	};
+	if (spank_get_item(spank, S_JOB_ID, &event.job) == ESPANK_SUCCESS &&
+	    spank_get_item(spank, S_JOB_UID, &event.owner) == ESPANK_SUCCESS)
+		tell_agent(path, &event);
+}
+
+/* Once one rank has died, the others are killed, or exit with an error of their own. */
+static int gravity(int status)
+{
+	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+	return status <= 0 ? status : signal == SIGILL ? 3 : signal == SIGTERM || signal == SIGKILL ? 1 : 2;
 }
 
 int slurm_spank_init(spank_t spank, int count, char **arguments)
@@ -133,6 +172,8 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 	/* hetero.lua sets this for a job that the site marks. A job that is submitted from it must not inherit that. */
 	if (spank_context() == S_CTX_ALLOCATOR)
 		unsetenv(IN_JOB("HETERO_MARKED"));
+	if (spank_remote(spank) == 1 && is_batch_step(spank) && !keeps_output_private(spank))
+		output_socket = open_output_socket();
 	if (spank_remote(spank) == 1)
 		export_to_marked_job(spank, agent_socket(count, arguments));
 	else if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL)
@@ -145,6 +186,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 {
 	(void)count, (void)arguments;
 	int task;
+	leave_output_in_socket();
 	if (layer_failed && spank_get_item(spank, S_TASK_ID, &task) == ESPANK_SUCCESS && task == 0)
 		slurm_error("--hetero-opencl has no effect on this node. Ask an admin to install the OpenCL layer there");
 	return ESPANK_SUCCESS;
@@ -155,6 +197,15 @@ int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments)
 	if (!start_reported)
 		report(spank, agent_socket(count, arguments), "start");
 	start_reported = true;
+	return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_exit(spank_t spank, int count, char **arguments)
+{
+	(void)count, (void)arguments;
+	int status;
+	if (spank_get_item(spank, S_TASK_EXIT_STATUS, &status) == ESPANK_SUCCESS && gravity(status) > gravity(worst_status))
+		worst_status = status;
 	return ESPANK_SUCCESS;
 }
 

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/un.h>
 
 /* Slurm loads many plugins into one process: keep our names to ourselves. */
 #pragma GCC visibility push(hidden)
@@ -50,9 +51,23 @@ bool device_from_controller(uint32_t job, char device[DEVICE_SIZE]);
 bool name_job_file(const char *socket_path, const char *kind, uint32_t job, char *path, size_t size);
 bool make_job_file(const char *path, uid_t owner, bool fresh);
 
-/* notify.c: both are single datagrams, and report no failure. */
+/* notify.c: each is a single datagram, and never waits. */
 void nudge_service(const char *host_and_port);
-void tell_agent(const char *socket_path, const char *event, uint32_t job, const char *app);
+struct step_event {
+	const char *name, *app;
+	uint32_t job;
+	uid_t owner;
+	bool is_batch, is_marked;
+	int status; /* as wait(2) gives it, or -1 */
+	int output; /* from `open_output_socket`, or -1 */
+};
+void tell_agent(const char *socket_path, const struct step_event *event);
+bool send_with_files(int fd, const struct sockaddr_un *to, const char *text, const int *files, size_t count);
+
+/* output.c: only a script's own process has its output files, and only slurmstepd may speak to the agent. So the one
+ * leaves them in a socket, which the other passes on. */
+int open_output_socket(void);
+void leave_output_in_socket(void);
 
 /* opencl.c: `layers` is a value for $OPENCL_LAYERS. Both return false if the answer does not fit. */
 bool find_layer(char *path, size_t size);

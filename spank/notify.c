@@ -10,6 +10,7 @@
 #include "hetero.h"
 
 #define NAME_LOOKUP_MILLISECONDS 200
+#define MOST_FILES 3
 
 static void send_datagram(const struct sockaddr *address, socklen_t size, const char *text)
 {
@@ -52,19 +53,45 @@ void nudge_service(const char *host_and_port)
 		run_with_deadline(look_up_and_nudge, host_and_port, NAME_LOOKUP_MILLISECONDS, unused, sizeof(unused));
 }
 
+bool send_with_files(int fd, const struct sockaddr_un *to, const char *text, const int *files, size_t count)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(MOST_FILES * sizeof(int))];
+	} control = { .header = { .cmsg_len = CMSG_LEN(count * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
+	struct msghdr message = { .msg_name = (void *)to,
+				  .msg_namelen = to ? sizeof(*to) : 0,
+				  .msg_iov = &(struct iovec){ (void *)text, strlen(text) },
+				  .msg_iovlen = 1,
+				  .msg_control = count ? &control : NULL,
+				  .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0 };
+	if (count > MOST_FILES)
+		return false;
+	memcpy(control.bytes + CMSG_LEN(0), files, count * sizeof(int));
+	return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
 /* The kernel adds the sender's pid, from which the agent finds the step's processes and cgroup. */
-void tell_agent(const char *socket_path, const char *event, uint32_t job, const char *app)
+void tell_agent(const char *socket_path, const struct step_event *event)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	char text[128 + MAX_APP_LENGTH];
+	char text[256 + MAX_APP_LENGTH], app[16 + MAX_APP_LENGTH] = "", status[32] = "";
 	if (strlen(socket_path) >= sizeof(address.sun_path))
 		return;
 	strcpy(address.sun_path, socket_path);
 	struct timespec now;
 	clock_gettime(CLOCK_BOOTTIME, &now);
-	bool named = app && valid_app_name(app);
-	snprintf(text, sizeof(text), "{\"event\":\"%s\",\"job\":%u,\"time\":%lld.%03ld%s%s%s}", event, job,
-		 (long long)now.tv_sec, now.tv_nsec / 1000000, named ? ",\"app\":\"" : "", named ? app : "",
-		 named ? "\"" : "");
-	send_datagram((const struct sockaddr *)&address, sizeof(address), text);
+	if (event->app && valid_app_name(event->app))
+		snprintf(app, sizeof(app), ",\"app\":\"%s\"", event->app);
+	if (event->status >= 0)
+		snprintf(status, sizeof(status), ",\"status\":%d", event->status);
+	snprintf(text, sizeof(text),
+		 "{\"event\":\"%s\",\"job\":%u,\"time\":%lld.%03ld,\"owner\":%u,\"is_batch\":%d,\"is_marked\":%d%s%s}",
+		 event->name, event->job, (long long)now.tv_sec, now.tv_nsec / 1000000, (unsigned)event->owner,
+		 event->is_batch, event->is_marked, app, status);
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return;
+	send_with_files(fd, &address, text, &event->output, event->output >= 0);
+	close(fd);
 }

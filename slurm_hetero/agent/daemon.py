@@ -19,7 +19,7 @@ from slurm_hetero.store.live import LiveStore
 
 log = logging.getLogger(__name__)
 _FRESH_INTERVALS = 3
-_POLICY_SECONDS = 0.5
+_POLICY_SECONDS, _CLASSING_SECONDS = 0.5, 0.05
 _SHORTEST_FRESH_SECONDS = 3.0  # a source that hangs holds up one sample
 
 
@@ -41,8 +41,10 @@ class Agent:
         sample_due = policy_due = clock()
         try:
             while True:
-                if received := events.receive(min(sample_due, policy_due) - clock()):
-                    self._watcher.take(*received)
+                wait = min(sample_due, policy_due) - clock()
+                if received := events.receive(min(wait, _CLASSING_SECONDS) if self._watcher.is_classing else wait):
+                    self._watcher.take(received)
+                self._watcher.collect_reports()
                 news = False
                 if clock() >= policy_due:
                     policy_due, news = clock() + _POLICY_SECONDS, self._file.refresh()

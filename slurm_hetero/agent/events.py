@@ -4,16 +4,16 @@ import logging
 import socket
 import struct
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field, ValidationError
 
+from slurm_hetero.agent.descriptors import Descriptor, receive
 from slurm_hetero.model.base import AppClaim, HeteroError, Message
 from slurm_hetero.trust import is_trusted
 
 log = logging.getLogger(__name__)
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
-_MAX_BYTES = 1024
 
 
 class StepEvent(Message):
@@ -21,6 +21,16 @@ class StepEvent(Message):
     job: int = Field(gt=0)
     time: float  # seconds since boot
     app: AppClaim | None = None
+    status: int | None = None  # as a step ends: the worst of its tasks', as wait(2) gives it
+    is_batch: bool = False
+    is_marked: bool = False
+    owner: int | None = None
+
+
+class Received(NamedTuple):
+    event: StepEvent
+    pid: int  # of the slurmstepd that sent it
+    output: Descriptor | None = None  # a socket in which the batch script's output files wait
 
 
 class EventSocket:
@@ -38,18 +48,17 @@ class EventSocket:
         except OSError as error:
             raise HeteroError(f"cannot listen on {path}: {error}. Set `socket` to a short, writable path") from error
 
-    def receive(self, timeout: float) -> tuple[StepEvent, int] | None:
-        """The next event, with the pid of the slurmstepd that sent it."""
+    def receive(self, timeout: float) -> Received | None:
         self._socket.settimeout(max(timeout, 0.001))
         try:
-            text, attached, _, _ = self._socket.recvmsg(_MAX_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
-            pid, uid, _ = _CREDENTIALS.unpack(attached[0][2])
+            text, descriptors, credentials = receive(self._socket)
+            pid, uid, _ = _CREDENTIALS.unpack(credentials)
             if is_trusted(uid):
-                return StepEvent.model_validate_json(text), pid
+                return Received(StepEvent.model_validate_json(text), pid, *descriptors[:1])
             log.warning("ignoring a message from uid %d", uid)
         except TimeoutError:
             pass
-        except (ValidationError, IndexError, struct.error):
+        except (ValidationError, struct.error):
             log.warning("ignoring a damaged message")
         return None
 

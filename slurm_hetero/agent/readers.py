@@ -79,6 +79,7 @@ class Readers:
         merged.gpus |= measured.gpus
         merged.gpu_models |= measured.gpu_models
         merged.devices += measured.devices
+        merged.printed |= measured.printed
         merged.claims |= measured.claims
         merged.commands |= measured.commands
         for job, readings in measured.jobs.items():

@@ -5,7 +5,8 @@ from collections import deque
 
 from slurm_hetero.agent.config import AgentConfig
 from slurm_hetero.agent.discovery import Discovery
-from slurm_hetero.agent.events import StepEvent
+from slurm_hetero.agent.events import Received
+from slurm_hetero.agent.failures import Failures, Verdict
 from slurm_hetero.agent.gpu_order import GpuOrder
 from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.models import cpu_model
@@ -33,13 +34,16 @@ class Watcher:
         self.job_files = JobFiles(config.socket)
         self.readers = open_sources(config, self._idle, self.job_files, passive)
         self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
+        self._failures = Failures("output" not in config.disabled_sources, config.read_all_output)
+        self._unclassed: list[tuple[int, JobReport, Verdict]] = []
         self._trackers: dict[int, Tracker] = {}
         self._latest, self._gpu_order = Measured(), GpuOrder(config.node, config.slurm_conf)
         self._cpu_model, self._gpu_model = config.cpu_model or cpu_model(), config.gpu_model
         self.cores: dict[int, frozenset[int]] = {}  # that each job may use
         self._rests_until = float("-inf")
 
-    def take(self, event: StepEvent, pid: int) -> None:
+    def take(self, received: Received) -> None:
+        event, pid = received.event, received.pid
         if event.event == "start":
             self._idle.end()
             if not self._discovery.add_step(pid, event.job):
@@ -47,13 +51,30 @@ class Watcher:
             if event.job not in self._trackers:
                 self._close_segments(except_for=event.job)
                 self._trackers[event.job] = Tracker(clock())
+            self._failures.note_start(received)
             self._trackers[event.job].note_start(event.time)
             self._trackers[event.job].app = event.app or self._trackers[event.job].app
             return
         worked = self._discovery.end_step(pid)
-        if worked and event.job in self._trackers and not self._discovery.has_steps(event.job):
+        if not (worked and event.job in self._trackers):
+            return
+        self._failures.note_end(received)
+        if not self._discovery.has_steps(event.job):
             self._close_segments(except_for=event.job)
             self._finish(event.job, ended=event.time)
+
+    @property
+    def is_classing(self) -> bool:
+        """Whether a report waits for the end of a job's output to be read."""
+        return bool(self._unclassed)
+
+    def collect_reports(self) -> None:
+        now, waiting, self._unclassed = clock(), self._unclassed, []
+        for job, report, verdict in waiting:
+            if verdict.is_in(now):
+                self.reports.append((job, report.model_copy(update={"failure": verdict.failure})))
+            else:
+                self._unclassed.append((job, report, verdict))
 
     def measure(self, in_flux: int | None = None) -> None:
         started = time.process_time()
@@ -71,6 +92,7 @@ class Watcher:
             tracker.app = tracker.app or self._latest.claims.get(job)
             if job in self._latest.commands:
                 tracker.command, tracker.command_seconds = self._latest.commands[job]
+        self._failures.follow(present, self._latest, now)
         rest = _REST_PER_SECOND_OF_SAMPLE * (time.process_time() - started)
         self._rests_until = clock() + max(_SHORTEST_GAP_SECONDS, rest)
 
@@ -78,7 +100,10 @@ class Watcher:
         latest, booted = self._latest, time.time() - clock()
         jobs = {
             job: JobSample(
-                app=own.app, command=own.command, readings=rounded(latest.jobs.get(job, {}) | own.live_readings(booted))
+                app=own.app,
+                command=own.command,
+                failure=self._failures.of_running(job),
+                readings=rounded(latest.jobs.get(job, {}) | own.live_readings(booted)),
             )
             for job, own in self._trackers.items()
         }
@@ -111,4 +136,5 @@ class Watcher:
             self._trackers[job].add(now, neighbours, measured.jobs.get(job, {}), measured.node)
 
     def _finish(self, job: int, ended: float | None = None) -> None:
-        self.reports.append((job, self._trackers.pop(job).report(ended, self._latest.node, self._latest.devices)))
+        report = self._trackers.pop(job).report(ended, self._latest.node, self._latest.devices)
+        self._unclassed.append((job, report, self._failures.finish(job, clock())))

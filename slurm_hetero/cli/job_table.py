@@ -2,6 +2,8 @@
 
 from slurm_hetero.cli.terminal import UNKNOWN, plain_console, plain_table
 from slurm_hetero.diagnose.units import duration
+from slurm_hetero.model.ending import COMPLETED
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.own import JobList, JobRow
 from slurm_hetero.model.text import printable
 
@@ -30,10 +32,17 @@ def _row(job: JobRow) -> tuple[str, ...]:
         _time(job.wait_seconds),
         _time(job.run_seconds),
         UNKNOWN if job.slowdown is None else f"{job.slowdown:.2f}×",
-        str(job.ending or ended[job.state]),
+        _failure(job) or str(job.ending or ended[job.state]),
         _time(job.saved_seconds),
         _time(job.added_wait_seconds),
     )
+
+
+def _failure(job: JobRow) -> str | None:
+    """Where that says more than Slurm does."""
+    if job.failure is Failure.OWN:
+        return "crashed" if job.ending and job.ending.state == COMPLETED else None
+    return job.failure and job.failure.words
 
 
 def _time(seconds: float | None) -> str:

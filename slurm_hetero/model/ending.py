@@ -12,6 +12,11 @@ class Ending:
     exit_code: int | None = None  # of its script, if that ended it
     signal: int | None = None  # likewise
 
+    @property
+    def killed_by(self) -> int | None:
+        """The signal that ended its script, or that a shell passed on in its exit code."""
+        return self.signal or (self.exit_code - 128 if self.exit_code and self.exit_code > 128 else None)
+
     def __str__(self) -> str:
         if self.signal:
             names = (each.name for each in signal.Signals if each == self.signal)

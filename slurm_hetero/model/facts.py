@@ -5,6 +5,7 @@ from pydantic import Field
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.case import Traits
 from slurm_hetero.model.ending import Ending
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.run import Allocation, Sharing
 from slurm_hetero.model.sample import Readings, Timeline
 
@@ -27,6 +28,7 @@ class JobFacts(Message):
     peak_flops: float | None = None  # of its whole CPU, or of one of its accelerators
     peak_bytes_per_second: float | None = None
     ending: Ending | None = None
+    failure: Failure | None = None
     seconds_left: float | None = None  # when it ended, by the total that it printed
     timeline: Timeline | None = None
 

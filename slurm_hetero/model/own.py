@@ -6,6 +6,7 @@ from pydantic import Field
 
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.ending import Ending
+from slurm_hetero.model.failure import Failure
 
 MOST_JOBS_LISTED, MOST_APPS_LISTED = 1000, 200
 
@@ -14,6 +15,7 @@ class JobRow(Message):
     job: str
     state: Literal["pending", "running", "succeeded", "failed"]
     ending: Ending | None = None
+    failure: Failure | None = None
     app: str | None = None
     device: str | None = None
     node: str | None = None

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from slurm_hetero.model.device import is_cpu
+from slurm_hetero.model.failure import failure_of
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.run import (
@@ -58,7 +59,8 @@ def summarise(finished: Finished, predictor: Predictor) -> tuple[JobSummary, lis
         app=app,
         node=node.name,
         device=device,
-        succeeded=job.state is State.SUCCEEDED,
+        succeeded=job.state is State.SUCCEEDED and not report.failure,
+        failure=failure_of(job, report),
         crashed=job.crashed,
         listed=bool(job.mark and job.mark.devices),
         slowdown=whole_slowdown(report),
@@ -93,7 +95,7 @@ def _predicted_slowdown(finished: Finished, predictor: Predictor) -> LogEstimate
 
 def wall_seconds(job: Job, report: JobReport) -> float | None:
     seconds = report.seconds or (job.end or 0) - (job.start or job.end or 0)
-    sound = job.state is not State.FAILED and not job.restarts
+    sound = job.state is not State.FAILED and not job.restarts and not report.failure
     return seconds if sound and 0 < seconds < _NEAR_LIMIT * (job.time_limit or math.inf) else None
 
 

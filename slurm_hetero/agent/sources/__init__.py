@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.sample import DeviceSample, Readings
@@ -21,6 +21,13 @@ class LocalJob:
     steps: Mapping[int, Sequence[int]] = field(default_factory=dict)  # processes, by the pid of their slurmstepd
 
 
+class Printed(NamedTuple):
+    """A file that a job's processes print to."""
+
+    path: str
+    size: int
+
+
 @dataclass(slots=True)
 class Measured:
     node: Readings = field(default_factory=dict)
@@ -30,6 +37,9 @@ class Measured:
     devices: list[DeviceSample] = field(default_factory=list)
     claims: dict[int, str] = field(default_factory=dict)  # each job's --hetero-app
     commands: dict[int, tuple[str, float]] = field(default_factory=dict)  # each job's busiest, with its CPU seconds
+    printed: dict[int, dict[int, Printed] | None] = field(
+        default_factory=dict
+    )  # by inode; None if it is not to be read
     lacking: str | None = None  # why some of its readings are missing, and how to get them
     starting: bool = False  # its first readings are still being taken
 

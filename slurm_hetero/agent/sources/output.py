@@ -13,7 +13,7 @@ from typing import NamedTuple
 from slurm_hetero.agent.as_owner import CannotActAsOwner, open_as
 from slurm_hetero.agent.output_files import OutputFile, find_output, is_marked
 from slurm_hetero.agent.readers import in_background
-from slurm_hetero.agent.sources import LocalJob, Measured, is_look_due
+from slurm_hetero.agent.sources import LocalJob, Measured, Printed, is_look_due
 from slurm_hetero.model.sample import PRINTED, PRINTED_LEFT, PRINTED_TIME, PRINTED_UNIT, Readings
 from slurm_hetero.printed.reader import Reader
 
@@ -34,6 +34,11 @@ class _Followed:
     owner: int = 0
     samples: int = 0
     is_switched_off: bool = False
+
+    @property
+    def printed(self) -> dict[int, Printed] | None:
+        known = {file.inode: Printed(path, file.offset) for path, file in self.files.items() if file.inode}
+        return None if self.is_switched_off else known
 
 
 class _Piece(NamedTuple):
@@ -75,7 +80,8 @@ class Output:
                 own.readings = {PRINTED: found.advance, PRINTED_TIME: found.time, PRINTED_UNIT: found.number}
                 own.readings |= {} if found.left is None else {PRINTED_LEFT: found.left}
         readings = {job_id: own.readings for job_id, own in self._jobs.items() if own.readings}
-        return Measured(jobs=readings, lacking=self._lacks_rights or (_HUNG if self._hung else None))
+        printed = {job.id: self._jobs[job.id].printed for job in due}
+        return Measured(jobs=readings, printed=printed, lacking=self._lacks_rights or (_HUNG if self._hung else None))
 
     def _marked(self, jobs: Sequence[LocalJob]) -> list[LocalJob]:
         """A job may be seen before its script has started, so one look does not settle it."""
@@ -119,6 +125,7 @@ class Output:
                 with contextlib.suppress(OSError), open_as(own.owner, file.link) as (descriptor, status):
                     if file.inode != status.st_ino and file.inode is not None:
                         file.inode, file.offset = None, status.st_size + 1  # another file, to be read from its start
+                    file.inode = file.inode if status.st_size else status.st_ino
                     start = max(status.st_size - _MOST_BYTES, file.offset if file.offset <= status.st_size else 0)
                     if status.st_size > start:
                         content = os.pread(descriptor, status.st_size - start, start)

@@ -14,6 +14,7 @@ from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.ending import COMPLETED, OUT_OF_MEMORY, TIMEOUT, Ending
 from slurm_hetero.model.facts import JobFacts, JobFile
+from slurm_hetero.model.failure import CANNOT_RUN
 from slurm_hetero.model.sample import Timeline
 from slurm_hetero.slurm.client import JOB_ID, Slurm
 
@@ -89,10 +90,14 @@ def diagnose_job(name: str, file: JobFile) -> JobDiagnosis:
 def _summary(name: str, job: JobFacts) -> str:
     app, ran = f" ({job.app})" if job.app else "", "has run" if job.running else "ran"
     summary = f"Job {name}{app} {ran} for {duration(job.seconds)} on {job.device} on {job.node}."
-    if job.ending:
+    if job.ending and job.ending.state == COMPLETED and job.failure:
+        summary += " Its work crashed, though its script then ended well."
+    elif job.ending:
         summary += f" {_ENDINGS.get(job.ending.state) or _failure(job.ending)}"
         if job.ending.state == TIMEOUT and job.seconds_left:
             summary += f" By its output, it needed {duration(job.seconds_left)} more."
+    if job.failure in CANNOT_RUN:
+        summary += f" The cause: {job.failure.words}."
     if job.allocation.nodes > 1:
         summary += f" The readings are from that one of its {job.allocation.nodes} nodes."
     return summary + (" While it runs, readings cover only its last few seconds." if job.running else "")

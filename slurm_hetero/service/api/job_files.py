@@ -88,6 +88,7 @@ def _facts(job: JobSummary, running: bool = False) -> JobFacts:
         numa_nodes=job.node_readings.get("numa_nodes"),
         peak_flops=alike[0].peak_flops if alike else None,
         ending=job.ending,
+        failure=job.failure,
         seconds_left=job.seconds_left,
         timeline=job.timeline,
         peak_bytes_per_second=(job.node_readings.get(PEAK_BANDWIDTH) if kind == CPU else None)

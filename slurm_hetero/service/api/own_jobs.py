@@ -40,6 +40,7 @@ def _stored(job: JobSummary, shown: Shown) -> JobRow:
         job=job.id or str(job.job),
         state="succeeded" if job.succeeded else "failed",
         ending=job.ending,
+        failure=job.failure,
         app=job.app and job.app.removeprefix(f"{job.user}/"),
         device=job.device,
         node=job.node,
