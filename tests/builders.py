@@ -44,13 +44,16 @@ def host(name, *occupants, cores=2, gres=(), policy=None, gpu_memory=(), reserve
     return Host(node, switched_on(policy), free, list(occupants), gpu_memory, reserved_from)
 
 
-def cluster(*hosts, predictor=None, summaries=(), policy=None, spreads=False):
-    """A node's partition is its name without the digits."""
+def cluster(*hosts, predictor=None, summaries=(), policy=None, spreads=False, interferes=True):
+    """A node's partition is its name without the digits. Jobs on one host are taken to slow each other."""
     members = {}
     for each in hosts:
         members.setdefault(each.node.name.rstrip("0123456789"), set()).add(each.node.name)
     partitions = {name: Partition(name, frozenset(nodes), spreads=spreads) for name, nodes in members.items()}
-    forecast = Forecast(Knowledge(predictor or Predictor(), Experience(summaries)))
+    predictor = predictor or Predictor()
+    forecast = Forecast(
+        Knowledge(predictor.assuming_interference() if interferes else predictor, Experience(summaries))
+    )
     return Cluster(hosts, partitions, forecast, NOW, switched_on(policy), OFFERS)
 
 

@@ -130,7 +130,7 @@ class Columns:
 def _kind_of(host: Host) -> Hashable:
     """All that the filter asks of a host. Most are like many others."""
     node, policy, memory = host.node, host.policy, tuple(total for total, _ in host.gpu_memory)
-    hardware = node.total, node.threads_per_core, node.features, node.disk_mb, memory
+    hardware = node.total, node.threads_per_core, node.features, node.disk_mb, memory, node.weight
     models = node.hardware, node.cpu_model, node.gpu_model, node.gpus
     return *hardware, *models, node.available, node.asleep, policy.mode, policy.devices, host.reserved_from
 

@@ -97,5 +97,7 @@ class Forecast:
 
 
 def _excess(predictor: Predictor, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
+    if not predictor.counts(neighbour, device, user):
+        return Excess(0.0, 0.0, 0.0)
     centre, reach = predictor.log_slowdown(app, device, (neighbour,), user)
     return Excess(math.expm1(centre), math.expm1(centre + WEIGHTS.caution * reach), reach)

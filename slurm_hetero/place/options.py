@@ -13,7 +13,14 @@ from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.failing import why_avoided
 from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
 from slurm_hetero.place.host import Host
-from slurm_hetero.place.packing import KEPT_WHOLE, is_scarce, kept_whole, may_join, without_doubtful_faults
+from slurm_hetero.place.packing import (
+    KEPT_WHOLE,
+    is_scarce,
+    kept_whole,
+    may_join,
+    slurms_order,
+    without_doubtful_faults,
+)
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, passing_room_up, score
 from slurm_hetero.place.slots import opening
@@ -27,6 +34,7 @@ _MOST_SCORED = 128  # nodes with jobs, while all so far have a fault
 _EMPTY_SCORED = 2  # in each pool
 _WAITS_SCORED, _QUIETER_SCORED = 6, 3
 _CHOICE_OF_ROOMS = 7
+_TIE = 1e-6
 _BEST_CASE = 0.8  # of a job's cost alone: sharing can be a gain
 _ENOUGH_ROOM = 32  # nodes with room, above which a pool is not worth waiting for
 
@@ -50,9 +58,11 @@ class Options:
         return [each for each in self.rooms if not (each.pool.added and self.filtered.has_own_nodes)]
 
 
-def rank(each: Score) -> tuple[bool, bool, float, int, int, str]:
-    node = each.host.node
-    return each.fault is not None, not each.trial, round(each.cost, 6), node.weight, each.host.free.cores, node.name
+def rank(each: Score) -> tuple[bool, bool, float, int, float, str]:
+    """Between equals, it takes the node that Slurm would."""
+    node, free = each.host.node, each.host.free.cores
+    room = -free / node.total.cores if each.pool.partition.spreads else free
+    return each.fault is not None, not each.trial, round(each.cost, 6), node.weight, room, node.name
 
 
 def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
@@ -198,7 +208,7 @@ def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Pos
     columns, (pool, solo, price, *_) = cluster.columns, terms
     suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, terms.stranger.same_device)
     sharing = suffers * columns.pressure[positions] + presses * columns.sensitivity[positions]
-    return solo.cautious * price * (1 + sharing)
+    return solo.cautious * price * (1 + sharing + _TIE * slurms_order(pool, positions, cluster))
 
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:

@@ -13,6 +13,7 @@ from slurm_hetero.predict.features import Features
 from slurm_hetero.predict.pairs import PRIOR
 
 _FLOOR = 0.05  # a job that uses no core still has its memory, its disk and its device
+_OVERREACH = 1.3
 _OVERLAP = 0.5  # of the time by which two jobs together overfill a GPU, the share that each waits
 
 
@@ -22,6 +23,11 @@ class Neighbour(NamedTuple):
     pressure: float | None = None  # measured now
     same_device: bool = True  # or else it shares only the host of a job on an accelerator
     gpu_pressure: float | None = None  # measured now
+
+    @property
+    def overreaches(self) -> bool:
+        """It is seen to take far more of the node than it holds, so others there cannot have all of theirs."""
+        return (self.pressure or 0.0) > _OVERREACH * self.share + _FLOOR
 
 
 class Load:

@@ -10,6 +10,7 @@ from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.evidence import Company, Unit, gather, heard_by
 from slurm_hetero.predict.features import Features, Standardiser
+from slurm_hetero.predict.interference import Interference
 from slurm_hetero.predict.lengths import Length, LengthModel
 from slurm_hetero.predict.load import Load, Neighbour
 from slurm_hetero.predict.pairs import PRIOR
@@ -30,13 +31,19 @@ class Predictor:
         pairs_from: "Predictor | None" = None,
     ) -> None:
         """Sampling the pair model is most of a fit, so that part can be taken over from an earlier predictor."""
-        evidence, features = gather(runs), features or {}
+        runs = list(runs)
+        evidence, features, self._interference = gather(runs), features or {}, Interference(runs)
         self._features, self._forgotten = Standardiser(features), frozenset[str]()
         described = describe(evidence, self._features.by_app)
-        earlier = (pairs_from and pairs_from._slowdowns) or {}
+        alike = pairs_from and pairs_from._interference.shown == self._interference.shown
+        earlier = (alike and pairs_from and pairs_from._slowdowns) or {}
+        on_device, on_host = (
+            [each for each in ratios if self._interference.is_shown(each.device, same, each.owner)]
+            for same, ratios in ((True, evidence.ratios), (False, evidence.host_ratios))
+        )
         self._slowdowns: dict[bool, SlowdownModel] | None = {  # by whether the neighbours are on the same device
-            True: SlowdownModel(evidence.ratios, described, Load(features, on_host=False), earlier.get(True)),
-            False: SlowdownModel(evidence.host_ratios, described, Load(features, on_host=True), earlier.get(False)),
+            True: SlowdownModel(on_device, described, Load(features, on_host=False), earlier.get(True)),
+            False: SlowdownModel(on_host, described, Load(features, on_host=True), earlier.get(False)),
         }
         self._solo = SoloModel(evidence, self._features.by_app, self._slowdown_of_run)
         self._sizes, self._runs = evidence.sizes, dict(evidence.runs)
@@ -51,6 +58,12 @@ class Predictor:
         plain = copy.copy(self)
         plain._slowdowns = None
         return plain
+
+    def assuming_interference(self) -> "Predictor":
+        """As if the site had shown that jobs on one host slow each other."""
+        wary = copy.copy(self)
+        wary._interference = Interference.assumed()
+        return wary
 
     def without(self, apps: Iterable[str]) -> "Predictor":
         """It answers for these as for unknown apps. What they have taught of others stays."""
@@ -115,7 +128,7 @@ class Predictor:
             solo = self._solo.predict(app, device, user, cores)
         else:
             solo = self._solo.devices.without_runs(self._features.by_app.get(self._remembered(app) or ""), device)
-        return solo.times(self.log_slowdown(app, device, neighbours, user)).plain()
+        return solo.times(self._slowed(app, device, neighbours, user, guess=True)).plain()
 
     def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
         """Alone. From the app's times, or else from the job's request, once enough apps show what a request means."""
@@ -144,12 +157,30 @@ class Predictor:
     ) -> Estimate:
         return self.log_slowdown(app, device, neighbours, user).plain()
 
+    def counts(self, neighbour: Neighbour, device: str, user: int | None) -> bool:
+        """Whether there is evidence that such a neighbour can slow a job at this site."""
+        return self._interference.is_shown(device, neighbour.same_device, user) or neighbour.overreaches
+
     def log_slowdown(
         self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None
     ) -> LogEstimate:
+        """Neighbours that are not shown to interfere only widen the interval."""
+        return self._slowed(app, device, neighbours, user, guess=False)
+
+    def _slowed(
+        self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None, guess: bool
+    ) -> LogEstimate:
+        shown = [each for each in neighbours if self.counts(each, device, user)]
+        estimate = self._modelled(app, device, shown, user) if shown else LogEstimate(0.0, 0.0)
+        if len(shown) == len(neighbours):
+            return estimate
+        others = sum(each.share for each in neighbours if not self.counts(each, device, user))
+        prior, left = _by_share(others), self._interference.doubt_left(device)
+        return estimate.times(LogEstimate(guess * left * prior.centre, math.sqrt(left) * prior.reach))
+
+    def _modelled(self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None) -> LogEstimate:
         if self._slowdowns is None:
-            taken = sum(neighbour.share for neighbour in neighbours)
-            return LogEstimate(math.log1p(math.expm1(PRIOR.centre) * taken), PRIOR.reach * taken)
+            return _by_share(sum(neighbour.share for neighbour in neighbours))
         if self._forgotten:
             app = self._remembered(app)
             neighbours = [each._replace(app=self._remembered(each.app)) for each in neighbours]
@@ -165,6 +196,8 @@ class Predictor:
         self, device: str, excesses: Sequence[float], same_device: bool, app: str | None, names: Sequence[str | None]
     ) -> float:
         """The slowdown beside several neighbours, from what each adds on its own. Quicker than asking for them all."""
+        if not any(excesses):
+            return 1.0
         if self._forgotten:
             app, names = self._remembered(app), list(map(self._remembered, names))
         return (
@@ -193,9 +226,16 @@ class Predictor:
                 yield Length(job.user, job.app, math.log(limit), on_slowest)
 
     def _slowdown_of_run(self, unit: Unit, beside: Company) -> LogEstimate:
+        if not self._interference.is_shown(unit.device, beside.same_device, unit.owner):
+            return LogEstimate(0.0, 0.0)
         return self.log_slowdown(unit.app, unit.device, company(*beside), unit.owner)
 
 
+def _by_share(taken: float) -> LogEstimate:
+    """Beside unknown neighbours that hold so much of the node."""
+    return LogEstimate(math.log1p(math.expm1(PRIOR.centre) * taken), PRIOR.reach * math.sqrt(taken))
+
+
 def company(apps: Sequence[str], same_device: bool = True) -> list[Neighbour]:
-    """Neighbours of which only the names are known."""
-    return [Neighbour(app, same_device=same_device) for app in apps]
+    """Neighbours of which only the names are known. They are taken to fill the node."""
+    return [Neighbour(app, 1 / len(apps), same_device=same_device) for app in apps]

@@ -109,7 +109,7 @@ def assert_not_overfilled(machine):
     used = Counter()
     for each in machine.occupants:
         for gpu in each.gpus:
-            wanted, (model, shares) = each.holds.accelerator, machine.node.gpus[gpu]
+            wanted, (model, shares, *_) = each.holds.accelerator, machine.node.gpus[gpu]
             assert wanted.model in (None, model)
             used[gpu] += 1 if wanted.name == "gpu" else wanted.count / shares
     assert all(share <= 1 for share in used.values())

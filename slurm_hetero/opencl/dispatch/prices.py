@@ -18,11 +18,12 @@ from slurm_hetero.place.request import Request
 from slurm_hetero.place.sharing import sharing
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
+from slurm_hetero.predict.predictor import Predictor
 
 PRESSURE_STEPS = 4  # from a kernel that leaves the host's memory alone to one that saturates it
 _LAST_RESORT = 1000.0
 _KERNEL, _ON_HOST, _ON_GPU, _MET = "kernel", "on host", "on GPU", "met"
-_KNOWLEDGE, _UNTAUGHT = Knowledge(), Learned()
+_KNOWLEDGE, _UNTAUGHT = Knowledge(Predictor().assuming_interference()), Learned()
 _ONE_CORE = Resources(1)
 _REQUEST = Request(Job(0, "0", 0, State.RUNNING, (), _ONE_CORE), _KERNEL, minds_doubt=False)
 

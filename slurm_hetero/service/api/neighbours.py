@@ -11,7 +11,7 @@ from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.service.overview import Running
 
-_UNTAUGHT, _MOST_ASKED, _SHARE = Predictor(), 16, 0.5
+_UNTAUGHT, _MOST_ASKED, _SHARE = Predictor().assuming_interference(), 16, 0.5
 
 
 def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, sight: Sight) -> Learned:
@@ -23,7 +23,7 @@ def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, si
         hidden = [
             app for app, its_device in asked if app and not knowledge.shown.allows_slowdowns(app, its_device, user)
         ]
-        predictor = knowledge.for_placing.without(() if sight.is_operator else hidden)
+        predictor = knowledge.for_placing.without(() if sight.is_operator else hidden).assuming_interference()
         suffered, caused = zip(*(_excesses(each, own, device, others) for each in (predictor, _UNTAUGHT)), strict=True)
         return Factors(suffered=_factor(*suffered), caused=_factor(*caused))
 
