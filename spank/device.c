@@ -1,4 +1,5 @@
 /* Which device a job got. Its environment names neither a GPU's model nor a Phi, so ask slurmctld. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,14 +100,20 @@ static int models_with(uint64_t gpus, const char *node_gres, bool in_order, char
 	return found;
 }
 
-/* For a request without a model, Slurm names the node's first one, whichever GPU it gave. The GPU's index is right. */
-void device_on_node(const char *gres, const char *node_has, const char *node_uses, char device[DEVICE_SIZE])
+static uint64_t gpus_in(const char *gres)
 {
 	uint64_t gpus = 0;
 	for (const char *entry = gres; entry; entry = next_entry(entry)) {
 		const char *kind = accelerator_kind(entry, strcspn(entry, ":(,"));
 		gpus |= kind && strcmp(kind, "gpu") == 0 ? gpus_of(entry) : 0;
 	}
+	return gpus;
+}
+
+/* For a request without a model, Slurm names the node's first one, whichever GPU it gave. The GPU's index is right. */
+void device_on_node(const char *gres, const char *node_has, const char *node_uses, char device[DEVICE_SIZE])
+{
+	uint64_t gpus = gpus_in(gres);
 	device_from_gres(gres, device);
 	/* A GPU of which only shares are in use is not among those that the node uses. */
 	int models = models_with(gpus, node_uses, false, device);
@@ -133,12 +140,46 @@ static void ask_controller(const void *job, int fd)
 		    slurm_load_node_single(&nodes, info->batch_host, SHOW_ALL | SHOW_DETAIL) == SLURM_SUCCESS &&
 		    nodes->record_count)
 			device_on_node(gres, nodes->node_array[0].gres, nodes->node_array[0].gres_used, device);
-		dprintf(fd, "%s", device);
+		dprintf(fd, "%llx %s", (unsigned long long)gpus_in(gres), device);
 		return;
 	}
 }
 
-bool device_from_controller(uint32_t job, char device[DEVICE_SIZE])
+bool device_from_controller(uint32_t job, char device[DEVICE_SIZE], uint64_t *gpus)
 {
-	return run_with_deadline(ask_controller, &job, CONTROLLER_MILLISECONDS, device, DEVICE_SIZE) && device[0];
+	char answer[2 * DEVICE_SIZE], *rest;
+	if (!run_with_deadline(ask_controller, &job, CONTROLLER_MILLISECONDS, answer, sizeof(answer)) || !answer[0])
+		return false;
+	*gpus = strtoull(answer, &rest, 16);
+	return snprintf(device, DEVICE_SIZE, "%s", rest + (*rest == ' ')) > 0;
+}
+
+/* The file has the processor's model on its first line. Then comes each GPU's, or one for all of them. */
+static bool model_from_agent(FILE *file, bool is_cpu, uint64_t gpus, char model[DEVICE_SIZE])
+{
+	char line[DEVICE_SIZE];
+	int index = 0;
+	if (!fgets(model, DEVICE_SIZE, file))
+		return false;
+	for (bool is_own = false; !is_cpu && index < 64 && fgets(line, sizeof(line), file); index++) {
+		bool has_it = !gpus || gpus >> index & 1;
+		if (has_it && is_own && strcmp(line, model) != 0)
+			return false;
+		if (!is_own)
+			strcpy(model, line);
+		is_own |= has_it;
+	}
+	model[strcspn(model, "\n")] = '\0';
+	return model[0] && (is_cpu || index > 0);
+}
+
+bool model_of(const char *device, uint64_t gpus, const char *socket_path, char model[DEVICE_SIZE])
+{
+	char path[PATH_MAX];
+	snprintf(path, sizeof(path), "%s.models", socket_path);
+	FILE *file = strncmp(device, "phi", 3) != 0 ? fopen(path, "re") : NULL;
+	bool is_known = file && model_from_agent(file, strcmp(device, "cpu") == 0, gpus, model);
+	if (file)
+		fclose(file);
+	return is_known || (device[3] == ':' && strcpy(model, device + 4));
 }

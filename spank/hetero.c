@@ -105,9 +105,15 @@ static void export_to_marked_job(spank_t spank, const char *socket_path)
 	/* Steps inherit the batch script's value, which spares slurmctld a call for each. */
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
 		return;
-	if (!built_for_this_slurm() || !device_from_controller(job, device))
+	uint64_t gpus = 0;
+	if (!built_for_this_slurm() || !device_from_controller(job, device, &gpus))
 		guess_device(spank, list, device);
 	spank_setenv(spank, "HETERO_DEVICE", device, 1);
+	char model[DEVICE_SIZE];
+	if (model_of(device, gpus, socket_path, model))
+		spank_setenv(spank, "HETERO_MODEL", model, 1);
+	else /* it may have come from the job that submitted this one */
+		spank_unsetenv(spank, "HETERO_MODEL");
 }
 
 static const char *agent_socket(int count, char **arguments)

@@ -38,7 +38,7 @@ local function listed_kinds(list)
     end
     for device in (list .. ","):gmatch("(.-),") do
         local kind = device:match("^(%l+):" .. NAME .. "$") or device
-        if device ~= "cpu" and kind ~= "gpu" and kind ~= "phi" then
+        if kind ~= "cpu" and kind ~= "gpu" and kind ~= "phi" then
             return nil
         end
         kinds[kind] = true
@@ -155,7 +155,7 @@ local function steer(job_desc, part_list, fields)
     end
 end
 
--- Returns why the list cannot hold. `open_kinds` are those that the job's exclusions already keep to it.
+-- Returns why the list cannot hold. `open_kinds` are the kinds and GRES types that the job's exclusions already keep to it.
 local function keep_to_list(job_desc, list, open_kinds)
     local kinds, fault = listed_kinds(list), nil
     if not kinds then
@@ -165,9 +165,13 @@ local function keep_to_list(job_desc, list, open_kinds)
         local text = "a list without cpu needs one of its devices in the job's own request. "
         return text .. ("Add --gres=%s:1, or add cpu to the list"):format(list:sub(1, 3))
     end
+    local needs_cpu_model = kinds.cpu and not has_option(list, "cpu") and not asks_for_one_of(job_desc, kinds)
+    if needs_cpu_model and not has_option(open_kinds, "cpu") then
+        return "a model of CPU needs the command slurm-hetero, which did not answer. Use --constraint, and tell an admin"
+    end
     each_accelerator(job_desc, function(kind, model)
         local first = not has_option(list, kind) and list:match(kind .. ":(" .. NAME .. ")")
-        if first and model and not has_option(list, kind .. ":" .. model) then
+        if first and model and not has_option(list .. "," .. open_kinds, kind .. ":" .. model) then
             local text = "the job's request has %s:%s, which is not in the list. Add it, or give --gres a listed model"
             fault = text:format(kind, model)
         end
@@ -180,7 +184,7 @@ end
 -- This holds with the kill switch off too. Returns why the job must be refused.
 local function keep_to_limits(job_desc, part_list)
     local narrowed = job_variable(job_desc, "HETERO_NARROWED") or ""
-    local open_kinds, able, excluded = narrowed:match("^([%l,]*);([^;]*);([%w%[%],._-]*)$")
+    local open_kinds, able, excluded = narrowed:match("^([%w,:._-]*);([^;]*);([%w%[%],._-]*)$")
     local own, partitions = job_desc.exc_nodes or "", (able or "") ~= "" and partitions_of(job_desc, part_list)
     if excluded and not own:find(excluded, 1, true) then
         job_desc.exc_nodes = own == "" and excluded or own .. "," .. excluded

@@ -11,9 +11,7 @@ static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNO
 /* Returns the end of the device at the start of `text`, or NULL if there is none. */
 static const char *skip_device(const char *text)
 {
-	if (strncmp(text, "cpu", 3) == 0)
-		return text + 3;
-	if (strncmp(text, "gpu", 3) != 0 && strncmp(text, "phi", 3) != 0)
+	if (strncmp(text, "cpu", 3) != 0 && strncmp(text, "gpu", 3) != 0 && strncmp(text, "phi", 3) != 0)
 		return NULL;
 	if (text[3] != ':')
 		return text + 3;
@@ -72,7 +70,7 @@ const char *variant_fault(const char *variant)
 		{ ",time=", ",time=([0-9]{1,3}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}(,|$)", "time takes a limit as --time does" },
 	};
 	const char *keys = skip_device(variant);
-	if (keys && strncmp(variant, "cpu,", 4) == 0)
+	if (keys && strncmp(variant, "cpu", 3) == 0)
 		return "give the job's needs on a CPU with --cpus-per-task, --mem and --time";
 	if (!keys || *keys != ',' || strlen(variant) > MAX_VARIANT_LENGTH)
 		return "give gpu, phi or a model such as gpu:a100, and then the job's needs there";

@@ -45,7 +45,7 @@ static int take_devices(int value, const char *list, int remote)
 		return -1;
 	if (list && !opted_out && !valid_device_list(list)) {
 		slurm_error("--hetero-auto takes off, or devices joined by commas, at most %d characters. "
-			    "Valid devices: cpu, gpu, phi, or a model such as gpu:a100 or phi:knl", MAX_LIST_LENGTH);
+			    "Valid devices: cpu, gpu, phi, or a model such as cpu:rome or gpu:a100", MAX_LIST_LENGTH);
 		return -1;
 	}
 	strcpy(devices, opted_out ? "" : list ? list : NO_LIST);
@@ -201,15 +201,7 @@ static void offer_to_site(spank_t spank, int count, char **arguments)
 	}
 }
 
-/* Only then does a list change the job's request, and only then is it worth starting Python. */
-static bool has_model_to_keep_to(void)
-{
-	char names[MAX_OPTIONS_LENGTH + 1];
-	return strchr(devices, ':') && built_for_this_slurm() && options_given(names, sizeof(names)) &&
-	       (strstr(names, "gres") || strstr(names, "gpu") || strstr(names, "tres-per-task"));
-}
-
-/* With no answer, hetero.lua keeps the job to its list's first model. Each part of a heterogeneous job has its own
+/* With no answer, hetero.lua keeps the job to its list's first GRES type. Each part of a heterogeneous job has its own
  * size and exclusions, but Slurm hands --exclude on from one part to the next. */
 static void keep_to_limits(spank_t spank, const char *command, const char *const *words)
 {
@@ -221,7 +213,7 @@ static void keep_to_limits(spank_t spank, const char *command, const char *const
 	own = with_ours = NULL;
 	spank_job_control_unsetenv(spank, "HETERO_NARROWED");
 	spank_job_control_unsetenv(spank, "HETERO_GPU_MODELS");
-	if (!gpu_memory[0] && !has_model_to_keep_to())
+	if (!gpu_memory[0] && !(strchr(devices, ':') && built_for_this_slurm()))
 		return;
 	own = built_for_this_slurm() ? exclusion_given() : NULL;
 	if (run_hook(spank, command, words, LIMITS_MILLISECONDS))

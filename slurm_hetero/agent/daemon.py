@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from slurm_hetero.agent.events import EventSocket
+from slurm_hetero.agent.model_file import ModelFile
 from slurm_hetero.agent.neighbour_files import tell_of_neighbours
 from slurm_hetero.agent.policy_file import PolicyFile
 from slurm_hetero.agent.readers import in_background
@@ -29,6 +30,7 @@ class Agent:
         self._config = self._file.config
         self._store = LiveStore(Connection(self._config.redis))
         self._watcher, self._outage = Watcher(self._config), Outage(log)
+        self._models = ModelFile(self._config.socket)
         self._telling: Future[None] | None = None
         self._fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * self._config.interval_seconds)
         self._reachable = True
@@ -54,6 +56,7 @@ class Agent:
                     self._watcher.measure()
                 if news:
                     sample = self._watcher.sample(self._file.error, self._clock_offset)
+                    self._models.write(sample)
                     self._tell_jobs(sample)
                     self._publish(sample)
                 # While Redis hangs, a try after each event would fill the socket.

@@ -52,9 +52,9 @@ def _profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, f
     finally:
         if done:  # what was measured before a failure is kept
             profile = Profile(job=done[0][0], claimed=claimed, command=command, trials=tuple(t for _, t in done))
-            _print_profile(profile)
+            _print_profile(shown := profile.on(plan))
             if for_json:
-                print(json.dumps({"probes": [row._asdict() for row in _rows(profile)]}, indent=2), file=for_json)
+                print(json.dumps({"probes": [row._asdict() for row in _rows(shown)]}, indent=2), file=for_json)
             print(f"Stored {service.store_profile(profile)} runs.")
 
 
@@ -68,14 +68,17 @@ def _run_all(script: Script, plan: dict[str, list[str]], cap: float, done: list[
     slurm = Slurm()
     # Compute nodes must see this folder, as they do the one that jobs are submitted from.
     with tempfile.TemporaryDirectory(prefix=".hetero-profile-", dir=Path.cwd()) as folder:
-        for options in plan.values():
+        for device, options in plan.items():
             same_node: list[str] = []
             for probe in (None, *PROBES):
                 job, trial, node = run_job(slurm, script, [*options, *same_node], probe, cap, Path(folder))
                 same_node = [f"--nodelist={node}"] if node else []
                 done.append((job, trial))
                 company = f"beside the {probe} probe" if probe else "alone"
-                print(f"job {job}: {trial.device}, {company}, {trial.seconds:.1f} s", flush=True)
+                print(
+                    f"job {job}: {device if ':' in device else trial.device}, {company}, {trial.seconds:.1f} s",
+                    flush=True,
+                )
 
 
 def _rows(profile: Profile) -> list[_Row]:

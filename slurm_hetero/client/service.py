@@ -17,7 +17,7 @@ from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Advice, Draft
 from slurm_hetero.model.facts import JobFile
 from slurm_hetero.model.learned import Learned
-from slurm_hetero.model.narrowing import Limits, Narrowing, ReportedMemory
+from slurm_hetero.model.narrowing import Limits, Narrowing, ReportedNodes
 from slurm_hetero.model.own import AppList, AppName, JobList
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
@@ -94,8 +94,8 @@ class ServiceClient:
     def advice(self, draft: Draft) -> Advice:
         return self._call(TypeAdapter(Advice), ADVICE, draft.model_dump_json().encode())
 
-    def gpu_memory(self) -> ReportedMemory:
-        return self._call(TypeAdapter(ReportedMemory), GPU_MEMORY)
+    def gpu_memory(self) -> ReportedNodes:
+        return self._call(TypeAdapter(ReportedNodes), GPU_MEMORY)
 
     def narrowing(self, limits: Limits, cluster: str | None) -> Narrowing:
         query = f"?{urllib.parse.urlencode({'cluster': cluster})}" if cluster else ""

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from slurm_hetero.client.narrowing import checked_options, narrow
-from slurm_hetero.client.reported_memory import reported_memory
+from slurm_hetero.client.narrowing import checked_options, cpu_models, narrow, why_not_listed
+from slurm_hetero.client.reported import Reported, ask_for_reported
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import kind_of
@@ -33,7 +33,8 @@ def narrow_request(options: Mapping[str, str], devices: tuple[str, ...], size: s
         table="" if cluster else table,  # another cluster's a100 may be of another size
     )
     asked = accelerators_asked(checked_options(limits))
-    if not size and not any(limits.models(kind_of(gres.device)) for _, gres in asked):
+    kinds = {kind_of(gres.device) for _, gres in asked} or {"gpu"}  # which a move may add
+    if not (size or cpu_models(limits) or any(map(limits.models, kinds))):
         return Narrowing()
     if cluster and ("," in cluster or cluster == "all"):
         return _without_nodes(limits, "it is not known which cluster will take the job. Give --clusters just one")
@@ -50,16 +51,21 @@ def narrow_request(options: Mapping[str, str], devices: tuple[str, ...], size: s
         if answer.refusal:
             raise HeteroError(answer.refusal)
         return answer
-    reported, trouble = reported_memory(service, cluster or own_cluster()) if size else ({}, None)
+    types = {gres.device for node in inventory.nodes.values() for gres in node.total.gres if gres.is_accelerator}
+    needs_agents = size or any(":" in device and device not in types for device in devices)
+    reported, trouble = ask_for_reported(service, cluster or own_cluster()) if needs_agents else (Reported(), None)
     return narrow(limits, inventory, reported, trouble)
 
 
 def _without_nodes(limits: Limits, why: str) -> Narrowing:
     """A list still holds, by its first model."""
-    if limits.gpu_mb:
+    if limits.gpu_mb or cpu_models(limits):
         raise HeteroError(why)
     changed: dict[str, str] = {}
-    for _, gres in accelerators_asked(limits.options):
-        for model in limits.models(kind_of(gres.device))[:1]:
-            changed |= with_model(limits.options | changed, gres.name, model)
+    for option, gres in accelerators_asked(limits.options):
+        listed = limits.models(kind_of(gres.device))
+        if listed and gres.model not in (None, *listed):
+            raise HeteroError(why_not_listed(gres, option))
+        if listed and not gres.model:
+            changed |= with_model(limits.options | changed, gres.name, listed[0])
     return Narrowing(options=changed)

@@ -5,10 +5,51 @@ CPU has the plain device `cpu`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
 from slurm_hetero.model.node import Gpu, Hardware, Node, gpu_types
+from slurm_hetero.model.resources import Gres, Resources
+
+
+def devices_on(node: Node) -> list[str]:
+    def device(gres: Gres | None, *gpus: int) -> str:
+        return node.device_for(Resources(1, gres=(gres,) if gres else ()), gpus)
+
+    gpus = [device(Gres("gpu", each, 1), index) for index, each in enumerate(gpu_types(node.total.gres))]
+    others = [each.device for each in node.total.gres if each.is_accelerator and not (gpus and _is_gpu(each))]
+    return list(dict.fromkeys([device(None), *gpus, *others]))
+
+
+def names_on(node: Node, wanted: Gres | None) -> list[tuple[str, ...]]:
+    """For each model that a request could get there, all that a user or an admin may call it, the most exact first.
+
+    So a list with a GRES type still holds when a second size makes two devices of that type.
+    """
+    if wanted is None:
+        own = node.cpu_model or node.hardware.cpu
+        return [_names(CPU, *([own] if own else sorted(node.features)))]
+    kind, types = ACCELERATOR_KINDS[wanted.name], gpu_types(node.total.gres)
+    if not (types and _is_gpu(wanted)):
+        types = [each.model for each in node.total.gres if each.count and each.serves(wanted)]
+        return [_names(kind, each) for each in types or [wanted.model]]
+    gpus = zip(node.hardware.gpus or [node.gpu_model] * len(types), types, strict=True)
+    found = (_names(kind, name, each) for name, each in gpus if wanted.model in (None, each))
+    return list(dict.fromkeys(found)) or [_names(kind, wanted.model)]
+
+
+def is_listed_on(node: Node, wanted: Gres | None, listed: Collection[str]) -> bool:
+    """Whichever Slurm picks there."""
+    return all(any(name in listed for name in names) for names in names_on(node, wanted))
+
+
+def _names(kind: str, *models: str | None) -> tuple[str, ...]:
+    return *(f"{kind}:{model}" for model in models if model), kind
+
+
+def _is_gpu(gres: Gres) -> bool:
+    return ACCELERATOR_KINDS[gres.name] == "gpu"
 
 
 def with_hardware(node: Node, reported: Hardware | None) -> Node:

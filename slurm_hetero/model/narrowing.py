@@ -7,6 +7,7 @@ from pydantic import Field
 
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.device import Device, kind_of
+from slurm_hetero.model.node import Hardware
 
 UNTYPED, NO_MODEL = "_", "-"  # in a mark's `gpu_models`: the GPUs that have no GRES type, and none at all
 _Text = Annotated[str, Field(max_length=1 << 17)]
@@ -29,7 +30,7 @@ class Limits(Message):
 class Narrowing(Message):
     options: dict[str, str] = Field(default_factory=dict)  # to give the command, but for --exclude
     excluded: str = ""  # to add to its --exclude
-    open_kinds: tuple[str, ...] = ()  # those for which it names no model, since the exclusion is enough
+    open_kinds: tuple[str, ...] = ()  # the kinds, and GRES types, that the exclusion is enough to keep to the list
     partitions: tuple[str, ...] = ()  # the only ones that can take it, if that is known
     gpu_models: tuple[str, ...] = ()  # those that it can be given without getting too little memory
     unknown: str = ""  # the nodes that it is kept from because their GPUs' memory is not known
@@ -44,6 +45,7 @@ class NodeGpus(Message):
     megabytes: tuple[Annotated[int, Field(gt=0, le=2**40)], ...]  # of each, in Slurm's order
 
 
-class ReportedMemory(Message):
+class ReportedNodes(Message):
     cluster: str
     megabytes: dict[str, tuple[int, ...]]  # as in NodeGpus, by host list
+    hardware: dict[str, Hardware] = Field(default_factory=dict)  # likewise

@@ -1,11 +1,12 @@
 """What `slurm-hetero profile` measures, and sends to the service."""
 
-from typing import Literal, get_args
+from collections.abc import Container
+from typing import Literal, Self, get_args
 
 from pydantic import Field
 
 from slurm_hetero.model.base import AppClaim, Command, Message
-from slurm_hetero.model.device import Device
+from slurm_hetero.model.device import Device, Model, kind_of
 
 Probe = Literal["compute", "cache", "bandwidth"]
 PROBES: tuple[Probe, ...] = get_args(Probe)
@@ -14,7 +15,8 @@ PROBES: tuple[Probe, ...] = get_args(Probe)
 class Trial(Message):
     """One run of the script, alone or beside one probe."""
 
-    device: Device
+    device: Device  # from $HETERO_DEVICE
+    model: Model | None = None  # from $HETERO_MODEL
     probe: Probe | None = None
     status: int | None = None  # absent if the cap ended it
     seconds: float = Field(gt=0)
@@ -28,6 +30,12 @@ class Profile(Message):
     claimed: AppClaim | None = None
     command: Command | None = None
     trials: tuple[Trial, ...] = Field(max_length=256)
+
+    def on(self, devices: Container[str]) -> Self:
+        """A trial's model is its device only at a site where that tells nodes apart."""
+        named = ((trial, f"{kind_of(trial.device)}:{trial.model}") for trial in self.trials)
+        trials = (trial.model_copy(update={"device": name}) if name in devices else trial for trial, name in named)
+        return self.model_copy(update={"trials": tuple(trials)})
 
     def timed(self) -> list[tuple[Trial, float]]:
         """The trials that can be compared, in one unit of work: a count of progress or the whole script."""

@@ -20,7 +20,7 @@ class Variant(NamedTuple):
     needs: Needs
 
 
-def needs_on(device: str, variants: Iterable[Variant]) -> Needs | None:
+def needs_on(device: str, variants: Iterable[Variant], other_names: Iterable[str] = ()) -> Needs | None:
     """A variant for the model comes before one for its kind."""
     by_device = dict(variants)
-    return by_device.get(device) or by_device.get(kind_of(device))
+    return next((by_device[name] for name in (device, *other_names, kind_of(device)) if name in by_device), None)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_hetero.model.device import is_listed, kind_of
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.hardware import is_listed_on, names_on
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.narrowing import UNTYPED
 from slurm_hetero.model.node import Node, Partition
@@ -155,7 +156,7 @@ def _add_own(
         seen |= members
         # A job keeps the kind that it asked for, whatever its list says. The list can only narrow the model.
         models = [entry for entry in request.listed if kind_of(entry) == kind_of(device)]
-        listed = not models or is_listed(device, models)
+        listed = not models or _listed(cluster, wanted, tuple(models))
         found.has_forbidden |= found.sift(members, listed, "its device is not in the job's list")
         _add_pool(found, request, cluster, members, Pool(partition, device, wanted))
 
@@ -169,10 +170,15 @@ def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str
             continue
         wanted = with_device(job.request, added)
         offering = cluster.members[partition.name] & cluster.columns.has_gres(name, model)
+        offering &= _listed(cluster, wanted, (offered,)) & _listed(
+            cluster, wanted, request.listed or request.known_devices
+        )
         lapses = _why_list_would_lapse(request, cluster, partition, wanted)
         for device, members in _by_device(cluster, wanted).items():
-            if is_listed(device, [offered]) and is_listed(device, request.listed or request.known_devices):
-                members, needs = members & offering, needs_on(device, job.mark.variants if job.mark else ())
+            if (members := members & offering).any():
+                names, *others = names_on(cluster.hosts[members.argmax()].node, added)
+                common = (each for each in names if all(each in own for own in others))
+                needs = needs_on(device, job.mark.variants if job.mark else (), common)
                 closed = _why_no_move(job.with_needs(needs), offered, offer, partition)
                 if refusal := closed or lapses or request.refused.get((partition.name, device)):
                     found.sift(members, False, refusal)
@@ -181,16 +187,22 @@ def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str
 
 
 def _why_list_would_lapse(request: Request, cluster: Cluster, partition: Partition, wanted: Resources) -> str | None:
-    """A GRES that has no type, as shards may not, can be on any model once the job's steering is undone."""
+    """Once the job's steering is undone, it can get any model that has the GRES and its type."""
     added = wanted.accelerator
-    if not (request.listed and added) or added.model:
+    if not (request.listed and added):
         return None
     serves = cluster.columns.of(added, lambda host: any(each.serves(added) for each in host.node.total.gres))
     reach = cluster.members[partition.name] & serves & _not_excluded(request.job, cluster)
-    unlisted = (mask for device, mask in _by_device(cluster, wanted).items() if not is_listed(device, request.listed))
-    if any((reach & mask).any() for mask in unlisted):
-        return f"Slurm knows no models of {added.name} there, so a move could not keep the job to its list"
+    if (reach & ~_listed(cluster, wanted, request.listed)).any():
+        return f"Slurm cannot tell the models of {added.name} apart there, so a move could not keep the job to its list"
     return None
+
+
+def _listed(cluster: Cluster, wanted: Resources, devices: tuple[str, ...]) -> Mask:
+    gres = wanted.accelerator
+    return cluster.columns.of(
+        ("listed", gres and gres[:2], devices), lambda host: is_listed_on(host.node, gres, devices)
+    )
 
 
 def _not_excluded(job: Job, cluster: Cluster) -> Mask:
@@ -234,7 +246,8 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
             found.sift(left, ~members, why)
     fits = sum(columns.fits_when_empty(wanted) * members for wanted, members in demands.items())
     found.sift(left, np.greater_equal(fits, 1), "it has too few cores, too little memory or no such GRES")
-    offered = columns.of(("offers", device), lambda host: is_listed(device, host.policy.devices))
+    gres = pool.wanted.accelerator
+    offered = columns.of(("offers", gres and gres[:2]), lambda host: is_listed_on(host.node, gres, host.policy.devices))
     forbidden = found.sift(left, offered, f"its policy does not offer {device}")
     if (busy_until := _busy_until(job, cluster)) is not None:
         starts = columns.of("reserved", lambda host: host.reserved_from)
@@ -243,8 +256,7 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
         largest = columns.of("gpu memory", lambda host: max((all for all, _ in host.gpu_memory), default=math.inf))
         forbidden |= found.sift(left, largest > peak, "its GPUs have less memory than the app has needed")
     if kind_of(device) == "gpu" and job.mark and (large := job.mark.gpu_models):
-        gpu = pool.wanted.accelerator
-        has_it = columns.of((gpu, large), lambda host: _has_gpu_memory(gpu, host.node, large))
+        has_it = columns.of((gres, large), lambda host: _has_gpu_memory(gres, host.node, large))
         forbidden |= found.sift(left, has_it, "its GPUs are not known to meet --hetero-gpu-mem")
     found.has_forbidden |= forbidden and not pool.added
     for wanted, members in demands.items():

@@ -34,7 +34,8 @@ def read_single_job(path: Path) -> Script:
 def _own_device(script: Script) -> str:
     if accelerators := [gres for gres in words.gres_list(script.options.get("gres", "")) if gres.is_accelerator]:
         return accelerators[0].device
-    for_any_gpu = "hetero-gpu-mem" in script.options and CPU not in script.options.get("hetero-auto", "").split(",")
+    kinds = map(kind_of, script.options.get("hetero-auto", "").split(","))
+    for_any_gpu = "hetero-gpu-mem" in script.options and CPU not in kinds
     return "gpu" if for_any_gpu or any(name.startswith("gpus") for name in script.options) else CPU
 
 
@@ -58,8 +59,8 @@ def options_by_device(script: Script, listed: str | None, offers: Mapping[str, D
         elif offer is None:
             raise HeteroError(f"the site offers no {device}. It offers: {', '.join([CPU, *offers])}")
         else:
-            wanted = offer.wanted
-            gres = f"{wanted.name}:{device.partition(':')[2]}:{wanted.count}" if ":" in device else offer.gres
+            # A model may be no GRES type. The list keeps the job to it.
+            gres = offer.gres if device in offers or ":" not in device else f"{offer.wanted.name}:{offer.wanted.count}"
             options[device] = [f"--hetero-auto={device}", f"--partition={offer.partition}", f"--gres={gres}"]
             options[device] += [f"--cpus-per-task={needs.cpus}"] if needs and needs.cpus else []
             options[device] += [f"--mem={needs.memory.megabytes}"] if needs and needs.memory else []

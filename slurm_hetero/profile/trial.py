@@ -100,6 +100,7 @@ def run_trial(script: Path, cap: float, probe: str | None) -> Trial:
     return Trial.model_validate(
         {
             "device": device,
+            "model": os.environ.get("HETERO_MODEL"),
             "probe": probe,
             "status": status,
             "seconds": seconds,

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_hetero.model.allocation import FOR_ONE_JOB, Allocation
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
+from slurm_hetero.model.variant import Variant
 from slurm_hetero.place.demand import with_device
 from slurm_hetero.place.score import Score
 from slurm_hetero.scheduler.actions import Move
@@ -119,6 +121,9 @@ def _asks(job: Job) -> tuple[Hashable, ...]:
 
 
 def _allocation(job: Job, slot: Score) -> Allocation:
+    if job.mark and job.mark.variants and (added := slot.pool.added):  # the check knows a device only by its GRES
+        variants = (Variant(added.device, slot.pool.needs),) if slot.pool.needs else ()
+        job = replace(job, mark=replace(job.mark, variants=variants))
     return Allocation(job.with_needs(slot.pool.needs), slot.pool.partition, _with_model(slot))
 
 

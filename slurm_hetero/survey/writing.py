@@ -84,10 +84,6 @@ def _choice(page: Page, history: History, speeds: Sequence[Difference]) -> None:
         "that Slurm was free to put on either kind, and assume that all of them are submitted with --hetero-auto. "
         "They are savings in run time. What happens to waiting is not estimated."
     )
-    page.text(
-        "slurm-hetero chooses among models of GPU or Phi, which gres.conf must name. It takes all CPU nodes for one "
-        "device, so it would not make a saving in core-hours. For that, give the faster nodes a lower Weight."
-    )
 
 
 def _neighbours(page: Page, history: History, shared: Sharing) -> None:

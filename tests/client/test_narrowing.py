@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from slurm_hetero.client.narrowing import narrow, narrow_hidden
+from slurm_hetero.client.reported import Reported
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.narrowing import Limits
-from slurm_hetero.model.node import Node
+from slurm_hetero.model.node import Hardware, Node
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.inventory import Inventory
@@ -26,11 +27,12 @@ class Site:
         cpus = {name for name in nodes if name.startswith("cpu")}
         self.inventory = Inventory(found, {"cpu": cpus, "gpu": nodes.keys() - cpus, "all": set(nodes)}, "cpu")
         self.reported = {name: own[1:] for name, own in nodes.items() if own[1:]}
+        self.hardware = {}
 
     def narrow(self, options="", devices="", size=None, table="", how=narrow):
         given = dict(word.split("=", 1) for word in options.split())
         limits = Limits(options=given, devices=words.names(devices), gpu_mb=size and words.megabytes(size), table=table)
-        return how(limits, self.inventory, self.reported)
+        return how(limits, self.inventory, Reported(self.reported, self.hardware))
 
     def changes(self, *arguments, **more):
         return " ".join(f"{k}={v}" for k, v in sorted(self.narrow(*arguments, **more).changes_to({}).items()))
@@ -208,3 +210,58 @@ def test_no_gpu_that_slurm_could_then_pick_breaks_a_limit():
         could_get = [(each, mb) for each, mb in left if asked.model in (None, each)]
         assert could_get and all(mb > 1024 * least and each in (listed or [each]) for each, mb in could_get)
     assert accepted > 150
+
+
+def site_of_models():
+    """Slurm cannot tell a1 from a2, nor u1 from u2. cpu3 has had no agent."""
+    site = Site(
+        cpu1=("",), cpu2=("",), cpu3=("",), a1=("gpu:a100:1",), a2=("gpu:a100:1",), u1=("gpu:1",), u2=("gpu:2",)
+    )
+    site.hardware = {"cpu1": Hardware("haswell"), "cpu2": Hardware("rome")}
+    site.hardware |= {"a1": Hardware("milan", ("small",)), "a2": Hardware("milan", ("big",))}
+    site.hardware |= {"u1": Hardware("rome", ("t4",)), "u2": Hardware("milan", ("l4", "a2"))}
+    return site
+
+
+@pytest.mark.parametrize(
+    ("options", "devices", "changes", "open_kinds", "partitions"),
+    [
+        ("", "cpu:rome", "exclude=a[1-2],cpu[1,3],u2", "cpu", "all cpu gpu"),
+        ("", "cpu:cpu3", "exclude=a[1-2],cpu[1-2],u[1-2]", "cpu", "all cpu"),  # by its feature
+        ("", "cpu:rome,gpu", "exclude=cpu[1,3]", "cpu", "cpu"),
+        ("partition=all", "cpu:rome,gpu", "exclude=a[1-2],cpu[1,3],u2", "cpu", "all cpu gpu"),
+        ("gres=gpu:1", "cpu:rome,gpu", "", "", ""),
+        ("gres=gpu:1", "cpu:milan", "exclude=cpu[1-3],u1", "cpu", "all gpu"),
+        ("gres=gpu:1", "gpu:big", "exclude=a1 gres=gpu:a100:1", "gpu:a100", "all gpu"),
+        ("gres=gpu:a100:1", "gpu:big", "exclude=a1", "gpu:a100", "all gpu"),
+        ("gres=gpu:1", "gpu:a100", "gres=gpu:a100:1", "", "all gpu"),
+        ("gres=gpu:1", "gpu:t4", "exclude=a[1-2],u2", "gpu", "all gpu"),
+        ("", "cpu,gpu:big", "exclude=a1", "", ""),
+    ],
+)
+def test_a_model_that_only_agents_know_is_kept_to_by_exclusion(options, devices, changes, open_kinds, partitions):
+    answer = site_of_models().narrow(options, devices)
+    assert site_of_models().changes(options, devices) == changes
+    assert (" ".join(answer.open_kinds), " ".join(answer.partitions)) == (open_kinds, partitions)
+
+
+@pytest.mark.parametrize(
+    ("options", "devices", "said"),
+    [
+        ("", "cpu:genoa", "This cluster has cpu:haswell, cpu:milan, cpu:rome. List one"),
+        ("", "cpu:cpu1", "no node has such a device"),  # the agent's word comes before a feature
+        ("partition=cpu", "cpu:milan", "They are in the partitions all, gpu"),
+        ("nodelist=cpu1", "cpu:rome", "cpu1 has no such device"),
+        ("gres=gpu:1", "gpu:l4", "Slurm could pick either"),
+        ("gres=gpu:a100:1", "gpu:t4", "asks for gpu:a100, which is not in the list"),
+    ],
+)
+def test_a_list_of_such_models_that_cannot_hold_is_refused(options, devices, said):
+    assert said in site_of_models().refusal(options, devices)
+
+
+def test_where_nodes_are_hidden_a_cpu_model_needs_a_partition_of_its_own():
+    site = site_of_models()
+    assert "hides its nodes" in site.refusal("partition=gpu", "cpu:milan", how=narrow_hidden)
+    answer = site.narrow("partition=gpu", "cpu:milan,cpu:rome", how=narrow_hidden)
+    assert (answer.excluded, answer.open_kinds, answer.partitions) == ("", ("cpu",), ("gpu",))

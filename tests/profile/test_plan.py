@@ -17,7 +17,7 @@ def plan(tmp_path, header, listed=None):
 def test_each_listed_device_gets_its_partition_and_gres(tmp_path):
     assert plan(tmp_path, "--hetero-auto=cpu,gpu:a100 -N 1") == {
         "cpu": ["--hetero-auto=cpu"],
-        "gpu:a100": ["--hetero-auto=gpu:a100", "--partition=accel", "--gres=gpu:a100:1"],
+        "gpu:a100": ["--hetero-auto=gpu:a100", "--partition=accel", "--gres=gpu:1"],
     }
     assert list(plan(tmp_path, "--hetero-auto --gpus=1")) == ["gpu"]
 
@@ -56,3 +56,9 @@ def test_a_capped_run_has_no_time_and_only_an_admins_profile_counts_for_all():
         ("probe/cache", ("1000/lmp",), 1.5, 1000),
     ]
     assert {run.owner for run in profile_runs(profile, 0, True, ())} == {None}
+
+
+def test_a_trial_is_stored_under_its_model_only_where_the_site_has_that_device():
+    profile = Profile(job=1, command="solver", trials=[Trial(device="cpu", model="rome", status=0, seconds=5)])
+    stored = [profile_runs(profile.on(devices), 0, True, ())[0].device for devices in (["cpu"], ["cpu:rome"])]
+    assert stored == ["cpu", "cpu:rome"]

@@ -1,8 +1,11 @@
 """Devices whose models only the agents know."""
 
+import pytest
 from story_kit import Story, cpu, gpu
 
+from slurm_hetero.model.job import Mark
 from slurm_hetero.model.node import Hardware
+from slurm_hetero.model.variant import Needs, Variant
 from slurm_hetero.scheduler.events import HardwareRead
 from slurm_hetero.scheduler.instructions import CheckAdmission
 
@@ -31,3 +34,36 @@ def test_limits_are_checked_on_the_gres_type_and_not_on_the_agents_name():
     job = story.submit("solver", gpus=1)
     assert (story.steered_to(job), story.decision(job).chosen.device) == ("gpu2", "gpu:big")
     assert [each.allocation.request.accelerator.model for each in story.all_told(CheckAdmission)] == ["a100"]
+
+
+@pytest.mark.parametrize(("listed", "node"), [("gpu:small", "gpu1"), ("gpu:a100", "gpu2")])
+def test_a_list_may_have_the_agents_name_or_the_gres_type(listed, node):
+    story = two_sizes()
+    assert story.steered_to(story.submit("solver", gpus=1, devices=(listed,))) == node
+
+
+def test_a_list_may_name_the_only_processor_of_a_site():
+    story = two_sizes()
+    told(story, cpu1=Hardware("rome"))
+    job = story.submit("solver", devices=("cpu:rome",))
+    assert story.decision(job).chosen.device == "cpu"
+
+
+def test_a_policy_that_offers_a_gres_type_offers_each_of_its_sizes():
+    story = two_sizes(devices=("gpu:a100",))
+    assert story.steered_to(story.submit("solver", gpus=1)) == "gpu2"
+
+
+@pytest.mark.parametrize(("excluded", "node"), [({"gpu1"}, "gpu2"), (set(), "cpu1")])
+def test_a_move_to_one_size_needs_the_other_to_be_excluded_for_good(excluded, node):
+    story = two_sizes()
+    job = story.submit("solver", devices=("cpu", "gpu:big"), excluded=frozenset(excluded))
+    assert story.node_of(job) == node
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("gpu:big", 600), ("gpu:a100", 600), ("gpu:small", 1200)])
+def test_a_move_adds_the_gres_type_and_takes_the_variant_of_either_name(name, seconds):
+    story = two_sizes()
+    variants = Variant("gpu", Needs(seconds=1200)), Variant(name, Needs(seconds=600))
+    job = story.job(story.submit("solver", mark=Mark(("cpu", "gpu"), variants=variants), time_limit=86400))
+    assert (job.batch_node, job.request.accelerator.model, job.time_limit) == ("gpu2", "a100", seconds)

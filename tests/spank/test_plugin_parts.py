@@ -11,6 +11,7 @@ PARTS = "options", "device", "deadline", "opencl"
 FLAGS = "-D_GNU_SOURCE", "-fno-sanitize-recover=all", f"-I{shipped('spank')}"
 DRIVER = r"""
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include "hetero.h"
@@ -21,6 +22,7 @@ static void answer(const void *text, int fd) {
 int main(int count, char **words) {
     char out[DEVICE_SIZE] = "late";
     if (!strcmp(words[1], "list")) return printf("%d", valid_device_list(words[2])) < 0;
+    if (!strcmp(words[1], "model")) return model_of(words[2], atoi(words[3]), words[4], out) && printf("%s", out) < 0;
     if (!strcmp(words[1], "gres")) device_from_gres(words[2], out);
     else if (!strcmp(words[1], "node")) device_on_node(words[2], words[3], words[4], out);
     else run_with_deadline(answer, words[2], strcmp(words[2], "hang") ? 20000 : 50, out, sizeof(out));
@@ -39,8 +41,8 @@ def call(tmp_path_factory):
 
 
 def test_device_lists(call):
-    valid = ["cpu", "cpu,gpu,phi", "gpu:a100,phi:knl", "gpu:nvidia_a100_1g.5gb"]
-    invalid = ["", "gp", "cpu,", ",cpu", "cpu:x", "gpu:", "gpus", "gpu:a:b", "cpu gpu", "gpu:" + "a" * 300]
+    valid = ["cpu", "cpu,gpu,phi", "gpu:a100,phi:knl", "gpu:nvidia_a100_1g.5gb", "cpu:rome,gpu"]
+    invalid = ["", "gp", "cpu,", ",cpu", "cpu:", "gpu:", "gpus", "gpu:a:b", "cpu gpu", "gpu:" + "a" * 300]
     assert [call("list", text) for text in valid + invalid] == ["1"] * len(valid) + ["0"] * len(invalid)
 
 
@@ -60,6 +62,27 @@ def test_device_lists(call):
 )
 def test_the_device_in_a_jobs_gres(call, gres, device):
     assert call("gres", gres) == device
+
+
+@pytest.mark.parametrize(
+    ("written", "device", "gpus", "model"),
+    [
+        ("rome\nbig\n", "cpu", 0, "rome"),
+        ("rome\nbig\n", "gpu", 0b100, "big"),
+        ("rome\nbig\nsmall\nbig\n", "gpu:a100", 0b010, "small"),
+        ("rome\nbig\nsmall\nbig\n", "gpu:a100", 0b101, "big"),
+        ("rome\nbig\nsmall\nbig\n", "gpu:a100", 0b011, "a100"),
+        ("rome\nbig\nsmall\n", "gpu", 0, ""),
+        ("rome\n", "gpu:a100", 1, "a100"),
+        ("rome\nbig\n", "phi:knl", 0, "knl"),
+        ("\nbig\n", "cpu", 0, ""),
+        (None, "cpu", 0, ""),
+    ],
+)
+def test_a_jobs_model_is_the_agents_or_else_its_gres_type(call, tmp_path, written, device, gpus, model):
+    if written:
+        (tmp_path / "agent.sock.models").write_text(written)
+    assert call("model", device, str(gpus), tmp_path / "agent.sock") == model
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pydantic import ValidationError
 
 from slurm_hetero.client.narrowing import narrow_hidden
-from slurm_hetero.client.reported_memory import packed
+from slurm_hetero.client.reported import Reported
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.narrowing import Limits, Narrowing
 from slurm_hetero.service.api.access import Access, Refusal
@@ -28,14 +28,14 @@ class GpuMemoryRoutes:
         self._live, self._access, self._lock = live, access, threading.Lock()
         self._inventory: Inventory | None = None
         self._cluster = ""
-        self._megabytes: dict[str, tuple[int, ...]] = {}
+        self._reported = Reported()
         self._slurm_due = self._store_due = -math.inf
 
     def reported(self, caller: int) -> bytes:
         if not self._access.sight(caller).nodes:
             raise Refusal(HTTPStatus.FORBIDDEN, "Slurm's PrivateData hides this cluster's nodes")
         self._read()
-        return packed(self._cluster, self._megabytes).model_dump_json().encode()
+        return self._reported.packed(self._cluster).model_dump_json().encode()
 
     def narrowing(self, cluster: str | None, body: bytes) -> bytes:
         """For a user from whom Slurm hides the nodes."""
@@ -43,7 +43,7 @@ class GpuMemoryRoutes:
         if cluster not in (None, self._cluster):
             raise Refusal(HTTPStatus.NOT_FOUND, f"it is of another cluster. Set HETERO_URL to the service of {cluster}")
         try:
-            answer = narrow_hidden(Limits.model_validate_json(body), inventory, self._megabytes)
+            answer = narrow_hidden(Limits.model_validate_json(body), inventory, self._reported)
         except ValidationError as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, error.errors()[0]["msg"]) from error
         except HeteroError as error:
@@ -70,6 +70,7 @@ class GpuMemoryRoutes:
         if inventory and now >= self._store_due:
             names = [name for name, node in inventory.nodes.items() if any(g.name == "gpu" for g in node.total.gres)]
             with contextlib.suppress(StoreError):
-                self._megabytes = self._megabytes | self._live.gpu_megabytes(names)
+                read = Reported(self._live.gpu_megabytes(names), self._live.hardware(list(inventory.nodes)))
+                self._reported = self._reported.updated(read)
             self._store_due = time.monotonic() + _STORE_SECONDS
         self._inventory = inventory

@@ -19,8 +19,10 @@ from slurm_hetero.model.case import Case
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Advice, Draft
 from slurm_hetero.model.forgetting import is_dropped
+from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.own import MOST_JOBS_LISTED, AppName
 from slurm_hetero.model.profile import Profile
+from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.status import MOST_NODES_SHOWN, Health
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.scheduler.events import AppsForgotten, DryRunAsked, EvidenceAdded
@@ -90,7 +92,8 @@ class Handlers:
         if own is None:
             raise Refusal(HTTPStatus.NOT_FOUND, "no job of yours with this id runs on this node")
         others, sight = [each for each in everyone if each is not own], self.access.sight(caller)
-        return learned_of(own, others, self.knowledge(), sight).model_dump_json().encode()
+        host = self._overview().nodes[node].device_for(Resources(1))
+        return learned_of(own, others, self.knowledge(), sight, host).model_dump_json().encode()
 
     def own_jobs(self, caller: int, asked: Mapping[str, str]) -> bytes:
         limit = words.number(asked.get("limit", str(MOST_JOBS_LISTED))[:9]) or 0
@@ -195,7 +198,9 @@ class Handlers:
         return screened_decision(decision, sight)
 
     def store_profile(self, caller: int, body: bytes) -> bytes:
-        runs = profile_runs(_parsed(Profile, body), caller, is_trusted(caller), self.config.apps)
+        nodes = self.metrics.overview.nodes.values() if self.metrics.overview else ()
+        profile = _parsed(Profile, body).on({device for node in nodes for device in devices_on(node)})
+        runs = profile_runs(profile, caller, is_trusted(caller), self.config.apps)
         self._count_sent(caller, len(runs))
         self.history.add_runs(runs)
         self.loop.post(EvidenceAdded())

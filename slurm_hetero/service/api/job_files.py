@@ -1,5 +1,6 @@
 """Gathers what is known of one job, running or finished, for `slurm-hetero diagnose`."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 
@@ -72,7 +73,8 @@ def _facts(job: JobSummary, running: bool = False) -> JobFacts:
     kind, _, model = job.device.partition(":")
     alike = [each for each in job.devices if each.kind == kind and each.peak_flops]
     if kind != CPU and len({each.name for each in alike}) > 1:
-        alike = [each for each in alike if model and model.lower() in each.name.lower()]
+        words = re.sub(r"-\d+gb$", "", model.lower()).split("-")  # OpenCL's name may lack the size
+        alike = [each for each in alike if model and all(word in each.name.lower() for word in words)]
     return JobFacts(
         job=job.job,
         app=job.app and job.app.removeprefix(f"{job.user}/"),

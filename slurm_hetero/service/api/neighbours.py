@@ -14,7 +14,7 @@ from slurm_hetero.service.overview import Running
 _UNTAUGHT, _MOST_ASKED, _SHARE = Predictor().assuming_interference(), 16, 0.5
 
 
-def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, sight: Sight) -> Learned:
+def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, sight: Sight, host: str = CPU) -> Learned:
     user = own.job.user
     others = [each for each in others if sight.jobs or each.job.user == user]
 
@@ -27,7 +27,7 @@ def learned_of(own: Running, others: Sequence[Running], knowledge: Knowledge, si
         suffered, caused = zip(*(_excesses(each, own, device, others) for each in (predictor, _UNTAUGHT)), strict=True)
         return Factors(suffered=_factor(*suffered), caused=_factor(*caused))
 
-    return Learned(on_cpu=on(CPU), on_accelerator=on(own.device))
+    return Learned(on_cpu=on(host), on_accelerator=on(own.device))
 
 
 def _excesses(predictor: Predictor, own: Running, device: str, others: Sequence[Running]) -> tuple[float, float]:

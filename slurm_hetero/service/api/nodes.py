@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from slurm_hetero.model.device import CPU
 from slurm_hetero.model.fairness import fairness
+from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.model.status import ClusterStatus, JobStatus, NodeStatus
 from slurm_hetero.predict.knowledge import Knowledge
@@ -43,11 +43,10 @@ def cluster_status(
         jobs = tuple(job_status(each, name) for each in visible[name])
         if not sight.nodes:
             return NodeStatus(name=name, jobs=jobs)
-        accelerators = (each.device for each in overview.nodes[name].total.gres if each.is_accelerator)
         return NodeStatus(
             name=name,
             mode=overview.modes[name],
-            devices=tuple(dict.fromkeys([CPU, *accelerators])),
+            devices=tuple(devices_on(overview.nodes[name])),
             has_sample=name in overview.states,
             pressure=overview.state(name).pressure if sees_load else {},
             faults=tuple(overview.faults(name)),
