@@ -201,6 +201,14 @@ static void offer_to_site(spank_t spank, int count, char **arguments)
 	}
 }
 
+/* Only then does a list change the job's request, and only then is it worth starting Python. */
+static bool has_model_to_keep_to(void)
+{
+	char names[MAX_OPTIONS_LENGTH + 1];
+	return strchr(devices, ':') && built_for_this_slurm() && options_given(names, sizeof(names)) &&
+	       (strstr(devices, "cpu:") || strstr(names, "gres") || strstr(names, "gpu") || strstr(names, "tres-per-task"));
+}
+
 /* With no answer, hetero.lua keeps the job to its list's first GRES type. Each part of a heterogeneous job has its own
  * size and exclusions, but Slurm hands --exclude on from one part to the next. */
 static void keep_to_limits(spank_t spank, const char *command, const char *const *words)
@@ -213,7 +221,7 @@ static void keep_to_limits(spank_t spank, const char *command, const char *const
 	own = with_ours = NULL;
 	spank_job_control_unsetenv(spank, "HETERO_NARROWED");
 	spank_job_control_unsetenv(spank, "HETERO_GPU_MODELS");
-	if (!gpu_memory[0] && !(strchr(devices, ':') && built_for_this_slurm()))
+	if (!gpu_memory[0] && !has_model_to_keep_to())
 		return;
 	own = built_for_this_slurm() ? exclusion_given() : NULL;
 	if (run_hook(spank, command, words, LIMITS_MILLISECONDS))

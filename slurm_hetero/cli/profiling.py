@@ -75,10 +75,8 @@ def _run_all(script: Script, plan: dict[str, list[str]], cap: float, done: list[
                 same_node = [f"--nodelist={node}"] if node else []
                 done.append((job, trial))
                 company = f"beside the {probe} probe" if probe else "alone"
-                print(
-                    f"job {job}: {device if ':' in device else trial.device}, {company}, {trial.seconds:.1f} s",
-                    flush=True,
-                )
+                shown = device if ":" in device else trial.device
+                print(f"job {job}: {shown}, {company}, {trial.seconds:.1f} s", flush=True)
 
 
 def _rows(profile: Profile) -> list[_Row]:

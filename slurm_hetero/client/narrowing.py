@@ -92,9 +92,7 @@ class _Narrower:
                 wanted.append(chosen := self._choose(gres._replace(count=self._on_each_node(gres))))
                 options |= with_model(options, gres.name, chosen.model) if chosen.model and not gres.model else {}
                 self._barred |= self._unsafe(chosen, self._nodes)
-        if not any(gres.name == "gpu" for gres in wanted) and (
-            limits.gpu_mb or (limits.models("gpu") and self._may_move_to("gpu"))
-        ):
+        if limits.gpu_mb and not any(gres.name == "gpu" for gres in wanted):
             self._prepare_move()
         partitions = self._partitions_with(wanted) if wanted else []
         if cpu_models(limits):
@@ -159,9 +157,6 @@ class _Narrower:
         listed = self._limits.models(kind_of(chosen.device))
         return chosen.model is not None and (not listed or chosen.model in listed)
 
-    def _may_move_to(self, kind: str) -> bool:
-        return kind in map(kind_of, self._limits.devices) and not accelerators_asked(self._options)
-
     def _keep_to_cpus(self) -> list[str]:
         """Returns the partitions in which that holds. The nodes that it may be moved to must stay within its reach."""
         devices = self._limits.devices
@@ -169,11 +164,12 @@ class _Narrower:
         usable = {node.name for node in self._usable}
         if not able & usable or self._required - able or (self._hides_nodes and usable - able):
             raise HeteroError(self._why_no_cpu(able, usable))
+        added = set() if accelerators_asked(self._options) else set(map(kind_of, devices))
         targets = {
             node.name
             for node in self._nodes
             for own in node.total.gres
-            if own.is_accelerator and self._may_move_to(kind_of(own.device)) and self._allows(node, own)
+            if own.is_accelerator and kind_of(own.device) in added and self._allows(node, own)
         }
         spared = targets - able - self._home
         self._barred |= self._inventory.nodes.keys() - able - spared
@@ -198,7 +194,7 @@ class _Narrower:
     def _prepare_move(self) -> None:
         """A move names a GRES type. That is enough only if the job can reach no unfit GPU of that type."""
         large = [gpu for node in self._nodes for gpu in _gpus(node) if self._allows(node, gpu)]
-        if not large and self._limits.gpu_mb:
+        if not large:
             raise HeteroError(self._why_not(Gres("gpu", None, 1), "gres"))
         for gpu in set(large) if not self._hides_nodes else ():
             self._barred |= self._unsafe(gpu, self._nodes) - self._home  # as a CPU job, it keeps all of its nodes

@@ -33,8 +33,7 @@ def narrow_request(options: Mapping[str, str], devices: tuple[str, ...], size: s
         table="" if cluster else table,  # another cluster's a100 may be of another size
     )
     asked = accelerators_asked(checked_options(limits))
-    kinds = {kind_of(gres.device) for _, gres in asked} or {"gpu"}  # which a move may add
-    if not (size or cpu_models(limits) or any(map(limits.models, kinds))):
+    if not (size or cpu_models(limits) or any(limits.models(kind_of(gres.device)) for _, gres in asked)):
         return Narrowing()
     if cluster and ("," in cluster or cluster == "all"):
         return _without_nodes(limits, "it is not known which cluster will take the job. Give --clusters just one")

@@ -62,7 +62,8 @@ def write_slurm_files(folder: Path, layout: Layout, loopback: Loopback, ports: M
     lines = [f"{key}={value}" for key, value in settings.items()]
     for node in layout.nodes:
         gres = f"{node.gres},shard:{node.shards}" if node.shards else node.gres
-        extras = "".join(f" {key}={value}" for key, value in (("Gres", gres), ("Features", node.features)) if value)
+        own = ("Gres", gres), ("Features", node.features), ("Weight", node.weight)
+        extras = "".join(f" {key}={value}" for key, value in own if value)
         lines.append(
             f"NodeName={node.name} NodeHostname={node.name} NodeAddr={loopback.address} Port={ports[node.name]} "
             f"CPUs={node.slots} RealMemory={_NODE_MEMORY_MB}{extras}"
@@ -120,6 +121,7 @@ def write_hetero_files(folder: Path, layout: Layout, ports: Mapping[str, int]) -
             "state_dir": str(folder / "state" / node.name),
             "policy": {},
             **layout.agent,
+            **node.agent,
         }
         _write_private(folder / f"agent-{node.name}.toml", tomli_w.dumps(agent))
     return f"redis://:{password}@{address}"

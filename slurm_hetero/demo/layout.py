@@ -14,6 +14,7 @@ class NodeLayout:
     features: str = ""
     slots: int = 2
     shards: int = 0  # of all its GPUs together
+    weight: int | None = None
     agent: Mapping[str, Any] = field(default_factory=dict)  # more keys of its agent's, such as cpu_model
 
 

@@ -21,6 +21,7 @@ from slurm_hetero.place.demand import demand, with_device
 from slurm_hetero.place.request import Request
 
 _OFF = "placement is off there"
+_WOULD_LAPSE = "Slurm cannot tell the models there apart, so a move could not keep the job to its list"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +36,7 @@ class Pool:
     mask: Mask = field(default_factory=lambda: np.zeros(0, bool))  # true at those positions
     capacity: float = 0.0  # how many such jobs they hold when empty
     needs: Needs | None = None  # what else the move changes
+    unlisted: frozenset[str] = frozenset()  # the nodes that it excludes for good, to keep the job to its list
 
     def time_limit(self, job: Job) -> float | None:
         return (self.needs and self.needs.seconds) or job.time_limit
@@ -173,7 +175,12 @@ def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str
         offering &= _listed(cluster, wanted, (offered,)) & _listed(
             cluster, wanted, request.listed or request.known_devices
         )
-        lapses = _why_list_would_lapse(request, cluster, partition, wanted)
+        if not offering.any():
+            continue
+        unlisted = _unlisted(request, cluster, partition, wanted)
+        # They stay excluded if the move is undone, which must not cost the job a node of its own.
+        own = (cluster.partitions[each].nodes for each in job.partitions if each in cluster.partitions)
+        lapses = None if all(map(unlisted.isdisjoint, own)) else _WOULD_LAPSE
         for device, members in _by_device(cluster, wanted).items():
             if (members := members & offering).any():
                 names, *others = names_on(cluster.hosts[members.argmax()].node, added)
@@ -183,19 +190,23 @@ def _add_moves(found: Filtered, request: Request, cluster: Cluster, offered: str
                 if refusal := closed or lapses or request.refused.get((partition.name, device)):
                     found.sift(members, False, refusal)
                 found.sift(members, cluster.columns.managed(request.in_shadow), _OFF)
-                _add_pool(found, request, cluster, members, Pool(partition, device, wanted, added, needs=needs))
+                _add_pool(
+                    found,
+                    request,
+                    cluster,
+                    members,
+                    Pool(partition, device, wanted, added, needs=needs, unlisted=unlisted),
+                )
 
 
-def _why_list_would_lapse(request: Request, cluster: Cluster, partition: Partition, wanted: Resources) -> str | None:
-    """Once the job's steering is undone, it can get any model that has the GRES and its type."""
+def _unlisted(request: Request, cluster: Cluster, partition: Partition, wanted: Resources) -> frozenset[str]:
+    """The nodes on which Slurm could give a moved job a model outside its list, once its steering is undone."""
     added = wanted.accelerator
     if not (request.listed and added):
-        return None
+        return frozenset()
     serves = cluster.columns.of(added, lambda host: any(each.serves(added) for each in host.node.total.gres))
-    reach = cluster.members[partition.name] & serves & _not_excluded(request.job, cluster)
-    if (reach & ~_listed(cluster, wanted, request.listed)).any():
-        return f"Slurm cannot tell the models of {added.name} apart there, so a move could not keep the job to its list"
-    return None
+    reach = cluster.members[partition.name] & serves & ~_listed(cluster, wanted, request.listed)
+    return frozenset(cluster.hosts[each].node.name for each in np.flatnonzero(reach).tolist()) - request.job.excluded
 
 
 def _listed(cluster: Cluster, wanted: Resources, devices: tuple[str, ...]) -> Mask:

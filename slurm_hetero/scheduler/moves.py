@@ -24,7 +24,8 @@ def move(outbox: Outbox, send: Send, action: Move) -> Steps[str | None]:
     job, (slot,), until = action.job, action.slots, action.request.until
     partition, added, needs = slot.pool.partition, slot.pool.added, slot.pool.needs
     assert added and until
-    begin = steering.begin_move(job, partition.name, slot.host.node.name, partition.nodes, outbox.now)
+    kept_to_list = replace(job, excluded=job.excluded | slot.pool.unlisted)
+    begin = steering.begin_move(kept_to_list, partition.name, slot.host.node.name, partition.nodes, outbox.now)
     if (refusal := (yield from send(job, begin, math.inf))) == STALE:
         return STALE
     shown, expires = (yield from _read(job)), outbox.now + _DEVICE_SEEN_SECONDS

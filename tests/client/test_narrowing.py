@@ -236,7 +236,6 @@ def site_of_models():
         ("gres=gpu:a100:1", "gpu:big", "exclude=a1", "gpu:a100", "all gpu"),
         ("gres=gpu:1", "gpu:a100", "gres=gpu:a100:1", "", "all gpu"),
         ("gres=gpu:1", "gpu:t4", "exclude=a[1-2],u2", "gpu", "all gpu"),
-        ("", "cpu,gpu:big", "exclude=a1", "", ""),
     ],
 )
 def test_a_model_that_only_agents_know_is_kept_to_by_exclusion(options, devices, changes, open_kinds, partitions):

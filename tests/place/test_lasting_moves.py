@@ -1,4 +1,4 @@
-"""A move outlasts its steering, so the added GRES alone must keep the job to its list and its GPU memory."""
+"""A move outlasts its steering, so the job's own request must keep it to its list and its GPU memory."""
 
 import pytest
 from builders import OFFERS, cluster, host, job
@@ -24,11 +24,11 @@ def moves(nodes, mark, **fields):
         (False, "gpu", (), ["gpu1", "gpu2"]),
     ],
 )
-def test_a_shard_with_no_type_is_added_only_where_every_model_is_listed(monkeypatch, typed, listed, excluded, expected):
+def test_a_shard_with_no_type_never_costs_a_job_its_own_nodes(monkeypatch, typed, listed, excluded, expected):
     monkeypatch.setitem(OFFERS, "gpu", DeviceOffer(partition="gpu", gres="shard:1"))
     gres = {model: [Gres("gpu", model, 1), Gres("shard", model if typed else None, 4)] for model in "ab"}
     nodes = cluster(host("cpu1"), host("gpu1", gres=gres["a"]), host("gpu2", gres=gres["b"]))
-    assert moves(nodes, Mark(("cpu", listed)), excluded=frozenset(excluded)) == expected
+    assert moves(nodes, Mark(("cpu", listed)), excluded=frozenset(excluded), partitions=("cpu", "gpu")) == expected
 
 
 @pytest.mark.parametrize(("models", "expected"), [("_", ["gpu1"]), ("a", ["gpu2"]), ("-", [])])

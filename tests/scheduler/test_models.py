@@ -54,11 +54,14 @@ def test_a_policy_that_offers_a_gres_type_offers_each_of_its_sizes():
     assert story.steered_to(story.submit("solver", gpus=1)) == "gpu2"
 
 
-@pytest.mark.parametrize(("excluded", "node"), [({"gpu1"}, "gpu2"), (set(), "cpu1")])
-def test_a_move_to_one_size_needs_the_other_to_be_excluded_for_good(excluded, node):
+def test_a_move_to_one_size_keeps_the_job_off_the_other_when_its_steering_is_undone():
     story = two_sizes()
-    job = story.submit("solver", devices=("cpu", "gpu:big"), excluded=frozenset(excluded))
-    assert story.node_of(job) == node
+    job = story.submit("solver", devices=("cpu", "gpu:big"))
+    assert story.node_of(job) == "gpu2"
+    story.kill_service()
+    story.requeue(job)
+    story.release_all()
+    assert (story.job(job).mark.to, story.slurm.allowed_nodes(job)) == (set(), {"gpu2"})
 
 
 @pytest.mark.parametrize(("name", "seconds"), [("gpu:big", 600), ("gpu:a100", 600), ("gpu:small", 1200)])
