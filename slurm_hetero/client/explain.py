@@ -60,6 +60,9 @@ def _decision(service: ServiceClient, name: str, job: Job | None) -> Decision | 
 def _explanation(name: str, job: Job | None, decision: Decision | None) -> Explanation:
     nodes = job.nodes if job and not job.pending else ()
     summary = f"Job {name} {_what_happened(job, decision)}."
+    rescue = job.mark if job and job.was_rescued else decision
+    if rescue and rescue.rescued_from and rescue.rescued_for:
+        summary += f" It was requeued once, since {rescue.rescued_from} failed it: {rescue.rescued_for.words}."
     if job and nodes:
         summary += f" It {'ran' if job.finished else 'runs'} on {host_list(nodes)}."
     return Explanation(job=name, summary=summary, nodes=nodes, decision=decision)
@@ -75,6 +78,8 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
         return "was not submitted with --hetero-auto, so it is left to Slurm"
     if job and job.unsteerable:
         return f"is left to Slurm: {job.unsteerable}"
+    if decision and decision.outcome == "not_rescued":
+        return f"was not run again: {decision.why}"
     if phase is Phase.SPENT:
         return "is left to Slurm: its steering has expired or was released"
     if job and phase is Phase.BLOCKED:

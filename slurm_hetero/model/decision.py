@@ -5,8 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from slurm_hetero.model.base import Message
+from slurm_hetero.model.failure import Failure
 
-Outcome = Literal["steered", "moved", "left", "failed_open", "shadow"]
+Outcome = Literal["steered", "moved", "left", "failed_open", "shadow", "not_rescued"]
 
 
 class Option(Message):
@@ -46,4 +47,6 @@ class Decision(Message):
     rejected: tuple[Rejection, ...] = ()
     actual: Option | None = None  # in shadow mode, the slot that Slurm chose
     saving: float | None = None  # of `chosen` over that, to the job and its neighbours, as a share of the job's time
+    rescued_from: str | None = None  # the device that failed its first attempt
+    rescued_for: Failure | None = None
     screened: bool = False  # its times and `learned_from` rest only on runs that its owner may see

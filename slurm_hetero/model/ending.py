@@ -4,6 +4,7 @@ import signal
 from dataclasses import dataclass
 
 COMPLETED, TIMEOUT, OUT_OF_MEMORY = "COMPLETED", "TIMEOUT", "OUT_OF_MEMORY"
+REQUEUED = "REQUEUED"  # an attempt that was ended by its rescue
 
 
 @dataclass(frozen=True, slots=True)

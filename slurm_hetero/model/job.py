@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from slurm_hetero.model.ending import Ending
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.shape import Per, Shape
 from slurm_hetero.model.variant import Needs, Variant
@@ -56,6 +57,8 @@ class Mark:
     restarts: int = 0  # the job's, when its steering was written
     retry: bool = False  # from --hetero-retry
     rescued_from: str | None = None  # the device that failed it, once it has been run again for that
+    rescued_for: Failure | None = None
+    unfit: frozenset[str] = frozenset()  # the nodes to exclude for good as soon as its rescue has requeued it
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +107,7 @@ class Job:
     start: int | None = None
     end: int | None = None
     restarts: int = 0
+    may_requeue: bool = True
     has_error: bool = False  # it ended with a bad exit code, or ran out of memory
     ending: Ending | None = None
     ntasks: int = 1
@@ -128,6 +132,20 @@ class Job:
     def crashed(self) -> bool:
         """Whether it failed at once, as a program does on a device that it cannot use."""
         return self.has_error and (self.end or 0) - (self.start or 0) <= _AT_ONCE_SECONDS
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state is State.SUCCEEDED
+
+    @property
+    def was_rescued(self) -> bool:
+        """Its mark is written just before it is requeued."""
+        mark = self.mark
+        return bool(mark and mark.rescued_from and not (mark.unfit and mark.restarts == self.restarts))
+
+    @property
+    def may_be_rescued(self) -> bool:
+        return bool(self.mark and self.mark.retry and self.may_requeue and self.batch and not self.was_rescued)
 
     @property
     def size(self) -> float | None:
@@ -207,4 +225,4 @@ class Update:
     @property
     def steers(self) -> bool:
         """Any other update leaves the job to Slurm, so it is safe whoever leads."""
-        return bool(self.add_gres or self.gate or (self.mark and self.mark.to))
+        return bool(self.add_gres or self.gate or (self.mark and (self.mark.to or self.mark.unfit)))

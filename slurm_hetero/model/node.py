@@ -120,6 +120,7 @@ class Partition:
     open: bool = True  # up, and usable without root or a reservation
     max_seconds: float | None = None
     default_seconds: float | None = None
+    overtime: float = 0.0  # the seconds for which a job may outlast its limit
     min_nodes: int = 0
     max_nodes: float = math.inf
     max_memory_mb: float = math.inf

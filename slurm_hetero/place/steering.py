@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import GATE_SECONDS, Exclusion, Job, Mark, State, Update
 from slurm_hetero.model.resources import Gres
 from slurm_hetero.model.variant import Needs
@@ -88,6 +89,12 @@ def finish_move(
     return Update(replace(mark, until=round(until)), excluded, add_gres=gres, needs=needs)
 
 
+def for_rescue(job: Job, device: str, failure: Failure, unfit: frozenset[str], now: float) -> Mark:
+    """Slurm lets no running job exclude more nodes. So this is due back after a requeue, and `undo` excludes them."""
+    mark = replace(_mark(job), rescued_from=device, rescued_for=failure, unfit=unfit)
+    return replace(mark, until=mark.until or int(now), restarts=job.restarts)
+
+
 def undo(job: Job, spent_at: float | None = None) -> Update:
     """Puts the job back. A later edit by its owner stands, and so does a device that has been added.
 
@@ -99,10 +106,10 @@ def undo(job: Job, spent_at: float | None = None) -> Update:
         partitions = (mark.moved_to or "",)
     elif _lacks_device(job) and job.partitions == (mark.moved_to,):
         partitions = mark.partitions_before
-    own = replace(_own_mark(job), until=mark.until if spent_at is None else int(spent_at))
+    own = replace(_own_mark(job), until=mark.until if spent_at is None else int(spent_at), unfit=frozenset())
     return Update(
         mark=replace(own, partitions_before=()) if is_moved(job) else own,
-        excluded=Exclusion(job.excluded) if mark.to and not job.edited else None,
+        excluded=Exclusion(job.excluded | mark.unfit) if mark.unfit or (mark.to and not job.edited) else None,
         unpin=job.pinned,
         partitions=partitions,
     )
@@ -121,7 +128,7 @@ def release(job: Job, now: float, everything: bool, has_service: bool = True) ->
     """What `slurm-hetero release` does to a job, if anything. With no service, nobody would mend a wrong choice."""
     if job.mark is None or not job.pending:
         return None
-    gated, is_changed = is_gated(job, now), is_steered(job) or is_half_moved(job)
+    gated, is_changed = is_gated(job, now), is_steered(job) or is_half_moved(job) or bool(job.mark.unfit)
     if everything:
         return replace(undo(job, spent_at=now), open_gate=gated) if gated or is_changed else None
     if is_changed and ((job.mark.until or 0) <= now or is_from_earlier_run(job) or _lacks_partition(job)):

@@ -53,6 +53,11 @@ class PutBack(Action):
     stalled_seconds: float | None = None
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Rescue(Action):
+    """The job runs. It gets its update, and is then requeued."""
+
+
 def put_back(tracked: TrackedJob, now: float, why: str | None = None) -> PutBack:
     """Without a reason, its last decision stands."""
     job = tracked.job

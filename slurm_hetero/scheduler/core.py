@@ -18,6 +18,7 @@ from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.passes import Passes
 from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.refits import Refits
+from slurm_hetero.scheduler.rescue import Rescues
 from slurm_hetero.scheduler.sender import Sender
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.shadow import Shadow
@@ -49,6 +50,7 @@ class Scheduler:
         self._admission = admission = Admission(outbox, view)
         self._passes = Passes(outbox, view, readiness, admission, self._why_left, self._stopwatch)
         self._sender = Sender(outbox, view, admission, readiness, self._passes.decide_again)
+        self._rescues = Rescues(outbox, view, self._why_left)
         self._shadow = Shadow(outbox, view, settings.canary)
         self._finished = FinishedJobs(outbox, view, self._refits, self._shadow)
 
@@ -146,7 +148,10 @@ class Scheduler:
 
     def _work(self) -> None:
         passes = self._passes.count
-        for action in self._passes.work() if self._passes.has_work else ():
+        actions = self._passes.work() if self._passes.has_work else []
+        if self._passes.count > passes and self.readiness.can_place and self.view.cluster:
+            actions += self._rescues.after_pass(self.view.cluster)
+        for action in actions:
             with self._outbox.guard("updates"):
                 self._sender.carry_out(action)
         if self._passes.count > passes and self.readiness.can_place and self.readiness.has_store:

@@ -37,6 +37,8 @@ def record(outbox: Outbox, tracked: TrackedJob, decision: Decision | None) -> bo
     gist = _gist(decision.outcome, decision.why, (chosen.node, chosen.device) if chosen else None)
     if is_news := tracked.decision != gist:
         tracked.decision, tracked.submission.is_decided = gist, True
+        if (mark := tracked.job.mark) and tracked.job.was_rescued:
+            decision = decision.model_copy(update={"rescued_from": mark.rescued_from, "rescued_for": mark.rescued_for})
         outbox.put(RecordDecision(decision))
     return is_news
 

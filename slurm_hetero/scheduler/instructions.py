@@ -36,6 +36,14 @@ class UpdateJob(Question[str | None]):
 
 
 @dataclass(frozen=True, eq=False)
+class RequeueJob(Question[str | None]):
+    """Only if it still runs. Answered with why Slurm refused."""
+
+    job: Job
+    expires: float
+
+
+@dataclass(frozen=True, eq=False)
 class CheckAdmission(Question[str | None]):
     """Answered with why the job could not start so: a limit, or a rule that its owner's own submission would meet."""
 

@@ -29,6 +29,7 @@ def validate(view: View, outbox: Outbox, is_after_pass: bool) -> None:
 
     assert set(jobs.pending) == {each for each in shown if each.job.pending}
     assert set(jobs.moved) == {t for t in jobs.pending if t.job.state is State.WAITING and steering.is_moved(t.job)}
+    assert set(jobs.rescuable) == {t for t in shown if t.job.state is State.RUNNING and t.job.may_be_rescued}
     running = {(node, each) for each in shown if each.job.state is State.RUNNING for node in each.job.nodes}
     assert running == {(node, each) for node, own in jobs.running_on.items() for each in own}
 

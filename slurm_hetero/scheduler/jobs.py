@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+from slurm_hetero.model.ending import REQUEUED, Ending
 from slurm_hetero.model.job import Blocker, Job, State
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.place import steering
@@ -37,6 +39,7 @@ class Jobs:
         self.moved: Index = {}  # those that have been given a device, and are about to start
         self.sending: Index = {}  # in the order of their decisions
         self.unstored: Index = {}  # which Slurm may have forgotten
+        self.rescuable: Index = {}  # those that run, and may yet be rescued
         self.running_on: dict[str, Index] = defaultdict(dict)
 
     def read_on(self, poll: QueueRead, now: float) -> bool:
@@ -100,6 +103,8 @@ class Jobs:
         phase, tracked = phase_of(job, now), self.tracked.get(job.id)
         if tracked and not _is_same_attempt(tracked, job, phase):
             self._drop(tracked)
+            if job.was_rescued and tracked.job.may_be_rescued and tracked.job.state is State.RUNNING:
+                self._end_first_attempt(tracked, job, now)
             tracked = None
         if tracked:
             self._index(tracked, False)
@@ -109,6 +114,8 @@ class Jobs:
         if not (tracked.phase is Phase.STORED or (tracked.phase is Phase.SENDING and job.pending)):
             self._enter(tracked, phase)
         self._index(tracked, True)
+        if job.pending and job.may_be_rescued and not steering.is_moved(job) and not steering.is_half_moved(job):
+            tracked.submission.asked = job
         if tracked.array:
             tracked.array.note(job)
         if _has_started(job) and not (before and _has_started(before)):
@@ -123,6 +130,14 @@ class Jobs:
         if was_freed and ageing is Ageing.FIRST_BEGIN and job.mark and job.mark.gate:
             tracked.resets_age = "dependency" in (job.mark.options or ())
         return tracked
+
+    def _end_first_attempt(self, tracked: TrackedJob, requeued: Job, now: float) -> None:
+        """Slurm never shows it as ended."""
+        tracked.job = replace(
+            tracked.job, state=State.FAILED, end=int(now), ending=Ending(REQUEUED), mark=requeued.mark
+        )
+        self._enter(tracked, Phase.ENDED)
+        self._changes.ended.append(tracked)
 
     def _add(self, job: Job) -> TrackedJob:
         first = Phase.READY if job.mark else Phase.UNMARKED
@@ -164,6 +179,7 @@ class Jobs:
             _put(self.moved, tracked, is_in and job.state is State.WAITING and steering.is_moved(job))
         elif job.state is State.RUNNING:
             self._changes.nodes.update(job.nodes)
+            _put(self.rescuable, tracked, is_in and job.may_be_rescued)
             for node in job.nodes:
                 _put(self.running_on[node], tracked, is_in)
 

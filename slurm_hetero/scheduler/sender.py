@@ -1,5 +1,6 @@
 """Carries out each action. Every update that the scheduler makes is made here, behind one precondition."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -10,9 +11,9 @@ from slurm_hetero.place import steering
 from slurm_hetero.place.options import AWAITED
 from slurm_hetero.place.score import Score
 from slurm_hetero.scheduler import added_wait, arrays, decisions, moves
-from slurm_hetero.scheduler.actions import Action, Move, PutBack, Start, Wait
+from slurm_hetero.scheduler.actions import Action, Move, PutBack, Rescue, Start, Wait
 from slurm_hetero.scheduler.admission import Admission
-from slurm_hetero.scheduler.instructions import ReadPending, Steps, UpdateJob
+from slurm_hetero.scheduler.instructions import ReadPending, RequeueJob, Steps, UpdateJob
 from slurm_hetero.scheduler.outbox import NoAnswer, Outbox
 from slurm_hetero.scheduler.queues import stops_slurm
 from slurm_hetero.scheduler.readiness import Readiness
@@ -41,6 +42,9 @@ class Sender:
 
     def carry_out(self, action: Action) -> None:
         tracked, outbox = action.tracked, self._outbox
+        if isinstance(action, Rescue):
+            outbox.run(self._rescue(Flight(action, outbox.now)), "rescue")
+            return
         self._note(action)
         if action.update is None and not action.slots and not tracked.resets_age:
             decisions.record(outbox, tracked, action.decision)
@@ -90,6 +94,17 @@ class Sender:
                 self._give_up(flight, refusal)
             self._view.jobs.end_flight(action.tracked, flight, outbox.now)
 
+    def _rescue(self, flight: Flight) -> Steps[None]:
+        """The mark goes first, so that no leader finds the job requeued and yet free to be rescued."""
+        job, update, expires = (
+            flight.action.job,
+            flight.action.update or Update(),
+            flight.decided + _OUT_OF_DATE_SECONDS,
+        )
+        if (yield from self._send(flight, job, update, expires)) is None and self._may_send(flight, update):
+            with contextlib.suppress(NoAnswer):  # the next pass tries again, if the job still runs
+                yield from RequeueJob(job, expires).ask()
+
     def _give_up(self, flight: Flight, refusal: str) -> None:
         tracked, job = flight.action.tracked, flight.action.job
         if refusal != STALE and steering.is_gated(job, self._outbox.now):
@@ -125,7 +140,10 @@ class Sender:
     def _may_send(self, flight: Flight, update: Update) -> bool:
         """The precondition. The Lua module checks again, under slurmctld's lock, that nobody has changed the job."""
         tracked, readiness = flight.action.tracked, self._readiness
-        if tracked.flight is not flight or not (flight.has_sent or tracked.job.revision == flight.action.job.revision):
+        is_open = (
+            tracked in self._view.jobs.rescuable if isinstance(flight.action, Rescue) else tracked.flight is flight
+        )
+        if not is_open or not (flight.has_sent or tracked.job.revision == flight.action.job.revision):
             return False
         is_current = self._outbox.now <= flight.decided + _OUT_OF_DATE_SECONDS
         return not update.steers or (readiness.can_place and not readiness.switched_off and is_current)

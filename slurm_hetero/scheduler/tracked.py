@@ -25,6 +25,7 @@ class Submission:
     seen_command: str | None = None  # by an agent
     # Why it may not have a partition and device, until the first poll after the time given.
     refused: Mapping[tuple[str, str], tuple[float, str]] | None = None
+    asked: Job | None = None  # as it last waited, if it may be rescued
     is_decided: bool = False
     gate_is_counted: bool = False
 
@@ -45,6 +46,13 @@ class Room(NamedTuple):
     since: float
     tasks: ArrayTasks | None  # those that it had left then
     by_backfill: bool  # Slurm's main scheduler has not always got as far as the job
+
+
+class Look(NamedTuple):
+    """At a running job's progress."""
+
+    ran: float  # seconds
+    done: float  # share
 
 
 @dataclass(slots=True, eq=False)
@@ -68,10 +76,11 @@ class TrackedJob:
     flight: Flight | None = None
     decision: int | None = None  # a hash of the last one that was recorded
     room: Room | None = None
-    rests_until: float = -math.inf  # it has stalled or met a fault, and is left to Slurm meanwhile
+    rests_until: float = -math.inf  # it has stalled, met a fault or is being rescued, and is left to Slurm meanwhile
     steady_until: float = -math.inf  # it has just been steered while blocked, and is not steered anew meanwhile
     resets_age: bool = False  # with its next update
     cost: Cost | None = None
+    look: Look | None = None
     gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
     asks_store: bool = False  # a question about it is open
 

@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.ending import REQUEUED
+from slurm_hetero.model.failure import CANNOT_RUN, Failure
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_gauges, gauge
@@ -69,6 +71,7 @@ class Metrics(Collector):
             registry=registry,
         )
         self.put_backs = Counter("hetero_put_back_jobs", "Steered to start, and did not.", registry=registry)
+        self._rescues = Counter("hetero_rescues", "Jobs requeued for another device.", ["failure"], registry=registry)
         self.idle_room = Counter(
             "hetero_idle_room_core_seconds", "Free for a job that was made to wait.", registry=registry
         )
@@ -76,6 +79,7 @@ class Metrics(Collector):
         for family, values in (
             (self.fail_opens, ("gate_lapsed", "no_state", "refused", "fault")),
             (self.added_wait, ("gate", "slot", "stall")),
+            (self._rescues, (*CANNOT_RUN, Failure.TIME_LIMIT)),
             (self.updates, ("applied", "refused")),
             (self._errors, ("pass", "job", "look", "samples", "history", "learning")),
         ):
@@ -101,6 +105,8 @@ class Metrics(Collector):
     def count_finished(self, summary: JobSummary, runs: Sequence[Run]) -> None:
         if summary.slowdown:
             self._finished.labels(kind_of(summary.device)).observe(summary.slowdown)
+        if summary.ending and summary.ending.state == REQUEUED:
+            self._rescues.labels(summary.failure).inc()
         for run in runs:
             self._runs.labels(run.source).inc()
 

@@ -16,6 +16,7 @@ from slurm_hetero.scheduler.instructions import (
     ReadJob,
     ReadNode,
     ReadPending,
+    RequeueJob,
     UpdateJob,
 )
 from slurm_hetero.service.leadership import Leadership
@@ -71,9 +72,20 @@ class SlurmCalls:
                 return next(iter(self._slurm.nodes(node)), None)
             case ReadPending(partitions=partitions):
                 return self._slurm.pending_in(partitions)
+            case RequeueJob():
+                return self._requeue(question)
             case CheckAdmission():
                 return self._why_refused(question)
         raise TypeError(f"{type(question).__name__} is no question for Slurm")
+
+    def _requeue(self, question: RequeueJob) -> str | None:
+        if not self._leadership.leads or self._is_switched_off() or time.time() >= question.expires:
+            return "it came too late, or this replica may no longer send it"
+        refusal = self._slurm.requeue(question.job)
+        log.info(
+            "job %s: %.200s", question.job.id, f"not requeued: {refusal}" if refusal else "requeued, to be rescued"
+        )
+        return refusal
 
     def _why_refused(self, question: CheckAdmission) -> str | None:
         slurm, (job, partition, _), own = self._slurm, question.allocation, question.own_partitions

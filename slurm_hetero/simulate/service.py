@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from slurm_hetero.model.job import State
 from slurm_hetero.scheduler import events, instructions
 from slurm_hetero.scheduler.core import Scheduler
 from slurm_hetero.scheduler.events import Event
@@ -76,6 +77,11 @@ class SimulatedService:
             case instructions.UpdateJob(job=job, update=update, expires=expires):
                 self.want_poll()
                 return self.slurm.update(job, update) if self.timeline.now < expires else "it waited too long"
+            case instructions.RequeueJob(job=job, expires=expires):
+                shown = self.slurm.job(job.id)
+                if shown and shown.state is State.RUNNING and self.timeline.now < expires:
+                    self.slurm.requeue(job.id)
+                return None
             case instructions.CheckAdmission():
                 return None  # a scenario has no limits
             case instructions.ReadJob(job=job_id):

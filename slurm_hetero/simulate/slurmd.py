@@ -78,7 +78,7 @@ class Slurmd:
         end = partial(self._end, raw_id, Fate.FAILED if failure is Failure.OWN else Fate.UNFIT, ending)
         if self._agents:
             self._agents.note_failure(node.name, raw_id, failure)
-        if failure is not Failure.OWN and job.mark and job.mark.retry and not job.restarts:
+        if failure is not Failure.OWN and job.may_be_rescued:
             self._hardware.halt(raw_id, node.name)
             self._after(LINGER_SECONDS, attempt, end)
         else:

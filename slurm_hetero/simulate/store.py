@@ -44,7 +44,7 @@ class SimulatedStore:
 
     def add_finished(self, question: StoreFinished) -> bool:
         summary, now = question.summary, self._timeline.now
-        if summary.job in self.summaries:
+        if summary.job in self.summaries and self.summaries[summary.job].end == summary.end:
             return False
         self.summaries[summary.job] = summary
         self.learner.add_summary(now, summary.for_learning())

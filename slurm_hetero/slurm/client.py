@@ -176,6 +176,10 @@ class Slurm:
     def cancel(self, name: str) -> None:
         self._commands.run("scancel", name)
 
+    def requeue(self, job: Job) -> str | None:
+        """Returns why it was refused. A job that has ended meanwhile, or was cancelled, stays as it is."""
+        return self._commands.scontrol(["requeue", "Incomplete", job.id])
+
     def update(self, changes: Sequence[tuple[Job, Update]]) -> list[str | None]:
         """Returns why each was refused: most often, its job has just started. STALE if it is no longer as given."""
         return send(self._commands, changes)

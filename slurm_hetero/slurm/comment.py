@@ -5,6 +5,7 @@ import math
 import re
 from urllib.parse import quote, unquote
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Mark
 from slurm_hetero.model.variant import Variant
 from slurm_hetero.slurm import words
@@ -44,6 +45,8 @@ def read_comment(comment: str) -> tuple[Mark | None, str]:
         restarts=int(fields.get("restarts", 0)),
         retry="retry" in fields,
         rescued_from=fields.get("rescued_from"),
+        rescued_for=Failure(fields["rescued_for"]) if "rescued_for" in fields else None,
+        unfit=words.host_set(fields.get("unfit", "")),
     )
     return mark, (comment[: match.start()] + comment[match.end() :]).strip()
 
@@ -63,6 +66,8 @@ def write_comment(mark: Mark, site_comment: str) -> str:
         "restarts": mark.restarts,
         "retry": int(mark.retry),
         "rescued_from": mark.rescued_from,
+        "rescued_for": mark.rescued_for,
+        "unfit": words.host_list(mark.unfit),
         "until": mark.until,
         "to": words.host_list(mark.to),
         "pinned": int(mark.pinned),

@@ -20,6 +20,7 @@ _FIELDS = (
     *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe", "Contiguous", "ReqSwitch"),
     *("NTPerSocket", "CoreSpec", "BurstBuffer", "Reboot", "Wait4Switch", "SchedNodes", "exit_code", *requests.FIELDS),
     *("TimeLimit", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
+    "Requeue",
 )
 EXCLUDED = "ExcNodes"
 Row = Mapping[str, str]
@@ -65,9 +66,9 @@ def job_from_row(row: Row) -> Job:
     tasks = ArrayTasks(int(row["ArrayJobID"]), *words.array_indexes(row["ArrayTaskID"]))
     state, node_count = _state(row, mark), requests.node_count(row)
     pinned = mark is not None and mark.pinned and {row["ReqNodes"]} == mark.to
-    # Only a pending, marked job's exclusion is spelled out, and ours never: it can name thousands of nodes.
+    # An exclusion is spelled out only for a job that may yet be placed, and ours never: it can be very long.
     excluded, edited, revision = words.host_set(""), False, _revision(row)
-    if mark and row["State"] == "PENDING":
+    if mark and (row["State"] == "PENDING" or (mark.retry and state is State.RUNNING)):
         mark = replace(mark, own_partition=True) if (digit := (revision or 0) % 10) in _OWN_PARTITION else mark
         ours = bool(mark.to) and digit not in _OWN_EXCLUSIONS and mark.excluded_digest == digest(row[EXCLUDED])
         excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
@@ -103,6 +104,7 @@ def job_from_row(row: Row) -> Job:
         ending=words.ending(row["State"], row["exit_code"]) if state in (State.SUCCEEDED, State.FAILED) else None,
         ntasks=words.number(row["NumTasks"]) or 1,
         restarts=int(row["RestartCnt"]),
+        may_requeue=row["Requeue"] == "1",
         nodes=words.hosts(row["NodeList"]),
         batch_node=words.present(row["BatchHost"]),
         planned_nodes=words.hosts(row["SchedNodes"]) if state is State.WAITING else (),

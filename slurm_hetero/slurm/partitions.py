@@ -25,6 +25,7 @@ def partition_from_line(line: str, settings: Fields) -> Partition:
         open=fields["State"] == "UP" and "YES" not in (fields["RootOnly"], fields["ReqResv"]),
         max_seconds=words.seconds(fields["MaxTime"]),
         default_seconds=words.seconds(fields.get("DefaultTime", "")) or words.seconds(fields["MaxTime"]),
+        overtime=_overtime(fields, settings),
         min_nodes=int(fields["MinNodes"]),
         max_nodes=words.number(fields.get("MaxNodes", "")) or math.inf,
         max_memory_mb=most.megabytes if most and most.per is Per.NODE else math.inf,
@@ -50,6 +51,12 @@ def partition_from_line(line: str, settings: Fields) -> Partition:
         preemptible=preemption == "partition_prio" and fields.get("PreemptMode") != "OFF",
         unmodelled=_unmodelled(fields, settings, [*select, *own_select]),
     )
+
+
+def _overtime(fields: Fields, settings: Fields) -> float:
+    own = fields.get("OverTimeLimit", "NONE")
+    minutes = (settings.get("OverTimeLimit", "0") if own == "NONE" else own).removesuffix(" min")
+    return 60 * int(minutes) if minutes.isdecimal() else math.inf
 
 
 def with_preemption(partitions: Sequence[Partition]) -> list[Partition]:

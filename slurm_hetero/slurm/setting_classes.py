@@ -51,10 +51,10 @@ PARTITION = _classes(
     modelled="""
     AllocNodes AllowAccounts AllowGroups AllowQos DefMemPerCPU DefMemPerNode DefaultTime DenyAccounts DenyQos Exclusive
     JobDefaults LLN MaxMemPerCPU MaxMemPerNode MaxNodes MaxTime MinNodes NodeSets Nodes OverSubscribe PartitionName
-    PreemptMode PriorityTier QoS ReqResv RootOnly SelectTypeParameters State TRESBillingWeights Topology
+    OverTimeLimit PreemptMode PriorityTier QoS ReqResv RootOnly SelectTypeParameters State TRESBillingWeights Topology
     """,
     no_bearing="""
-    Alternate CpuBind Default DisableRootJobs GraceTime Hidden OverTimeLimit PowerDownOnIdle
+    Alternate CpuBind Default DisableRootJobs GraceTime Hidden PowerDownOnIdle
     PriorityJobFactor ResumeTimeout SuspendTime SuspendTimeout TRES TotalCPUs TotalNodes
     """,
     left_to_slurm="ExclusiveTopo ExclusiveUser MaxCPUsPerNode MaxCPUsPerSocket",

@@ -1,0 +1,142 @@
+"""Decides which running jobs with --hetero-retry run once more, on another device. docs/failures.md says why."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.failure import CANNOT_RUN, Failure, possible_for
+from slurm_hetero.model.job import Job, Update
+from slurm_hetero.place import steering
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.filter import filter_nodes
+from slurm_hetero.place.host import Host
+from slurm_hetero.place.request import request_for
+from slurm_hetero.scheduler.actions import Action, Rescue
+from slurm_hetero.scheduler.decisions import with_no_slot
+from slurm_hetero.scheduler.outbox import Outbox
+from slurm_hetero.scheduler.queues import WhyLeft
+from slurm_hetero.scheduler.tracked import Look, TrackedJob
+from slurm_hetero.scheduler.view import View
+
+_WATCHED_SHARE, _MOST_WATCHED_SECONDS = 0.2, 900  # of its limit, before its pace is believed
+_CLEAR_MISS = 1.15  # the time that it needs, over the time that it has left
+_CAUTION = 0.2  # of the reach of two devices' ratio. It is lost for certain where it is.
+_MORE_MEMORY = 1.02
+_REST_SECONDS = 5  # between two tries
+
+
+class Rescues:
+    def __init__(self, outbox: Outbox, view: View, why_left: WhyLeft) -> None:
+        self._outbox, self._view, self._why_left = outbox, view, why_left
+
+    def after_pass(self, cluster: Cluster) -> list[Action]:
+        actions = []
+        for tracked in self._view.jobs.rescuable:
+            with self._outbox.guard("rescue"):
+                if self._outbox.now >= tracked.rests_until and (action := self._decide(tracked, cluster)):
+                    tracked.rests_until = self._outbox.now + _REST_SECONDS
+                    actions.append(action)
+        return actions
+
+    def _decide(self, tracked: TrackedJob, cluster: Cluster) -> Action | None:
+        view, job, now = self._view, tracked.job, self._outbox.now
+        readings = view.readings.get(job.batch_node or "")
+        if not (readings and (seen := readings.jobs.get(job.raw_id)) and job.mark and job.batch_node in view.nodes):
+            return None
+        failure, needs = possible_for(job, seen.failure), None
+        if failure is None and seen.end and (needs := self._seconds_if_late(tracked, seen.end)):
+            failure = Failure.TIME_LIMIT
+        if failure is None or not (failure in CANNOT_RUN or needs):
+            return None
+        host, asked = cluster.host(job.batch_node or ""), _as_it_waited(tracked)
+        if asked.unsteerable or self._why_left(asked) or view.mode_of(host.node.name) != "on":
+            return None
+        gpus, app = view.gpus.known(job.raw_id, host.node, job), view.apps.of(tracked, seen)
+        device = host.node.device_for(job.request, gpus)
+        serves = functools.cache(_Lesson(failure, device, _memory(host, gpus), needs, asked, app, cluster).serves)
+        if (unfit := _unfit_nodes(asked, app, cluster, serves)) is None:
+            why = f"no other device that it may use should spare it this failure ({failure.words})"
+            return None if needs else Action(tracked, job, None, with_no_slot(job, now, why, "not_rescued"), ())
+        return Rescue(
+            tracked, job, Update(steering.for_rescue(job, device, failure, unfit | {host.node.name}, now)), None, ()
+        )
+
+    def _seconds_if_late(self, tracked: TrackedJob, end: float) -> float | None:
+        """All that it needs here, if it will miss its limit both at its pace so far and at its pace of late."""
+        job, before = tracked.job, tracked.look
+        # With --signal, it means to stop at its limit, and may keep its work.
+        if not (job.time_limit and job.start and job.mark) or "signal" in (job.mark.options or ()):
+            return None
+        ran, whole = self._outbox.now - job.start, end - job.start
+        least = 2 * before.ran if before else min(_MOST_WATCHED_SECONDS, _WATCHED_SHARE * job.time_limit) / 2
+        if ran < least or whole <= ran:
+            return None
+        tracked.look = look = Look(ran, ran / whole)
+        if before is None or look.done <= before.done:
+            return None
+        left = min(whole - ran, (1 - look.done) * (ran - before.ran) / (look.done - before.done))
+        grace = self._view.partitions[job.partitions[0]].overtime if job.partitions[0] in self._view.partitions else 0
+        return ran + left if left > _CLEAR_MISS * (job.time_limit + grace - ran) else None
+
+
+class _Lesson(NamedTuple):
+    """What the first attempt has shown."""
+
+    failure: Failure
+    device: str
+    memory: float | None  # of that device
+    seconds: float | None  # that it would need there, if that is too long
+    job: Job
+    app: str | None
+    cluster: Cluster
+
+    def serves(self, device: str, memory: float | None) -> bool:
+        """A bare kind may be any of its models."""
+        if device in (self.device, kind_of(self.device)) or self.device == kind_of(device):
+            return False
+        if self.failure is Failure.GPU_MEMORY and memory and self.memory:
+            return memory > _MORE_MEMORY * self.memory
+        return self.seconds is None or self.seconds * self._ratio(device) < (self.job.time_limit or math.inf)
+
+    def _ratio(self, device: str) -> float:
+        predictor = self.cluster.forecast.predictor
+        if not predictor.has_compared(self.device, device):
+            return math.inf
+        here, there = (predictor.relative(self.app, self.job.user, each) for each in (self.device, device))
+        return math.exp(there.centre - here.centre + _CAUTION * math.hypot(here.reach, there.reach))
+
+
+def _as_it_waited(tracked: TrackedJob) -> Job:
+    """Slurm shows a running job in only one of its partitions."""
+    job, asked = tracked.job, tracked.submission.asked
+    if asked is None or steering.is_moved(job):
+        return job
+    return replace(asked, excluded=asked.excluded | job.excluded, time_limit=job.time_limit)
+
+
+def _unfit_nodes(
+    job: Job, app: str | None, cluster: Cluster, serves: Callable[[str, float | None], bool]
+) -> frozenset[str] | None:
+    """Those that it must keep off. None if that would leave it too few that it may use. A move would not be certain."""
+    pools = filter_nodes(replace(request_for(job, app, cluster), movable=False), cluster).pools
+    hosts = map(cluster.host, cluster.managed(job.partitions))
+    unfit = frozenset(host.node.name for host in hosts if not all(serves(*each) for each in _devices(host, job)))
+    usable = {cluster.hosts[each].node.name for pool in pools for each in pool.positions.tolist()}
+    return unfit if len(usable - unfit) >= job.node_count else None
+
+
+def _devices(host: Host, job: Job) -> Iterator[tuple[str, float | None]]:
+    """Each that Slurm could give the job there, with its memory."""
+    node, wanted = host.node, job.request.accelerator
+    own: list[tuple[int, ...]] = [
+        (index,) for index, gpu in enumerate(node.gpus) if wanted and wanted.model in (None, gpu.model)
+    ]
+    return ((node.device_for(job.request, gpus), _memory(host, gpus)) for gpus in own or [()])
+
+
+def _memory(host: Host, gpus: tuple[int, ...]) -> float | None:
+    sizes = (total for index, (total, _) in enumerate(host.gpu_memory) if not gpus or index in gpus)
+    return min(filter(math.isfinite, sizes), default=None)
