@@ -79,12 +79,15 @@ class Node:
             return f"gpu:{self.gpu_model}"
         if self.gpus and ACCELERATOR_KINDS[wanted.name] == "gpu" and (name := _name_of(self.gpus, wanted.model, gpus)):
             return f"gpu:{name}"
-        kind, model = ACCELERATOR_KINDS[wanted.name], self.gres_type(wanted, gpus)
+        kind, model = ACCELERATOR_KINDS[wanted.name], _gres_type(self.total.gres, wanted, gpus)
         return f"{kind}:{model}" if model else kind
 
-    def gres_type(self, wanted: Gres, gpus: tuple[int, ...] = ()) -> str | None:
-        """Of what a request gets here. None if there is none, or if Slurm could pick among several."""
-        return _gres_type(self.total.gres, wanted, gpus)
+    def typed(self, request: Resources, gpus: tuple[int, ...] = ()) -> Resources:
+        """With the GRES type that it gets here. Limits and billing go by that, whatever an agent calls the device."""
+        if (wanted := request.accelerator) is None:
+            return request
+        gets = wanted._replace(model=_gres_type(self.total.gres, wanted, gpus))
+        return request._replace(gres=tuple(gets if each is wanted else each for each in request.gres))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Gres
 
 Mode = Literal["on", "shadow", "off"]
-Objective = Literal["time", "energy", "energy_delay"]
+Objective = Literal["time", "energy", "energy_delay", "billing"]
 Slowdown = Annotated[float, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 

@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from slurm_hetero.model.device import CPU
+from slurm_hetero.place.billing import BILLED_MORE, BillingCap, usual_rate
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.failing import why_avoided
@@ -72,12 +73,13 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     pools = filtered.pools
     solos = [cluster.forecast.solo(job.with_needs(pool.needs), request.app, pool.device) for pool in pools]
     fastest = min([solo.likely for solo in solos], default=1.0)
+    rate = usual_rate(pools, cluster)
     by_weight = _has_only_unknown_models(pools, cluster)
     for pool, solo, watts in zip(pools, solos, _relative_watts(request, cluster, filtered), strict=True):
         kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
         supply = options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
         solo, price = (solo._replace(doubt=0.0), 1.0) if by_weight else (solo, supply.price)
-        options.terms[pool] = Terms(pool, solo, price, supply.empty_node, supply.stranger, watts, fastest)
+        options.terms[pool] = Terms(pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate)
 
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}
     scores = without_doubtful_faults(list(_score_rooms(options, cluster, nodes)))
@@ -90,10 +92,12 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     ):
         options.parking = _parking(options, cluster)
     if options.parking:
+        cap = _billing_cap(options, cluster, scores, barred)
         sound = [
             each.cost
             for each in scores
             if not (rivals or each.fault or (each.pool.added and not request.listed) or each.pool in barred)
+            and cap.allows(each)
         ]
         # It must neither wait beside an empty node, nor for one that a large job will need.
         packed = whole | {pool for pool in pools if len(options.supplies[pool].with_room) and is_scarce(pool, cluster)}
@@ -101,8 +105,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         waits = (each for each in waits if each.pool not in packed)
         slots = sum(pool.capacity for pool in pools)
         scores += (passing_room_up(each, slots, cluster) for each in waits) if scores else waits
-    moves = [each for each in scores if each.pool.added]
-    own_billing = _own_billing(options, scores) if moves and not request.listed else math.inf
+    cap = _billing_cap(options, cluster, scores, barred)
     for each in sorted(scores, key=rank):
         if each.pool in barred:
             why = barred[each.pool]
@@ -110,8 +113,8 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
             why = KEPT_WHOLE
         elif each.pool.added and each.fault == PAST_OWN_LIMIT and filtered.has_own_nodes:
             why = PAST_OWN_LIMIT
-        elif each.pool.added and not request.listed and each.billing > own_billing:
-            why = "it would be billed more there, and it has no device list"
+        elif not cap.allows(each):
+            why = BILLED_MORE
         else:
             (options.rooms if each.has_room else options.waits).append(each)
             continue
@@ -139,23 +142,25 @@ def _why_barred(options: Options, pool: Pool, cluster: Cluster) -> str | None:
     if (
         filtered.has_unseen_room
         and not any(len(each.with_room) for own, each in options.supplies.items() if not own.added)
-        and options.terms[pool].solo.likely > cluster.forecast.solo(request.job, request.app, CPU).likely
+        and options.terms[pool].solo.likely > _time_without_move(options, cluster)
     ):
         return "it is slower there, and Slurm may have room for it as it is"
     return None
+
+
+def _billing_cap(options: Options, cluster: Cluster, scores: list[Score], barred: Container[Pool]) -> BillingCap:
+    return BillingCap(options.request, cluster, options.terms, [each for each in scores if each.pool not in barred])
+
+
+def _time_without_move(options: Options, cluster: Cluster) -> float:
+    own = [terms.solo.likely for pool, terms in options.terms.items() if not pool.added]
+    return min(own or [cluster.forecast.solo(options.request.job, options.request.app, CPU).likely])
 
 
 def _relative_watts(request: Request, cluster: Cluster, filtered: Filtered) -> list[float]:
     watts = [cluster.forecast.knowledge.experience.watts(request.app, pool.device) for pool in filtered.pools]
     known = list(filter(None, watts))
     return [each / statistics.fmean(known) if each else 1.0 for each in watts]
-
-
-def _own_billing(options: Options, scores: list[Score]) -> float:
-    """The least that the job would be billed without a move."""
-    own = (terms for pool, terms in options.terms.items() if not pool.added)
-    unscored = (pool.partition.billing_rate(pool.wanted) * solo.likely / 60 for pool, solo, *_ in own)
-    return min([each.billing for each in scores if not each.pool.added] or unscored, default=0.0)
 
 
 def _scored(options: Options, cluster: Cluster, terms: Terms, position: int, later: bool = False) -> Score | None:
@@ -227,8 +232,9 @@ def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator
         supply = options.supplies[pool]
         if (rooms := len(supply.with_room)) > _ENOUGH_ROOM:
             continue
+        objective = terms.for_objective(cluster.hosts[pool.positions[0]], terms.solo.likely)
         at_best = _BEST_CASE * terms.solo.likely * terms.price
-        latest = cluster.now + (to_beat - at_best * min(1.0, terms.watts)) / WEIGHTS.wait
+        latest = cluster.now + (to_beat - at_best * min(1.0, objective)) / WEIGHTS.wait
         for full, most in ((True, _WAITS_SCORED), (False, _QUIETER_SCORED))[: 1 + (rooms >= _CHOICE_OF_ROOMS)]:
             neighbours = 0
             for end, position in supply.soonest(full, max(1, math.ceil(most / pools))):

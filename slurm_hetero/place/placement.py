@@ -113,7 +113,7 @@ def _why_lost(each: Score, best: Score) -> str:
     if gaps[reason] > 1e-6:
         return reason
     if each.host.policy.objective != "time" and each.own > best.own + 1e-6:
-        return "it takes more energy there"
+        return "it is billed more there" if each.host.policy.objective == "billing" else "it takes more energy there"
     if each.pool.added and not best.pool.added:
         return "too small a gain for a move"
     return "better kept for another job" if each.cost > best.cost + 1e-6 else "no better"

@@ -193,5 +193,5 @@ def _why_here(options: Options, chosen: list[Score]) -> str:
         return f"this is the slowest of the {len(chosen)} nodes that cost least together"
     if best.cost > options.rooms[0].cost + 1e-6:
         return "another job gains more from the slot that would suit it best"
-    own = {"time": "time", "energy": "energy", "energy_delay": "energy times delay"}[best.host.policy.objective]
+    own = best.host.policy.objective.replace("energy_delay", "energy times delay")
     return f"it costs least in the job's own {own}, harm to neighbours and unfairness"

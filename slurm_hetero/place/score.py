@@ -13,6 +13,7 @@ from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict.load import Neighbour
 
 _TRIAL_MARGIN = 2.0  # on the time limit, for a device where the app has no runs
+_LEAST_RATE = 1e-3  # so that time still counts among slots that are free of charge
 
 PAST_OWN_LIMIT = "the job's time limit may not be enough there"
 NO_GPU_MEMORY = "its GPU has less memory free than the app has needed"
@@ -28,11 +29,15 @@ class Terms(NamedTuple):
     stranger: Neighbour  # an unknown job of this one's size and kind
     watts: float  # over the mean of the job's pools
     fastest: float  # the job's seconds alone on its best device
+    usual_rate: float = 0.0  # of billing, over the job's pools
 
-    def for_objective(self, host: Host, seconds: float) -> float:
+    def for_objective(self, host: Host, seconds: float, gpus: tuple[int, ...] = (0,)) -> float:
         """What turns the cost of a run of so many seconds into the node's objective, in a unit that compares."""
         if host.policy.objective == "time":
             return 1.0
+        if host.policy.objective == "billing":  # the site's weights say what is scarce, in place of our price
+            rate = self.pool.partition.billing_rate(host.node.typed(self.pool.wanted, gpus))
+            return max(_LEAST_RATE, rate / self.usual_rate) / self.price if self.usual_rate else 1.0
         return self.watts * (seconds / self.fastest if host.policy.objective == "energy_delay" else 1)
 
 
@@ -64,8 +69,12 @@ class Score(NamedTuple):
         return self.solo.likely * self.slowdown
 
     @property
+    def rate(self) -> float:
+        return self.pool.partition.billing_rate(self.host.node.typed(self.opening.holds, self.opening.gpus))
+
+    @property
     def billing(self) -> float:
-        return self.pool.partition.billing_rate(self.opening.holds) * self.seconds / 60
+        return self.rate * self.seconds / 60
 
 
 def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening: Opening) -> Score:
@@ -99,7 +108,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
     # A job that minds little should take the slot that others would mind, and leave them the quiet one.
     spared = presence * (terms.empty_node + WEIGHTS.next_job * (1 - 1 / for_strangers))
     hope = math.exp(-WEIGHTS.optimism * min(solo.doubt, WEIGHTS.most_doubt)) if cluster.policy.explore else 1.0
-    price = solo.cautious * hope * terms.price * terms.for_objective(host, solo.likely * own)
+    price = solo.cautious * hope * terms.price * terms.for_objective(host, solo.likely * own, gpus)
     running_cost = price * (own + harm - spared) * (WEIGHTS.move if pool.added else 1)
     return Score(
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,

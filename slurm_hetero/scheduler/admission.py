@@ -128,9 +128,4 @@ def _allocation(job: Job, slot: Score) -> Allocation:
 
 
 def _with_model(slot: Score) -> Resources:
-    """Limits and billing know a GPU by its GRES type, whatever its agent calls it."""
-    wanted, accelerator = slot.pool.wanted, slot.pool.wanted.accelerator
-    model = slot.host.node.gres_type(accelerator, slot.opening.gpus) if accelerator else None
-    return wanted._replace(
-        gres=tuple(each._replace(model=model) if each is accelerator else each for each in wanted.gres)
-    )
+    return slot.host.node.typed(slot.pool.wanted, slot.opening.gpus)
