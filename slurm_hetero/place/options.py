@@ -79,6 +79,8 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
         supply = options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
         solo, price = (solo._replace(doubt=0.0), 1.0) if by_weight else (solo, supply.price)
+        if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
+            price = 1.0
         options.terms[pool] = Terms(pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate)
 
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}

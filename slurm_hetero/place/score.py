@@ -35,9 +35,9 @@ class Terms(NamedTuple):
         """What turns the cost of a run of so many seconds into the node's objective, in a unit that compares."""
         if host.policy.objective == "time":
             return 1.0
-        if host.policy.objective == "billing":  # the site's weights say what is scarce, in place of our price
+        if host.policy.objective == "billing":
             rate = self.pool.partition.billing_rate(host.node.typed(self.pool.wanted, gpus))
-            return max(_LEAST_RATE, rate / self.usual_rate) / self.price if self.usual_rate else 1.0
+            return max(_LEAST_RATE, rate / self.usual_rate) if self.usual_rate else 1.0
         return self.watts * (seconds / self.fastest if host.policy.objective == "energy_delay" else 1)
 
 

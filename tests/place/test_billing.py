@@ -15,7 +15,7 @@ ANY_GPU = {"gres": [Gres("gpu", None, 1)], "partitions": ("gpu",)}
 TIMES = timed(("a", "gpu:slice", 1000), ("a", "gpu:whole", 400))
 
 
-def site(price, weights=(1, 2), busy=None, left=1e6, **policy):
+def site(price, weights=(1, 2), busy=None, left=1e6, times=TIMES, **policy):
     """A minute on the whole GPU costs `price` of those on the slice."""
 
     def node(name, model, weight):
@@ -23,7 +23,7 @@ def site(price, weights=(1, 2), busy=None, left=1e6, **policy):
         jobs = [occupant(gres=gres, device=f"gpu:{model}", left=left, time_limit=left)] * (model == busy)
         return host(name, *jobs, gres=gres, weight=weight, policy=Policy(**policy))
 
-    nodes = cluster(*map(node, ("gpu1", "gpu2"), ("slice", "whole"), weights), predictor=TIMES)
+    nodes = cluster(*map(node, ("gpu1", "gpu2"), ("slice", "whole"), weights), predictor=times)
     prices = {"gres/gpu:slice": 1, "gres/gpu:whole": price}
     nodes.partitions["gpu"] = replace(nodes.partitions["gpu"], billing_weights=prices)
     return nodes
@@ -52,7 +52,8 @@ def test_a_job_takes_the_dear_model_if_that_is_where_slurm_would_start_it():
 
 @pytest.mark.parametrize(("listed", "device"), [((), "gpu:slice"), (("gpu",), "gpu:whole")])
 def test_a_job_does_not_wait_for_a_dearer_model(listed, device):
-    assert decide(Request(job(**ANY_GPU), "a", listed), site(4, busy="whole", left=20)).chosen.device == device
+    nodes = site(40, busy="whole", left=20, times=timed(("a", "gpu:slice", 1000), ("a", "gpu:whole", 100)))
+    assert decide(Request(job(**ANY_GPU), "a", listed), nodes).chosen.device == device
 
 
 @pytest.mark.parametrize(("yields", "node"), [(True, "gpu1"), (False, "gpu2")])
