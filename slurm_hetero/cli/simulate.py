@@ -22,7 +22,7 @@ _WITHOUT_LOSSES = {"fairness": "{fairness:.2f}", "overtaken s": "{overtaken:,.0f
 
 def simulate(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A scenario. Without one, an example.")] = None,
-    schedule: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV of job,node,start.")] = None,
+    schedule: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each start to a CSV.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw timelines and slowdowns.")] = None,
     sacct: Annotated[Path | None, typer.Option(metavar="FILE", help="Replay an export of sacct -P.")] = None,
     runs: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's runs, for --sacct.")] = None,
@@ -32,22 +32,26 @@ def simulate(
     backfill_seconds: Annotated[
         float | None, typer.Option(min=1, max=10800, metavar="SECONDS", help="The site's bf_interval.")
     ] = None,
+    example: Annotated[str | None, typer.Option(metavar="NAME", help="campus (the default) or shared-gpus.")] = None,
     write_example: Annotated[Path | None, typer.Option(metavar="DIR", help="Only write the example's files.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Play jobs on simulated time, under slurm-hetero and under Slurm's own settings."""
     if bool(sacct) != bool(runs) or (sacct and folder):
         raise typer.BadParameter("give either DIR, or both --sacct and --runs")
+    if example and (folder or sacct):
+        raise typer.BadParameter("give --example without DIR or --sacct")
+    example = example or "campus"
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are small, and threads only cost time
     gc.set_threshold(200_000)  # as in the service
     from slurm_hetero.config import load_config
     from slurm_hetero.scheduler.settings import Settings
-    from slurm_hetero.simulate import example
+    from slurm_hetero.simulate import examples
     from slurm_hetero.simulate.folder import write_schedule
 
     try:
         if write_example:
-            example.write_example(write_example)
+            examples.write_example(write_example, example)
             return
         settings = Settings()
         if config:
@@ -60,7 +64,7 @@ def simulate(
             from slurm_hetero.simulate.plot import check_format, draw
 
             check_format(plot)
-        scenario, notes = _scenario(folder, sacct, runs)
+        scenario, notes = _scenario(folder, sacct, runs, example)
         from slurm_hetero.simulate.compare import OURS, compare, usual_backfill_seconds
         from slurm_hetero.simulate.site import Site
 
@@ -80,8 +84,8 @@ def simulate(
         raise HeteroError(f"{error.filename}: {error.strerror}") from error
 
 
-def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None) -> tuple["Scenario", list[str]]:
-    from slurm_hetero.simulate import example
+def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None, example: str) -> tuple["Scenario", list[str]]:
+    from slurm_hetero.simulate import examples
     from slurm_hetero.simulate.folder import read_scenario
 
     if sacct and runs:
@@ -96,10 +100,10 @@ def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None) -> tup
             *[f"{skipped:,} jobs that did not start, or had not ended, are left out."] * bool(skipped),
         ]
     if folder:
-        return read_scenario(folder), [example.NOTE] * (folder / example.LABEL).exists()
+        return read_scenario(folder), [examples.NOTE] * (folder / examples.LABEL).exists()
     with tempfile.TemporaryDirectory() as scratch:
-        example.write_example(Path(scratch))
-        return read_scenario(Path(scratch)), [example.NOTE]
+        examples.write_example(Path(scratch), example)
+        return read_scenario(Path(scratch)), [examples.NOTE]
 
 
 def _print_json(scenario: "Scenario", results: dict[str, "Result"], notes: list[str]) -> None:

@@ -1,8 +1,7 @@
 """What the owners of jobs do about devices: after a loss, and out of habit."""
 
 import math
-import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from slurm_hetero.simulate.scenario import Arrival, Scenario
@@ -17,15 +16,33 @@ def after_loss(scenario: Scenario, job: Arrival, lost: Arrival, device: str) -> 
 
 
 def pinned(scenario: Scenario) -> dict[Arrival, Arrival]:
-    """Each app keeps to one model, drawn by the work that each can carry. A job that would be lost there does not."""
-    slots = Counter[str]()
+    """Each app keeps to one model, except for the jobs that would be lost there.
+
+    This is kind to pinning: owners know which those are, and between them they load the models evenly.
+    """
+    slots, load = Counter[str](), defaultdict[str, float](float)
     for node in scenario.nodes:
         slots[node.device] += node.slots
+    apps: dict[tuple[int, str], dict[Arrival, dict[str, float]]] = defaultdict(dict)
+    for job in scenario.work:
+        apps[job.user, job.app][job] = {
+            device: seconds * job.slots / slots[device] for device, seconds in _safe_seconds(scenario, job).items()
+        }
     jobs = {}
-    for job, devices in scenario.devices.items():
-        shares = [slots[device] / scenario.usual_seconds.get(device, math.inf) for device in devices]
-        (habit,) = random.Random(f"{job.user}/{job.app}").choices(devices, shares)
-        seconds = scenario.seconds_alone(job).get(habit)
-        is_safe = seconds is not None and seconds <= (job.limit or math.inf)
-        jobs[job] = replace(job, device=habit if is_safe else scenario.fastest(job))
+    for left in sorted(apps.values(), key=lambda own: -sum(min(loads.values()) for loads in own.values())):
+        while left:  # of the models that suit most of its jobs, the one that is then least loaded
+            counts = Counter(device for loads in left.values() for device in loads)
+            added = {device: sum(loads.get(device, 0) for loads in left.values()) for device in counts}
+            common = (device for device, count in counts.items() if 2 * count >= max(counts.values()))
+            _, habit = min((load[device] + added[device], device) for device in common)
+            load[habit] += added[habit]
+            for job in [job for job, loads in left.items() if habit in loads]:
+                jobs[job] = replace(job, device=habit)
+                del left[job]
     return jobs
+
+
+def _safe_seconds(scenario: Scenario, job: Arrival) -> dict[str, float]:
+    seconds = scenario.seconds_alone(job)
+    most = max(job.limit or math.inf, min(seconds.values()))
+    return {device: own for device, own in seconds.items() if own <= most}

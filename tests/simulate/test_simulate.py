@@ -14,7 +14,7 @@ from slurm_hetero.scheduler.instructions import FetchRecords
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.agents import SimulatedAgents
 from slurm_hetero.simulate.compare import OURS, compare, play_marked, play_plain, usual_backfill_seconds
-from slurm_hetero.simulate.example import write_example
+from slurm_hetero.simulate.examples import write_example
 from slurm_hetero.simulate.figures import figures
 from slurm_hetero.simulate.folder import read_scenario
 from slurm_hetero.simulate.scenario import Arrival, Measured, Scenario, SimNode
@@ -29,7 +29,7 @@ TRUTH = Measured(
 
 @pytest.fixture
 def folder(tmp_path):
-    write_example(tmp_path / "example")
+    write_example(tmp_path / "example", "shared-gpus")
     return tmp_path / "example"
 
 
@@ -133,7 +133,7 @@ def test_the_command_writes_the_same_schedule_each_time_and_a_plot(folder, tmp_p
         "Steering",
         "Synthetic",
     ]
-    policies = json.loads(run("two.csv", "--json"))["policies"]
+    policies = json.loads(run("two.csv", "--json", "--example=shared-gpus"))["policies"]
     shown = [[each["policy"], f"{each['turnaround']:,.0f}", f"{each['stretch']:.2f}"] for each in policies]
     assert shown == [line.split()[:3] for line in printed.splitlines()[1:-2]]
     assert f"Steering added {policies[-1]['added_wait_p99']:,.0f} s" in printed
@@ -161,7 +161,7 @@ def test_a_fault_in_a_scenario_is_named(folder, name, before, after, message):
 
 def test_the_example_overwrites_nothing(folder):
     with pytest.raises(HeteroError, match="exists"):
-        write_example(folder)
+        write_example(folder, "campus")
 
 
 def test_the_sites_backfill_interval_reaches_the_scheduler(folder):

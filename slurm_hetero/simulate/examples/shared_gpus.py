@@ -1,16 +1,10 @@
-"""A small synthetic scenario. Its speeds come from a formula, and say nothing of real hardware."""
+"""GPUs of two models, each shared by two jobs. The speeds come from a formula, and say nothing of real hardware."""
 
-import csv
 import itertools
 import math
 import random
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Sequence
 
-from slurm_hetero.model.base import HeteroError
-
-LABEL = "SYNTHETIC.txt"
-NOTE = "Synthetic example: its speeds come from a formula, not from measurements."
 _DEVICES = ("gpu:old", "gpu:new")
 # How much of a GPU's arithmetic and of its memory bandwidth each app uses, and its gain on the newer model.
 _APPS = {
@@ -24,7 +18,7 @@ _APPS = {
 _NODES_EACH, _JOBS, _MEAN_GAP_SECONDS = 4, 300, 420
 
 
-def write_example(folder: Path, seed: int = 1) -> None:
+def tables(seed: int) -> dict[str, list[Sequence[object]]]:
     chance, clock, jobs = random.Random(seed), 0.0, []
     for number in range(1, _JOBS + 1):
         clock += chance.expovariate(1 / _MEAN_GAP_SECONDS)
@@ -41,19 +35,12 @@ def write_example(folder: Path, seed: int = 1) -> None:
     truth = [(*key, round(_seconds(*key), 2)) for key in itertools.product(_APPS, _DEVICES, ("", *_APPS))]
     runs = "app", "device", "neighbours", "seconds"
     nodes = [(f"{device[4:]}{number}", device, 2) for device in _DEVICES for number in range(1, _NODES_EACH + 1)]
-    files: dict[str, Iterable[Iterable[object]]] = {
+    return {
         "cluster.csv": [("node", "device", "slots"), *nodes],
         "jobs.csv": [("job", "submit", "app", "work", "limit"), *jobs],
         "truth.csv": [runs, *truth],
         "history.csv": [runs, *(run for run in truth if not run[2])],
     }
-    if there := [name for name in files if (folder / name).exists()]:
-        raise HeteroError(f"{folder / there[0]} exists. Give an empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / LABEL).write_text(NOTE + "\n")
-    for name, rows in files.items():
-        with (folder / name).open("w", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def _seconds(app: str, device: str, neighbour: str) -> float:
