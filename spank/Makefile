@@ -6,7 +6,7 @@ OUT ?= .
 PREFIX ?= /usr
 CFLAGS ?= -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 
-SOURCES = hetero.c deadline.c device.c files.c given.c hook.c notify.c opencl.c options.c output.c submit.c version.c
+SOURCES = hetero.c deadline.c device.c files.c given.c hook.c linger.c notify.c opencl.c options.c output.c submit.c version.c
 LIBRARY = $(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror -fPIC -shared $(CFLAGS) $(LDFLAGS)
 INSTALL = install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/slurm-hetero"
 

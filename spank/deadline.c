@@ -9,7 +9,7 @@
 
 #include "hetero.h"
 
-static int64_t now_milliseconds(void)
+int64_t now_milliseconds(void)
 {
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);

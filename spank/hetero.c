@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -143,8 +144,10 @@ static bool keeps_output_private(spank_t spank)
 	       !(strcasecmp(word, "no") && strcasecmp(word, "off") && strcasecmp(word, "false") && strcmp(word, "0"));
 }
 
-static void report(spank_t spank, const char *path, const char *name)
+static void report(spank_t spank, const char *path, const char *name, bool may_linger)
 {
+	int line[2] = { -1, -1 };
+	may_linger = may_linger && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line) == 0;
 	char app[MAX_APP_LENGTH + 1];
 	struct step_event event = {
 		.name = name,
@@ -153,10 +156,16 @@ static void report(spank_t spank, const char *path, const char *name)
 		.is_marked = has_variable(spank, IN_JOB(AUTO)) || has_variable(spank, IN_JOB("HETERO_MARKED")),
 		.status = worst_status,
 		.output = output_socket,
+		.answer = may_linger ? line[1] : -1,
 	};
-	if (spank_get_item(spank, S_JOB_ID, &event.job) == ESPANK_SUCCESS &&
-	    spank_get_item(spank, S_JOB_UID, &event.owner) == ESPANK_SUCCESS)
-		tell_agent(path, &event);
+	bool told = spank_get_item(spank, S_JOB_ID, &event.job) == ESPANK_SUCCESS &&
+		    spank_get_item(spank, S_JOB_UID, &event.owner) == ESPANK_SUCCESS && tell_agent(path, &event);
+	if (!may_linger)
+		return;
+	close(line[1]);
+	if (told)
+		linger_if_told(line[0], event.job);
+	close(line[0]);
 }
 
 /* Once one rank has died, the others are killed, or exit with an error of their own. */
@@ -201,7 +210,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 int slurm_spank_task_post_fork(spank_t spank, int count, char **arguments)
 {
 	if (!start_reported)
-		report(spank, agent_socket(count, arguments), "start");
+		report(spank, agent_socket(count, arguments), "start", false);
 	start_reported = true;
 	return ESPANK_SUCCESS;
 }
@@ -219,7 +228,8 @@ int slurm_spank_exit(spank_t spank, int count, char **arguments)
 {
 	const char *service = setting(count, arguments, "service=", NULL);
 	if (start_reported)
-		report(spank, agent_socket(count, arguments), "end");
+		report(spank, agent_socket(count, arguments), "end",
+		       is_batch_step(spank) && has_variable(spank, IN_JOB(RETRY)) && built_for_this_slurm());
 	else if (may_be_marked() && service && spank_context() == S_CTX_ALLOCATOR)
 		nudge_service(service);
 	for (const struct job_file *file = job_files; file->variable; file++)

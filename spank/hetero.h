@@ -41,6 +41,10 @@ bool set_option(const char *name, const char *value);
  * Returns whether it finished. `answer` gets the text that it wrote to its `fd`. */
 typedef void (*work_f)(const void *input, int fd);
 bool run_with_deadline(work_f work, const void *input, int milliseconds, char *answer, size_t size);
+int64_t now_milliseconds(void);
+
+/* linger.c: waits for the agent's word on that socket, and then for the job to be requeued. Both waits are bounded. */
+void linger_if_told(int agent, uint32_t job);
 
 /* device.c: each writes a name such as "cpu" or "gpu:a100". */
 void device_from_gres(const char *gres, char device[DEVICE_SIZE]);
@@ -62,8 +66,9 @@ struct step_event {
 	bool is_batch, is_marked;
 	int status; /* as wait(2) gives it, or -1 */
 	int output; /* from `open_output_socket`, or -1 */
+	int answer; /* a socket on which the agent may say to linger, or -1 */
 };
-void tell_agent(const char *socket_path, const struct step_event *event);
+bool tell_agent(const char *socket_path, const struct step_event *event);
 bool send_with_files(int fd, const struct sockaddr_un *to, const char *text, const int *files, size_t count);
 
 /* output.c: only a script's own process has its output files, and only slurmstepd may speak to the agent. So the one

@@ -277,6 +277,9 @@ local function mark(job_desc, part_list)
     if models and #models <= 1023 and models:match("^[%w,._-]+$") then
         table.insert(fields, "gpu_models=" .. models)
     end
+    if list and job_variable(job_desc, "HETERO_RETRY") and (job_desc.script or "") ~= "" then
+        table.insert(fields, "retry=1")
+    end
     local names = options_given(job_desc)
     if names then
         table.insert(fields, "options=" .. names)

@@ -72,12 +72,12 @@ bool send_with_files(int fd, const struct sockaddr_un *to, const char *text, con
 }
 
 /* The kernel adds the sender's pid, from which the agent finds the step's processes and cgroup. */
-void tell_agent(const char *socket_path, const struct step_event *event)
+bool tell_agent(const char *socket_path, const struct step_event *event)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	char text[256 + MAX_APP_LENGTH], app[16 + MAX_APP_LENGTH] = "", status[32] = "";
 	if (strlen(socket_path) >= sizeof(address.sun_path))
-		return;
+		return false;
 	strcpy(address.sun_path, socket_path);
 	struct timespec now;
 	clock_gettime(CLOCK_BOOTTIME, &now);
@@ -86,12 +86,16 @@ void tell_agent(const char *socket_path, const struct step_event *event)
 	if (event->status >= 0)
 		snprintf(status, sizeof(status), ",\"status\":%d", event->status);
 	snprintf(text, sizeof(text),
-		 "{\"event\":\"%s\",\"job\":%u,\"time\":%lld.%03ld,\"owner\":%u,\"is_batch\":%d,\"is_marked\":%d%s%s}",
+		 "{\"event\":\"%s\",\"job\":%u,\"time\":%lld.%03ld,\"owner\":%u,\"is_batch\":%d,\"is_marked\":%d,"
+		 "\"waits\":%d%s%s}",
 		 event->name, event->job, (long long)now.tv_sec, now.tv_nsec / 1000000, (unsigned)event->owner,
-		 event->is_batch, event->is_marked, app, status);
+		 event->is_batch, event->is_marked, event->answer >= 0, app, status);
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
-		return;
-	send_with_files(fd, &address, text, &event->output, event->output >= 0);
+		return false;
+	int files[] = { event->output, event->answer };
+	bool has_output = event->output >= 0;
+	bool sent = send_with_files(fd, &address, text, files + !has_output, has_output + (event->answer >= 0));
 	close(fd);
+	return sent;
 }

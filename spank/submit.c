@@ -23,7 +23,7 @@ static char app[MAX_APP_LENGTH + 1];
 static char work_size[MAX_SIZE_LENGTH + 1];
 static char gpu_memory[MAX_SIZE_LENGTH + 1];
 static char variants[MOST_VARIANTS][MAX_VARIANT_LENGTH + 1];
-static bool opencl, opted_out, offered_to_site;
+static bool opencl, retry, opted_out, offered_to_site;
 
 /* scrontab takes a plugin's options, but passes none on. And slurmctld lets nobody change a job from a crontab. */
 static bool refused_in_crontab(void)
@@ -127,6 +127,15 @@ static int take_opencl(int value, const char *argument, int remote)
 	return ESPANK_SUCCESS;
 }
 
+static int take_retry(int value, const char *argument, int remote)
+{
+	(void)value, (void)argument;
+	if (!remote && refused_in_crontab())
+		return -1;
+	retry = true;
+	return ESPANK_SUCCESS;
+}
+
 static struct spank_option options[] = {
 	{ "hetero-auto", "LIST", "Choose this job's node and device. LIST is the devices that the script can "
 				 "run on, such as cpu,gpu,phi or gpu:a100, or else off.", 2, 0, take_devices },
@@ -135,6 +144,8 @@ static struct spank_option options[] = {
 	{ "hetero-gpu-mem", "SIZE", "Take any GPU or MIG slice with this much memory, such as 40G.", 1, 0, take_gpu_memory },
 	{ "hetero-variant", "DEVICE,KEY=VALUE", "Say what this job needs if it is moved to DEVICE, such as "
 						"gpu,cpus=4,mem=16G,time=2:00:00.", 1, 0, take_variant },
+	{ "hetero-retry", NULL, "Run this batch job once more, from its start, on another device if this one fails it.", 0, 0,
+	  take_retry },
 	{ "hetero-opencl", NULL, "Show OpenCL programs only the device that this job was given.", 0, 0, take_opencl },
 };
 
@@ -245,12 +256,24 @@ static void ask_hooks(spank_t spank, int count, char **arguments, bool wants_adv
 		slurm_info("--hetero-auto: Slurm chooses the node, since %s gave no answer in %d ms", command, milliseconds);
 }
 
+/* Slurm would empty the first attempt's output. The option is one job's own, so no job inherits it. */
+static void pass_retry_on(spank_t spank, const char *names)
+{
+	if (!is_sbatch())
+		REFUSE("--hetero-retry is for sbatch, since Slurm can requeue only a batch job. Drop it, or use sbatch");
+	bool forbidden = list_has(names, "no-requeue") && !list_has(names, "requeue");
+	if (names[0] && !forbidden && (list_has(names, "open-mode") || set_option("open-mode", "append")))
+		spank_job_control_setenv(spank, RETRY, "1", 1);
+}
+
 /* A job submitted from inside a marked job inherits the bare flags, and nothing else. */
 void prepare_submission(spank_t spank, int count, char **arguments)
 {
 	static const char *const NOT_INHERITED[] = { SLURMS_COPY("auto"), SLURMS_COPY("app"), SLURMS_COPY("size"),
-						     SLURMS_COPY("gpu_mem"), SLURMS_COPY("variant") };
+						     SLURMS_COPY("gpu_mem"), SLURMS_COPY("variant"), SLURMS_COPY("retry") };
 	bool is_step = spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID");
+	if (retry && !devices[0] && !opted_out && is_sbatch())
+		strcpy(devices, NO_LIST);
 	if (!is_step)
 		ask_hooks(spank, count, arguments, devices[0] && !is_sbatch());
 	if (opted_out)
@@ -260,7 +283,7 @@ void prepare_submission(spank_t spank, int count, char **arguments)
 	for (size_t i = 0; i < sizeof(NOT_INHERITED) / sizeof(*NOT_INHERITED); i++)
 		spank_job_control_unsetenv(spank, NOT_INHERITED[i]);
 	if (spank_context() == S_CTX_ALLOCATOR)
-		unsetenv(IN_JOB(APP));
+		unsetenv(IN_JOB(APP)), unsetenv(IN_JOB(RETRY));
 
 	/* sbatch copies job control variables into the job's environment, but srun does not. */
 	if (app[0]) {
@@ -281,6 +304,8 @@ void prepare_submission(spank_t spank, int count, char **arguments)
 		pass_options_on(spank, names);
 	if (!opted_out)
 		pass_variants_on(spank, names);
+	if (retry && !opted_out)
+		pass_retry_on(spank, names);
 	if (opencl || getenv(IN_JOB(OPENCL))) {
 		spank_job_control_setenv(spank, OPENCL, "1", 1);
 		setenv(IN_JOB(OPENCL), "1", 1);

@@ -11,6 +11,7 @@
 #define AUTO "HETERO_AUTO"
 #define APP "HETERO_APP"
 #define OPENCL "HETERO_OPENCL"
+#define RETRY "HETERO_RETRY"
 #define IN_JOB(name) "SLURM_SPANK_" name
 
 /* submit.c */

@@ -47,9 +47,9 @@ class Agent:
                 if received := events.receive(min(wait, _CLASSING_SECONDS) if self._watcher.is_classing else wait):
                     self._watcher.take(received)
                 self._watcher.collect_reports()
-                news = False
+                news = self._watcher.lingering.take_verdicts(clock())
                 if clock() >= policy_due:
-                    policy_due, news = clock() + _POLICY_SECONDS, self._file.refresh()
+                    policy_due, news = clock() + _POLICY_SECONDS, self._file.refresh() or news
                     self._watcher.job_files.tidy()
                 if clock() >= sample_due:
                     sample_due, news = clock() + self._config.interval_seconds, True
@@ -59,6 +59,7 @@ class Agent:
                     self._models.write(sample)
                     self._tell_jobs(sample)
                     self._publish(sample)
+                    self._watcher.lingering.tell(is_published=self._reachable)
                 # While Redis hangs, a try after each event would fill the socket.
                 elif self._watcher.reports and self._reachable:
                     self._publish()

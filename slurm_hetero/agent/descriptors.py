@@ -18,6 +18,10 @@ class Descriptor:
         self.number, self.link = number, f"/proc/self/fd/{number}"
         weakref.finalize(self, _to_close().put, number)
 
+    def as_socket(self) -> socket.socket:
+        """A copy, for the caller to close."""
+        return socket.socket(fileno=os.dup(self.number))
+
 
 def receive(source: socket.socket, flags: int = 0) -> tuple[bytes, list[Descriptor], bytes]:
     """One datagram, its files, and its sender's credentials if the socket asks for those."""

@@ -25,12 +25,14 @@ class StepEvent(Message):
     is_batch: bool = False
     is_marked: bool = False
     owner: int | None = None
+    waits: bool = False  # for word of whether to linger
 
 
 class Received(NamedTuple):
     event: StepEvent
     pid: int  # of the slurmstepd that sent it
     output: Descriptor | None = None  # a socket in which the batch script's output files wait
+    plugin: Descriptor | None = None  # the socket on which it `waits`
 
 
 class EventSocket:
@@ -54,7 +56,9 @@ class EventSocket:
             text, descriptors, credentials = receive(self._socket)
             pid, uid, _ = _CREDENTIALS.unpack(credentials)
             if is_trusted(uid):
-                return Received(StepEvent.model_validate_json(text), pid, *descriptors[:1])
+                event = StepEvent.model_validate_json(text)
+                plugin = descriptors.pop() if event.waits and descriptors else None
+                return Received(event, pid, next(iter(descriptors), None), plugin)
             log.warning("ignoring a message from uid %d", uid)
         except TimeoutError:
             pass

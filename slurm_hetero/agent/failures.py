@@ -115,6 +115,9 @@ class Failures:
         job = self._jobs.get(raw_id)
         return job.verdict.failure if job and job.verdict else None
 
+    def so_far(self, raw_id: int, now: float) -> Verdict:
+        return self._judge(self._jobs[raw_id], now)
+
     def finish(self, raw_id: int, now: float) -> Verdict:
         return self._judge(self._jobs.pop(raw_id, _Job()), now)
 

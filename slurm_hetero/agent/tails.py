@@ -22,7 +22,7 @@ def read_tails(output: Descriptor, owner: int, paths: Mapping[int, str], read_fr
 
     Other files are found again by their paths, and not held open: on NFS, the job could then not remove their folder.
     """
-    with socket.socket(fileno=os.dup(output.number)) as source:
+    with output.as_socket() as source:
         sizes, (root, *streams), _ = receive(source, socket.MSG_PEEK | socket.MSG_DONTWAIT)
     tails: dict[int, Tail] = {}
 

@@ -9,6 +9,7 @@ from slurm_hetero.agent.events import Received
 from slurm_hetero.agent.failures import Failures, Verdict
 from slurm_hetero.agent.gpu_order import GpuOrder
 from slurm_hetero.agent.job_files import JobFiles
+from slurm_hetero.agent.lingering import Lingering
 from slurm_hetero.agent.models import cpu_model
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import Measured
@@ -36,6 +37,7 @@ class Watcher:
         self.reports: deque[tuple[int, JobReport]] = deque(maxlen=_MOST_UNSENT_REPORTS)
         self._failures = Failures("output" not in config.disabled_sources, config.read_all_output)
         self._unclassed: list[tuple[int, JobReport, Verdict]] = []
+        self.lingering = Lingering()
         self._trackers: dict[int, Tracker] = {}
         self._latest, self._gpu_order = Measured(), GpuOrder(config.node, config.slurm_conf)
         self._cpu_model, self._gpu_model = config.cpu_model or cpu_model(), config.gpu_model
@@ -59,14 +61,17 @@ class Watcher:
         if not (worked and event.job in self._trackers):
             return
         self._failures.note_end(received)
+        if received.plugin:
+            own, verdict = self._trackers[event.job], self._failures.so_far(event.job, clock())
+            self.lingering.add(event.job, received.plugin, verdict, JobSample(app=own.app, command=own.command))
         if not self._discovery.has_steps(event.job):
             self._close_segments(except_for=event.job)
             self._finish(event.job, ended=event.time)
 
     @property
     def is_classing(self) -> bool:
-        """Whether a report waits for the end of a job's output to be read."""
-        return bool(self._unclassed)
+        """Whether anything waits for the end of a job's output to be read."""
+        return bool(self._unclassed) or self.lingering.awaits_verdict
 
     def collect_reports(self) -> None:
         now, waiting, self._unclassed = clock(), self._unclassed, []
@@ -109,7 +114,7 @@ class Watcher:
         }
         return NodeSample(
             readings=rounded(latest.node),
-            jobs=jobs,
+            jobs=jobs | self.lingering.samples(),
             gpus=tuple(map(rounded, self._gpu_order.of(latest.gpus, clock()))),
             cpu_model=self._cpu_model,
             gpu_models=(self._gpu_model,) if self._gpu_model else self._gpu_order.of_models(latest.gpu_models),

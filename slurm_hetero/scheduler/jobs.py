@@ -104,7 +104,7 @@ class Jobs:
         if tracked and not _is_same_attempt(tracked, job, phase):
             self._drop(tracked)
             if job.was_rescued and tracked.job.may_be_rescued and tracked.job.state is State.RUNNING:
-                self._end_first_attempt(tracked, job, now)
+                self._end_first_attempt(tracked, job)
             tracked = None
         if tracked:
             self._index(tracked, False)
@@ -131,10 +131,10 @@ class Jobs:
             tracked.resets_age = "dependency" in (job.mark.options or ())
         return tracked
 
-    def _end_first_attempt(self, tracked: TrackedJob, requeued: Job, now: float) -> None:
-        """Slurm never shows it as ended."""
+    def _end_first_attempt(self, tracked: TrackedJob, requeued: Job) -> None:
+        """Slurm never shows it as ended. The last poll that showed it is the one at which it was rescued."""
         tracked.job = replace(
-            tracked.job, state=State.FAILED, end=int(now), ending=Ending(REQUEUED), mark=requeued.mark
+            tracked.job, state=State.FAILED, end=int(tracked.shown), ending=Ending(REQUEUED), mark=requeued.mark
         )
         self._enter(tracked, Phase.ENDED)
         self._changes.ended.append(tracked)
