@@ -100,4 +100,4 @@ def _excess(predictor: Predictor, app: str | None, user: int | None, device: str
     if not predictor.counts(neighbour, device, user):
         return Excess(0.0, 0.0, 0.0)
     centre, reach = predictor.log_slowdown(app, device, (neighbour,), user)
-    return Excess(math.expm1(centre), math.expm1(centre + WEIGHTS.caution * reach), reach)
+    return Excess(math.expm1(centre), math.expm1(centre + WEIGHTS.slowdown_caution * reach), reach)

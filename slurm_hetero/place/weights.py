@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Weights:
-    caution: float = 0.2  # how far toward the top of its 90% interval a prediction is priced
+    caution: float = 0.2  # how far toward the top of its 90% interval a solo time is priced
+    slowdown_caution: float = 0.12  # likewise a slowdown
     optimism: float = 0.5  # how many standard deviations faster a device is taken to be, so that it gets tried
     most_doubt: float = 0.5  # that this counts for: a wild guess can cost dearly
     trial: float = 0.2  # a new device is tried within this × ln(the app's jobs) standard deviations of the best one

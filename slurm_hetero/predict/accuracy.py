@@ -37,7 +37,7 @@ def check(predictor: Predictor, job: Job, runs: Sequence[Run], whole_slowdown: L
     alone = {run.source: run.seconds for run in runs if not company_in(run)}
 
     def checked(run: Run, solo: LogEstimate, slowdown: LogEstimate | None = None) -> Check:
-        guess = solo.times(slowdown or predictor.log_slowdown(run.app, run.device, company_in(run), job.user)).plain()
+        guess = solo.slowed(slowdown or predictor.log_slowdown(run.app, run.device, company_in(run), job.user))
         return Check(
             actual=run.seconds, predicted=guess.value, low=guess.low, high=guess.high, alone=solo.plain().value
         )

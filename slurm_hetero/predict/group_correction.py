@@ -12,6 +12,7 @@ from slurm_hetero.predict.estimate import LogEstimate
 
 MOST_RUNS = 3000
 _PRIOR_REACH, _PRIOR_RUNS = 0.3, 5
+_MOST_TIMES = 4
 _DAMPING = 1.5
 _FOLDS, _FEWEST_RUNS = 4, 12
 _Term = tuple[str, str | None, str]
@@ -32,13 +33,17 @@ class GroupCorrection:
     def __init__(self, runs: Sequence[GroupRun] = ()) -> None:
         self._effects: dict[_Term, float] = {}
         self._reach = _PRIOR_REACH
+        self._few_runs = _PRIOR_RUNS / (_PRIOR_RUNS + sum(min(1.0, run.weight) for run in runs))
         if len(runs) >= _FEWEST_RUNS:
             self._fit(runs)
 
     def extra(self, app: str | None, device: str, neighbours: Sequence[str | None], summed: float) -> LogEstimate:
         terms = _terms(app, device, neighbours, summed) if self._effects else ()
         centre = sum(self._effects.get(term, 0.0) * value for term, value in terms)
-        return LogEstimate(centre, self._reach * _scatter(len(neighbours), summed))
+        # Until a site shows otherwise, a group may be as mild as its worst pair, or as bad as n times their sum.
+        at_worst = math.log1p(min(_MOST_TIMES, len(neighbours)) * abs(math.expm1(summed)))
+        law = max(0.0, at_worst - math.log1p(abs(math.expm1(summed))))
+        return LogEstimate(centre, max(self._reach * _scatter(len(neighbours), summed), self._few_runs * law))
 
     def _fit(self, runs: Sequence[GroupRun]) -> None:
         columns: dict[_Term, int] = {}

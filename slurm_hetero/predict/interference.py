@@ -33,12 +33,13 @@ class Interference:
         for own in units.values():
             first = own[0]
             hearer = is_cpu(first.device), heard_by(first.owner, first.app)
-            if _measures_a_slowdown([run for run in own if _is_measurement(run)]):
+            measured = list(_measured([run for run in own if _is_measurement(run)]))
+            if any(abs(each) > _MEASURED for each in measured):
                 self.shown.add(hearer)
             within, between = _votes([run for run in own if not _is_measurement(run)])
             votes[hearer, None] += within
             votes[hearer, first.app] += within
-            self._votes[hearer[0]] += len(within) * (hearer[1] is None)
+            self._votes[hearer[0]] += (len(within) + len(measured)) * (hearer[1] is None)
             if len(between) >= _FEWEST_IN_TURN and _is_clear(between, _STANDARD_ERRORS_FOR_APP, _feigned(between)):
                 self.shown.add(hearer)
         for (hearer, app), values in votes.items():
@@ -66,15 +67,17 @@ def _is_measurement(run: Run) -> bool:
     return run.source in ("", PROFILE, CORE_WAIT) or run.time is None
 
 
-def _measures_a_slowdown(runs: Sequence[Run]) -> bool:
-    jobs: dict[int | None, dict[object, list[float]]] = defaultdict(lambda: defaultdict(list))
+def _measured(runs: Sequence[Run]) -> Iterator[float]:
+    """The log time in each company, less that in the smallest."""
+    jobs: dict[int | None, dict[tuple[str, ...], list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         job = None if run.source in RATES else run.job
         jobs[job][run.neighbours + run.host_neighbours].append(math.log(run.seconds))
         if run.source == CORE_WAIT:
             jobs[job][()] = [0.0]
-    middles = ([statistics.median(each) for each in companies.values()] for companies in jobs.values())
-    return any(max(each) - min(each) > _MEASURED for each in middles)
+    for companies in jobs.values():
+        first, *others = (statistics.median(companies[each]) for each in sorted(companies, key=len))
+        yield from (each - first for each in others)
 
 
 def _votes(runs: Sequence[Run]) -> tuple[list[float], list[float]]:

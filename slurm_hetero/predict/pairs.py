@@ -14,9 +14,11 @@ from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.sampler import WIDTH, Chain, Indexes, Problem, interaction
 
 Expected = Callable[[str | None, str | None, str], float]  # for an app, its neighbour and their device
-PRIOR = LogEstimate(math.log(1.3), 0.6)  # log slowdown beside a busy neighbour, before any runs
+PRIOR = LogEstimate(math.log(1.3), 0.97)  # log slowdown beside a busy neighbour, at sites where it is weak or strong
+_PRIOR_SPREAD = 0.365  # among the pairs of one site, as a standard deviation
 MOST_ROWS = 250_000  # beyond this, the model is fitted to a sample that favours the most trusted
 _PRIOR_ROWS = 2
+_FEW_ROWS = 10  # so many may have missed the pairs that suffer most
 _LEAST_REAL = 0.03  # of the rows' variance, however noisy they are said to be
 _T90 = 2.35  # the noise's 95th percentile, in units of its scale
 _ROW_SWEEPS = 3_000_000  # the budget of one fit
@@ -56,7 +58,7 @@ class PairModel:
         self._tables: dict[str, _Table] = {}
         self._features = _compact(features)
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
-        self._few_rows = _PRIOR_ROWS / (_PRIOR_ROWS + sum(row.weight for row in rows))
+        self._few_rows = _FEW_ROWS / (_FEW_ROWS + sum(row.weight for row in rows))
         if rows:
             self._fit(sorted(_at_most(rows, MOST_ROWS)))  # the order of a file must not change the answer
 
@@ -140,7 +142,8 @@ class PairModel:
         return np.asarray(self._centre + self._scale * (np.minimum(np.maximum(values, low), high) @ self._even))
 
     def _reaches(self, spread: Array | float, noise: Array | float) -> Array:
-        return np.asarray(np.maximum(self._scale * np.hypot(Z90 * spread, _T90 * noise), PRIOR.reach * self._few_rows))
+        seen = self._scale * np.hypot(Z90 * spread, _T90 * noise)
+        return np.asarray(np.hypot(math.sqrt(1 - self._few_rows**2) * seen, self._few_rows * PRIOR.reach))
 
     def _problem(self, rows: Sequence[PairRow]) -> Problem:
         members = self._members
@@ -156,7 +159,7 @@ class PairModel:
         anchored, grouped = (groups < 0) | np.isfinite(offsets), groups >= 0
         middle = np.median(values[anchored]) if anchored.any() else PRIOR.centre
         bound = 4 * max(
-            PRIOR.reach / Z90, float(np.quantile(np.abs(values - middle)[anchored], 0.8)) if anchored.any() else 0
+            _PRIOR_SPREAD, float(np.quantile(np.abs(values - middle)[anchored], 0.8)) if anchored.any() else 0
         )
         tame, counted = values[anchored].clip(middle - bound, middle + bound), weights[anchored]
         # A product of terms can overshoot, so with enough rows, answers stay within what has been seen.
@@ -165,7 +168,7 @@ class PairModel:
         self._centre = float((counted @ tame + _PRIOR_ROWS * PRIOR.centre) / total)
         squares = counted @ (tame - self._centre) ** 2
         squares = max(_LEAST_REAL * squares, squares - counted @ (noises + np.where(grouped, offsets, 0))[anchored])
-        self._scale = math.sqrt((squares + _PRIOR_ROWS * (PRIOR.reach / Z90) ** 2) / total)
+        self._scale = math.sqrt((squares + _PRIOR_ROWS * _PRIOR_SPREAD**2) / total)
         _, groups[grouped] = np.unique(groups[grouped], return_inverse=True)
         means = np.bincount(groups[grouped], values[grouped]) / np.bincount(groups[grouped])
         values[~anchored] += self._centre - means[groups[~anchored]]

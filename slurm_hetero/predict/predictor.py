@@ -128,7 +128,7 @@ class Predictor:
             solo = self._solo.predict(app, device, user, cores)
         else:
             solo = self._solo.devices.without_runs(self._features.by_app.get(self._remembered(app) or ""), device)
-        return solo.times(self._slowed(app, device, neighbours, user, guess=True)).plain()
+        return solo.slowed(self._slowed(app, device, neighbours, user, guess=True))
 
     def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
         """Alone. From the app's times, or else from the job's request, once enough apps show what a request means."""
@@ -155,7 +155,7 @@ class Predictor:
     def slowdown(
         self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None = None
     ) -> Estimate:
-        return self.log_slowdown(app, device, neighbours, user).plain()
+        return LogEstimate(0.0, 0.0).slowed(self.log_slowdown(app, device, neighbours, user))
 
     def counts(self, neighbour: Neighbour, device: str, user: int | None) -> bool:
         """Whether there is evidence that such a neighbour can slow a job at this site."""

@@ -175,7 +175,7 @@ def test_readings_say_who_is_harmless_and_live_pressure_stands_in_for_a_name():
 def test_runs_without_readings_still_count_where_the_only_measured_app_is_idle(pressure):
     runs = [Run("a", "cpu", 900), Run("a", "cpu", 1800, ("b",))] * 5
     beside_half = Predictor(runs, {"other": {"pressure": pressure}}).slowdown("a", "cpu", [Neighbour(None, 0.5)])
-    assert 0.8 < beside_half.low < 1.25 < beside_half.value < beside_half.high < 3
+    assert 0.8 < beside_half.low < 1.25 < beside_half.value < beside_half.high < 3.5
 
 
 def test_a_users_lies_about_shared_apps_reach_only_their_own_jobs(half_seen):
