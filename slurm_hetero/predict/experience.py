@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from slurm_hetero.model.device import is_cpu
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
@@ -78,7 +78,7 @@ class Experience:
         if peak := summary.usage.get(GPU_MEMORY_PEAK):
             self._peaks[app] = [*self._peaks[app][1 - _PEAKS_KEPT :], peak]
         if not summary.succeeded:
-            self._proven[summary.user, app].discard(summary.device)
+            self._proven[summary.user, app] -= {summary.device, kind_of(summary.device)}
             return
         self._successes[app] += 1
         if summary.listed:
@@ -103,7 +103,9 @@ class Experience:
 
     def watts(self, app: str | None, device: str) -> float | None:
         """What this app draws there, or else what others do. None if no node with the device reports power."""
-        return self._watts.get(device, {}).get(app or "") or self._usual_watts.get(device)
+        names = device, kind_of(device)
+        own = (self._watts.get(each, {}).get(app or "") for each in names)
+        return next(filter(None, (*own, *map(self._usual_watts.get, names))), None)
 
     def gpu_memory_peak(self, app: str | None) -> float:
         return max(self._peaks.get(app or "", ()), default=0.0)

@@ -208,6 +208,8 @@ class PairModel:
         """Draws of a member's vector, and of how far off they may be for one with no runs."""
         if (app, device) in self._members:
             return self._member_draws[self._members[app or "", device]], 0.0
+        if (member := self._members.get((app or "", kind_of(device)))) is not None:
+            return self._member_draws[member], self._device_surprises[role]
         features, surprise = self._features.get(app or "", self._no_features), self._device_surprises[role]
         if app in self._apps:
             own = self._app_draws[self._apps[app or ""]]

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from slurm_hetero.model.device import is_cpu
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, INSTRUCTIONS_RETIRED, WALL, JobSummary, Run
 from slurm_hetero.model.sample import GPU_POWER, POWER
 from slurm_hetero.predict.features import Features
@@ -81,10 +81,12 @@ class Shown:
 
     def allows_slowdowns(self, app: str | None, device: str, user: int) -> bool:
         by_device = self._sharers.get(app or "", {})
-        return all(each <= {user} for each in by_device.values()) or _are_several(by_device.get(device, ()))
+        behind = [by_device[each] for each in (device, kind_of(device)) if each in by_device]
+        return all(each <= {user} for each in by_device.values()) or (bool(behind) and all(map(_are_several, behind)))
 
     def allows_watts(self, app: str | None, device: str, user: int) -> bool:
-        return _are_enough(self._metered.get((app, device)) or self._metered.get((None, device), ()), user)
+        keys = ((whose, each) for whose in (app, None) for each in (device, kind_of(device)))
+        return _are_enough(next(filter(None, map(self._metered.get, keys)), ()), user)
 
 
 def _are_several(users: Collection[int]) -> bool:

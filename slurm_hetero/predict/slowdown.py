@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.run import UNKNOWN_APP, WALL
 from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.evidence import Evidence, Ratio, is_own
@@ -95,7 +96,7 @@ class SlowdownModel:
         self, app: str | None, device: str, neighbour: Neighbour, user: int | None
     ) -> tuple[LogEstimate, LogEstimate]:
         """Beside this one neighbour: as its app usually is, and as it is now."""
-        shift = self._owner_shifts.get((user, app, device), 0.0)
+        shift = self._owner_shifts.get((user, app, device)) or self._owner_shifts.get((user, app, kind_of(device)), 0.0)
         usual_load = self._load.usual(app, neighbour.app, device)
         usual = self._pair(app, device, neighbour.app, usual_load, shift, user)
         load = self._load.now(app, neighbour, device, self._pairs.knows(neighbour.app))
@@ -115,8 +116,9 @@ class SlowdownModel:
     def _with_own_runs(
         self, estimate: LogEstimate, app: str | None, device: str, company: tuple[str | None, ...], user: int | None
     ) -> LogEstimate:
+        kind = kind_of(device)  # its runs from before the models had names count for each of them
         for owner in (None,) if user is None else (None, user):
-            if seen := self._seen.get((owner, app, device, company)):
+            if seen := self._seen.get((owner, app, device, company)) or self._seen.get((owner, app, kind, company)):
                 trust = seen[1] / (seen[1] + _MODEL_RUNS)
                 # A single run far outside the interval is more likely an accident than news.
                 gap = seen[0] - estimate.centre
