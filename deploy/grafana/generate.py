@@ -89,6 +89,7 @@ def cluster() -> dashboard.Dashboard:
             ranked("topk", "account", "hetero_account_worst_slowdown_ratio"),
         ),
         graph("Device share", "Of running jobs.", "percentunit", by("device", "hetero_device_share_ratio")),
+        graph("Devices", "The nodes that have each.", "short", by("device", "hetero_device_nodes")),
         graph(
             "Slowdown of finished jobs",
             "As measured.",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_hetero.model.fairness import fairness, jain_index
+from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.text import printable
 from slurm_hetero.service.overview import BASES, Overview
 
@@ -57,6 +58,8 @@ def device_gauges(overview: Overview) -> Iterator[Metric]:
         "Of the usable nodes.",
         sum(each.total.cores for each in overview.nodes.values() if each.available),
     )
+    nodes = Counter[tuple[str, ...]]((device,) for node in overview.nodes.values() for device in devices_on(node))
+    yield gauge("device_nodes", "Nodes that have a device.", ["device"], nodes)
     shares: dict[tuple[str, ...], float] = {(device,): count / jobs.total() for device, count in jobs.items()}
     yield gauge("device_share_ratio", "The share of running jobs on a device.", ["device"], shares)
 

@@ -8,7 +8,6 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from slurm_hetero.model.decision import Decision
-from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.ending import REQUEUED
 from slurm_hetero.model.failure import CANNOT_RUN, Failure
 from slurm_hetero.model.run import JobSummary, Run
@@ -23,6 +22,11 @@ _OPEN = (
     "policy_errors prediction_fallback running_jobs stale_agents store_bytes store_limit_bytes switched_off"
 )
 _OPEN_NAMES = frozenset(f"hetero_{name}" for name in _OPEN.split())
+
+
+def _kind_and_model(device: str) -> tuple[str, str]:
+    kind, _, model = device.partition(":")
+    return kind, model
 
 
 class Scrape(Collector):
@@ -42,7 +46,9 @@ class Metrics(Collector):
     def __init__(self, leads: Callable[[], bool], seconds_since_turn: Callable[[], float]) -> None:
         self._leads, self._seconds_since_turn, self.is_off = leads, seconds_since_turn, False
         registry = self.registry = CollectorRegistry()
-        self.decisions = Counter("hetero_decisions", "Placement decisions.", ["outcome", "device"], registry=registry)
+        self.decisions = Counter(
+            "hetero_decisions", "Placement decisions.", ["outcome", "device", "model"], registry=registry
+        )
         self.decision_seconds = Histogram(
             "hetero_decision_seconds",
             "Time taken by one decision.",
@@ -56,7 +62,7 @@ class Metrics(Collector):
         self._finished = Histogram(
             "hetero_job_slowdown_ratio",
             "Measured slowdown of finished jobs.",
-            ["device"],
+            ["device", "model"],
             buckets=(1.02, 1.05, 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 5),
             registry=registry,
         )
@@ -100,11 +106,11 @@ class Metrics(Collector):
 
     def count_decision(self, decision: Decision) -> None:
         chosen = decision.chosen if decision.outcome != "left" else None
-        self.decisions.labels(decision.outcome, kind_of(chosen.device) if chosen else "").inc()
+        self.decisions.labels(decision.outcome, *_kind_and_model(chosen.device if chosen else "")).inc()
 
     def count_finished(self, summary: JobSummary, runs: Sequence[Run]) -> None:
         if summary.slowdown:
-            self._finished.labels(kind_of(summary.device)).observe(summary.slowdown)
+            self._finished.labels(*_kind_and_model(summary.device)).observe(summary.slowdown)
         if summary.ending and summary.ending.state == REQUEUED:
             self._rescues.labels(summary.failure).inc()
         for run in runs:

@@ -40,7 +40,10 @@ def test_a_job_with_several_partitions_gets_the_model_that_suits_it(site, option
     assert (site.output(job), site.history.summary(int(job)).device) == (seen, fast)
 
 
-def test_top_shows_the_models(site):
+def test_top_and_the_metrics_show_the_models(site):
+    site.finish(BOTH, "--hetero-auto=cpu:rome")
+    assert site.metric("hetero_device_nodes", device="gpu:a100-80gb") == 1
+    assert site.metric("hetero_decisions_total", device="cpu", model="rome") > 0
     nodes = json.loads(site.hetero("top", "--json").stdout)["nodes"]
     assert [node["devices"] for node in nodes] == [["cpu:haswell", "gpu:a100-40gb"], ["cpu:rome", "gpu:a100-80gb"]]
 
