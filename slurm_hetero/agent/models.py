@@ -23,6 +23,10 @@ _AMD_GPUS = {  # by PCI id
     "738c": "mi100", "7408": "mi250x", "740c": "mi250", "740f": "mi210", "74a0": "mi300a", "74a1": "mi300x",
     "74a5": "mi325x",
 }  # fmt: skip
+_INSTRUCTIONS = re.compile(
+    r"(s?sse|avx|amx|fma|bmi|asimd|sve|sha)[a-z0-9_]{0,24}"
+    r"|f16c|popcnt|abm|movbe|adx|v?aes|v?pclmulqdq|gfni|atomics|bf16|i8mm"
+)
 # Brands, and words that differ between drivers or say nothing that the rest does not.
 _NOISE = re.compile(r"nvidia|tesla|geforce|quadro|generation|sxm\d?|hbm\d?e?|\d+gb")
 
@@ -42,6 +46,11 @@ def cpu_model(cpuinfo: Path = Path("/proc/cpuinfo")) -> str | None:
     if (name := _PROCESSORS.get(name, name)) == "skylake" and (stepping := about.get("stepping", "")).isdecimal():
         return next(each for first, each in _SKYLAKE_FROM_STEPPING.items() if int(stepping) >= first)
     return name or None
+
+
+def instruction_sets(cpuinfo: Path = Path("/proc/cpuinfo")) -> frozenset[str]:
+    flags = re.findall(r"(?m)^(?:flags|Features)[ \t]*:(.*)$", files.text(cpuinfo))
+    return frozenset(filter(_INSTRUCTIONS.fullmatch, flags[0].split() if flags else ()))
 
 
 def nvidia_model(name: str, memory_bytes: float) -> str:

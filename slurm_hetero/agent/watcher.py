@@ -10,7 +10,7 @@ from slurm_hetero.agent.failures import Failures, Verdict
 from slurm_hetero.agent.gpu_order import GpuOrder
 from slurm_hetero.agent.job_files import JobFiles
 from slurm_hetero.agent.lingering import Lingering
-from slurm_hetero.agent.models import cpu_model
+from slurm_hetero.agent.models import cpu_model, instruction_sets
 from slurm_hetero.agent.registry import open_sources
 from slurm_hetero.agent.sources import Measured
 from slurm_hetero.agent.subprocess_probes import Idle
@@ -41,6 +41,7 @@ class Watcher:
         self._trackers: dict[int, Tracker] = {}
         self._latest, self._gpu_order = Measured(), GpuOrder(config.node, config.slurm_conf)
         self._cpu_model, self._gpu_model = config.cpu_model or cpu_model(), config.gpu_model
+        self._instructions = instruction_sets()
         self.cores: dict[int, frozenset[int]] = {}  # that each job may use
         self._rests_until = float("-inf")
 
@@ -117,6 +118,7 @@ class Watcher:
             jobs=jobs | self.lingering.samples(),
             gpus=tuple(map(rounded, self._gpu_order.of(latest.gpus, clock()))),
             cpu_model=self._cpu_model,
+            instructions=self._instructions,
             gpu_models=(self._gpu_model,) if self._gpu_model else self._gpu_order.of_models(latest.gpu_models),
             devices=tuple(latest.devices),
             sources={name: status.state for name, status in self.readers.statuses.items()},

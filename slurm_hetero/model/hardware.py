@@ -5,12 +5,14 @@ CPU has the plain device `cpu`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 
 from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
 from slurm_hetero.model.node import Gpu, Hardware, Node, gpu_types
 from slurm_hetero.model.resources import Gres, Resources
+
+_UNKNOWN = Hardware()
 
 
 def devices_on(node: Node) -> list[str]:
@@ -56,7 +58,7 @@ def with_hardware(node: Node, reported: Hardware | None) -> Node:
     """With a name for each of Slurm's GPUs, or else for none."""
     if reported is None:
         return node
-    return replace(node, hardware=Hardware(reported.cpu, _names_in_order(gpu_types(node.total.gres), reported.gpus)))
+    return replace(node, hardware=reported._replace(gpus=_names_in_order(gpu_types(node.total.gres), reported.gpus)))
 
 
 def _names_in_order(types: Sequence[str | None], names: tuple[str, ...]) -> tuple[str, ...]:
@@ -81,35 +83,40 @@ class Models:
 
     def take(self, reported: Mapping[str, Hardware]) -> Mapping[str, Node]:
         """A node that is missing keeps its names, so that they outlast a store that was emptied."""
-        if not reported.items() <= self._reported.items():
-            self._reported |= reported
-            self._name_all()
+        if news := {name: own for name, own in reported.items() if self._reported.get(name) != own}:
+            self._reported |= news
+            self._rename(news.keys() & self._polled.keys(), hardware_changed=True)
         return self._named
 
     def name(self, nodes: Mapping[str, Node]) -> Mapping[str, Node]:
         before, self._polled = self._polled, nodes
-        changed = [node for name, node in nodes.items() if before.get(name) is not node]
-        if not self._reported:
-            self._named = nodes
-        elif before.keys() != nodes.keys() or any(node.total != before[node.name].total for node in changed):
-            self._name_all()
-        else:
-            self._named = {**self._named, **{node.name: self._name(self._known(node)) for node in changed}}
+        changed = {name for name, node in nodes.items() if before.get(name) is not node}
+        is_same = before.keys() == nodes.keys() and all(nodes[name].total == before[name].total for name in changed)
+        self._rename(changed, hardware_changed=not is_same)
         return self._named
 
-    def _name_all(self) -> None:
-        nodes, names_of = list(map(self._known, self._polled.values())), defaultdict[str | None, set[str]](set)
-        for gres, names in {(node.total.gres, node.hardware.gpus) for node in nodes}:
-            for index, gres_type in enumerate(gpu_types(gres)):
-                names_of[gres_type].update(names[index : index + 1])
-        self._names_cpus = len({node.hardware.cpu for node in nodes} - {None}) > 1
-        # Beside typed GPUs, a plain `gpu` would stand for those too.
-        untyped = {None} if len(names_of) > 1 else set()
-        self._unclear_types = frozenset(untyped.union(each for each, names in names_of.items() if len(names) > 1))
-        self._named = {node.name: self._name(node) for node in nodes}
+    def _rename(self, changed: Container[str], hardware_changed: bool) -> None:
+        if not self._reported:
+            self._named = self._polled
+            return
+        if hardware_changed and (rule := self._rule()) != (self._names_cpus, self._unclear_types):
+            (self._names_cpus, self._unclear_types), changed = rule, self._polled
+        self._named = {
+            name: self._name(with_hardware(node, self._reported.get(name))) if name in changed else self._named[name]
+            for name, node in self._polled.items()
+        }
 
-    def _known(self, node: Node) -> Node:
-        return with_hardware(node, self._reported.get(node.name))
+    def _rule(self) -> tuple[bool, frozenset[str | None]]:
+        """Whether CPUs are named, and the GRES types that do not tell GPUs apart."""
+        kinds = {(node.total.gres, self._reported.get(name, _UNKNOWN)) for name, node in self._polled.items()}
+        names_of = defaultdict[str | None, set[str]](set)
+        for gres, own in kinds:
+            names = _names_in_order(types := gpu_types(gres), own.gpus)
+            for index, gres_type in enumerate(types):
+                names_of[gres_type].update(names[index : index + 1])
+        # Beside typed GPUs, a plain `gpu` would stand for those too.
+        unclear = (each for each, names in names_of.items() if len(names) > 1 or (each is None and len(names_of) > 1))
+        return len({own.cpu for _, own in kinds} - {None}) > 1, frozenset(unclear)
 
     def _name(self, node: Node) -> Node:
         if self._names_cpus and node.hardware.cpu:

@@ -25,6 +25,7 @@ class Hardware(NamedTuple):
 
     cpu: str | None = None
     gpus: tuple[str, ...] = ()  # in Slurm's order
+    instructions: frozenset[str] = frozenset()  # the CPU's sets that a compiler can target. Empty if not known.
 
 
 def gpu_types(gres: tuple[Gres, ...]) -> list[str | None]:

@@ -54,6 +54,7 @@ class NodeSample(Message):
     jobs: dict[int, JobSample] = Field(default_factory=dict)
     gpus: tuple[_Checked, ...] = ()  # as Slurm numbers them. One that does not answer has no readings.
     cpu_model: Model | None = None
+    instructions: frozenset[_Word] = Field(frozenset(), exclude=True)  # stored with the model, and not in each sample
     gpu_models: tuple[Model, ...] = ()  # of each of `gpus`, or one for all. Empty unless all are known.
     devices: tuple[DeviceSample, ...] = ()
     sources: dict[_Word, _Word] = Field(default_factory=dict, max_length=64)  # each one's SourceState

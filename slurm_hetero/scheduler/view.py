@@ -104,7 +104,7 @@ class View:
     def take_hardware(self, hardware: Mapping[str, Hardware]) -> None:
         before, self.nodes = self.nodes, self._models.take(hardware)
         if before is not self.nodes:
-            self.touch(name for name, node in self.nodes.items() if before[name] != node)
+            self.touch(name for name, node in self.nodes.items() if before[name] is not node)
 
     def take_policies(self, policies: Mapping[str, NodePolicy | None]) -> bool:
         """Returns whether any has changed."""

@@ -18,6 +18,7 @@ from slurm_hetero.switch import Switch
 
 _TURN_SECONDS = 0.5
 _POLICY_SECONDS = 3  # on a large cluster, polls are too rare to carry a node's new policy
+_HARDWARE_SECONDS_A_NODE = 0.003  # it seldom changes, so 10,000 nodes' is read twice a minute
 _POLL_WAITS_SECONDS = 0.05  # for samples. If they take longer, its pass uses those that it has.
 _SAMPLES_A_SLICE = 100
 
@@ -28,7 +29,8 @@ class StoreReader:
         self.states: dict[str, NodeState] = {}  # of the nodes with a fresh sample. Only the loop may touch it.
         self._nodes: list[str] = []
         self._is_on = self._wants_samples = self._is_parsing = False
-        self._policies_read = -math.inf
+        self._policies_read = self._hardware_due = -math.inf
+        self._hardware_of: list[str] = []
         self._wanted, self._has_samples = threading.Event(), threading.Event()
         keep_calling("samples", self._turn, outage)
 
@@ -68,7 +70,9 @@ class StoreReader:
     def _read(self, nodes: list[str], with_samples: bool) -> None:
         switched_off, policies = Switch().is_off() or self._control.is_off(), None
         if nodes and (with_samples or time.monotonic() > self._policies_read + _POLICY_SECONDS):
-            self._post(HardwareRead(self._live.hardware(nodes)))
+            if nodes is not self._hardware_of or time.monotonic() >= self._hardware_due:
+                self._post(HardwareRead(self._live.hardware(nodes)))
+                self._hardware_of, self._hardware_due = nodes, time.monotonic() + _HARDWARE_SECONDS_A_NODE * len(nodes)
             own = self._live.policies(nodes)
             policies, self._policies_read = PoliciesRead({name: own.get(name) for name in nodes}), time.monotonic()
         if with_samples:

@@ -1,5 +1,6 @@
 """What agents write and the service reads. A node's keys share one prefix, so an ACL can confine it to them."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -25,8 +26,13 @@ def node_key(node: str, what: str) -> str:
     return f"{PREFIX}:node:{node}:{what}"
 
 
-class _Models(Message):
-    names: tuple[Model, ...] = Field(min_length=1)
+class _Cpu(Message):
+    name: Model
+    instructions: tuple[Model, ...] = Field((), max_length=256)
+
+
+class _Gpus(Message):
+    names: tuple[Model, ...] = Field(max_length=1024)
 
 
 class LiveStore:
@@ -43,9 +49,11 @@ class LiveStore:
             batch.set(node_key(node, "policy"), policy.model_dump_json(exclude_none=True))
             if totals and all(totals):  # a GPU that does not answer keeps the size that it had
                 batch.set(node_key(node, "gpus"), NodeGpus(megabytes=tuple(totals)).model_dump_json())
-            for what, names in (("cpu_model", [sample.cpu_model]), ("gpu_models", sample.gpu_models)):
-                if any(names):  # likewise
-                    batch.set(node_key(node, what), _Models(names=names).model_dump_json())
+            if sample.gpu_models:  # and its model
+                batch.set(node_key(node, "gpu_models"), _Gpus(names=sample.gpu_models).model_dump_json())
+            if sample.cpu_model:
+                cpu = _Cpu(name=sample.cpu_model, instructions=tuple(sorted(sample.instructions)))
+                batch.set(node_key(node, "cpu_model"), cpu.model_dump_json())
             seconds, microseconds = batch.time().execute()[-1]
         return float(seconds + microseconds / 1e6)
 
@@ -73,11 +81,14 @@ class LiveStore:
         return self._read(NodePolicy, nodes, "policy")
 
     def hardware(self, nodes: Sequence[str]) -> dict[str, Hardware]:
-        cpus, gpus = (self._read(_Models, nodes, what) for what in ("cpu_model", "gpu_models"))
-        return {
-            node: Hardware(cpus[node].names[0] if node in cpus else None, gpus[node].names if node in gpus else ())
-            for node in cpus | gpus
-        }
+        @functools.cache
+        def joined(cpu: _Cpu | None, gpus: _Gpus | None) -> Hardware:
+            return Hardware(
+                cpu.name if cpu else None, gpus.names if gpus else (), frozenset(cpu.instructions if cpu else ())
+            )
+
+        cpus, gpus = self._read(_Cpu, nodes, "cpu_model"), self._read(_Gpus, nodes, "gpu_models")
+        return {node: joined(cpus.get(node), gpus.get(node)) for node in cpus | gpus}
 
     def gpu_megabytes(self, nodes: Sequence[str]) -> dict[str, tuple[int, ...]]:
         return {node: gpus.megabytes for node, gpus in self._read(NodeGpus, nodes, "gpus").items()}

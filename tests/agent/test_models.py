@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_hetero.agent.models import amd_model, cpu_model, mig_model, nvidia_model
+from slurm_hetero.agent.models import amd_model, cpu_model, instruction_sets, mig_model, nvidia_model
 
 X86 = "processor\t: 0\nvendor_id\t: {}\ncpu family\t: {}\nmodel\t\t: {}\nmodel name\t: Any\nstepping\t: {}\n\n"
 
@@ -41,6 +41,11 @@ def test_a_processor_is_named_by_its_generation(tmp_path, cpuinfo, model):
 )
 def test_a_gpu_has_one_name_whatever_its_driver_and_its_error_correction(names, megabytes, model):
     assert {nvidia_model(name, size << 20) for name in names for size in megabytes} == {model}
+
+
+def test_only_the_flags_that_a_compiler_can_target_are_instruction_sets(tmp_path):
+    (tmp_path / "cpuinfo").write_text("vmx flags\t: avx9\nflags\t\t: fpu ssse3 sse4_2 smep avx512f ibrs fma\n" * 2)
+    assert instruction_sets(tmp_path / "cpuinfo") == {"ssse3", "sse4_2", "avx512f", "fma"}
 
 
 def test_parts_of_gpus_and_gpus_that_the_table_lacks():

@@ -23,9 +23,11 @@ def test_a_sample_expires_and_its_policy_stays(redis_url):
 def test_a_nodes_models_outlast_its_agent_and_a_gpu_that_does_not_answer(redis_url):
     live = LiveStore(Connection(redis_url))
     for gpus in (("t4", "l4"), ()):
-        live.publish("n1", NodeSample(cpu_model="rome", gpu_models=gpus), NodePolicy(), fresh_seconds=0.01)
+        live.publish(
+            "n1", NodeSample(cpu_model="rome", gpu_models=gpus, instructions={"avx2"}), NodePolicy(), fresh_seconds=0.01
+        )
     eventually(lambda: live.samples(["n1"]) == {})
-    assert live.hardware(["n1", "n2"]) == {"n1": ("rome", ("t4", "l4"))}
+    assert live.hardware(["n1", "n2"]) == {"n1": ("rome", ("t4", "l4"), {"avx2"})}
 
 
 def test_a_gpus_size_outlasts_a_sample_in_which_it_does_not_answer(redis_url):

@@ -12,6 +12,7 @@ from slurm_hetero.client.narrowing import narrow_hidden
 from slurm_hetero.client.reported import Reported
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.narrowing import Limits, Narrowing
+from slurm_hetero.model.node import Hardware
 from slurm_hetero.service.api.access import Access, Refusal
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.inventory import Inventory, own_cluster, read_inventory
@@ -70,7 +71,9 @@ class GpuMemoryRoutes:
         if inventory and now >= self._store_due:
             names = [name for name, node in inventory.nodes.items() if any(g.name == "gpu" for g in node.total.gres)]
             with contextlib.suppress(StoreError):
-                read = Reported(self._live.gpu_megabytes(names), self._live.hardware(list(inventory.nodes)))
+                hardware = self._live.hardware(list(inventory.nodes))
+                models = {name: Hardware(own.cpu, own.gpus) for name, own in hardware.items()}
+                read = Reported(self._live.gpu_megabytes(names), models)
                 self._reported = self._reported.updated(read)
             self._store_due = time.monotonic() + _STORE_SECONDS
         self._inventory = inventory
