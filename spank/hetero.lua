@@ -407,7 +407,7 @@ local function revise(job_desc, job_rec)
     -- An update that brings a mark and no revision is from a service that has yet to be upgraded.
     local is_edit = not is_ours and not (job_desc.exc_nodes and mark_in(job_desc.admin_comment))
     own_partition = is_edit and job_desc.partition and OWN_PARTITION or own_partition
-    if is_edit and author == OURS and steering.to and job_rec.job_state % 256 == 0 then -- pending
+    if is_edit and author == OURS and (steering.to or steering.barred) and job_rec.job_state % 256 == 0 then -- pending
         make_way(job_desc, job_rec, steering)
     end
     if not (is_ours or job_desc.admin_comment) and job_desc.begin_time == tonumber(steering.gate or "") then

@@ -16,7 +16,9 @@ def release_jobs(
 ) -> tuple[list[str], dict[str, str]]:
     """The jobs that were released, and for each that could not be, why. `url` is the service's."""
     by_timer, everything, pending = not everything, everything or switch.is_off(), slurm.pending_jobs()
-    has_service = everything or not any(map(steering.is_steered, pending)) or _service_is_alive(slurm, url)
+    has_service = (
+        everything or not any(job.mark and job.mark.excludes for job in pending) or _service_is_alive(slurm, url)
+    )
     released, failures, refusals = dict[str, None](), dict[str, str](), dict[str, str | None]()
     for tries_left in reversed(range(_TRIES + 1)):
         now = time.time()

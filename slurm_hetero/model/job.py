@@ -13,7 +13,7 @@ GATE_SECONDS = 10
 STALE = "the job has been changed since it was read"  # the answer to such an update, of which nothing is applied
 _CLOCK_SKEW_SECONDS = 2
 _MOST_NUMBERS_NAMED = 10_000
-_AT_ONCE_SECONDS = 300
+AT_ONCE_SECONDS = 300
 
 
 class State(Enum):
@@ -43,6 +43,7 @@ class Mark:
     gate: int | None = None  # the begin time that the gate set
     until: int | None = None  # when steering expires
     to: frozenset[str] = frozenset()  # the nodes that it is steered to
+    barred: frozenset[str] = frozenset()  # by learned limits. They stay excluded when its steering is undone.
     pinned: bool = False  # ReqNodeList is ours: a mark from before an upgrade can say so
     excluded_before: frozenset[str] = frozenset()
     excluded_digest: str | None = None  # of what we wrote, to tell it from a later edit by the owner
@@ -59,6 +60,11 @@ class Mark:
     rescued_from: str | None = None  # the device that failed it, once it has been run again for that
     rescued_for: Failure | None = None
     unfit: frozenset[str] = frozenset()  # the nodes to exclude for good as soon as its rescue has requeued it
+
+    @property
+    def excludes(self) -> bool:
+        """Whether we have added to the job's exclusions."""
+        return bool(self.to or self.barred)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +137,7 @@ class Job:
     @property
     def crashed(self) -> bool:
         """Whether it failed at once, as a program does on a device that it cannot use."""
-        return self.has_error and (self.end or 0) - (self.start or 0) <= _AT_ONCE_SECONDS
+        return self.has_error and (self.end or 0) - (self.start or 0) <= AT_ONCE_SECONDS
 
     @property
     def succeeded(self) -> bool:

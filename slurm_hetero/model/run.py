@@ -111,6 +111,7 @@ class JobSummary(Message):
     start: int | None = None
     crashed: bool = False  # it failed at once
     failure: Failure | None = None
+    shared_its_gpu: bool = False
     script: str | None = None  # stands for the commands in its script, if an agent saw which of them did the work
     command: str | None = None  # that one
     id: str | None = None  # as its owner writes it

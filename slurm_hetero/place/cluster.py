@@ -2,24 +2,31 @@
 
 import contextlib
 import dataclasses
+import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import FIFOCache
 
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.policy import DeviceOffer, Policy
+from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.place.backlog import Backlog
 from slurm_hetero.place.columns import Columns, Mask
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.host import Host, Occupant
-from slurm_hetero.predict.crashes import Crashes
+from slurm_hetero.place.losses import Losses
 
-_counted = operator.attrgetter("app", "device", "start", "array", "reserved_for")
+T = TypeVar("T")
+_NODES_LOOKED_AT = 16
+_ONE_GPU = Resources(1, gres=(Gres("gpu", None, 1),))
+_counted = operator.attrgetter("app", "device", "array", "reserved_for")
 
 
 class Cluster:
@@ -45,10 +52,10 @@ class Cluster:
             self.members[name][[self.positions[each] for each in partition.nodes if each in self.positions]] = True
         self._unmanaged = {host.node.name for host in self.hosts if host.policy.mode != "on"}
         self.awaited: dict[int, str] = {}  # the job that waits for a position, which no other is then given
-        self.backlog, self.crashes = Backlog(), Crashes()
+        self.backlog, self.losses = Backlog(), Losses()
         self._overlaps: dict[tuple[str, str], bool] = {}
-        self.filtered = FIFOCache[Hashable, Any](500)  # for `filter` to remember its answers in
-        self._devices_in_use: dict[str | None, dict[str, Counter[float]]] = defaultdict(dict)  # the jobs' starts
+        self.filtered = FIFOCache[Hashable, Any](500)  # for what depends only on the kinds of host
+        self._in_use: dict[str | None, Counter[tuple[str, str]]] = defaultdict(Counter)  # by app: device and node
         self._managed: dict[tuple[str, ...], frozenset[str]] = {}
         self._tasks: dict[int, Counter[str]] = defaultdict(Counter)
         self.reserved: dict[str, set[str]] = {}  # the nodes that are reserved for each job
@@ -91,12 +98,55 @@ class Cluster:
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]
 
-    def devices_in_use(self, app: str) -> set[str]:
-        return {device for device, starts in self._devices_in_use[app].items() if starts}
+    @property
+    def devices(self) -> list[str]:
+        return self._of_kinds("devices", lambda: sorted({d for h in self.columns.examples for d in devices_on(h.node)}))
 
-    def starts_on(self, app: str, device: str) -> list[float]:
-        """Of the app's jobs that run there, or are about to."""
-        return list(self._devices_in_use[app].get(device, Counter()).elements())
+    @property
+    def gpu_memory(self) -> dict[str, float]:
+        """The bytes of one GPU, by device."""
+
+        def sizes() -> Iterator[tuple[float, str]]:
+            for host in self.columns.examples:
+                known = ((index, total) for index, (total, _) in enumerate(host.gpu_memory) if math.isfinite(total))
+                yield from ((total, host.node.device_for(_ONE_GPU, (index,))) for index, total in known)
+
+        return self._of_kinds("memory", lambda: {device: total for total, device in sorted(sizes(), reverse=True)})
+
+    def has_several_devices(self, partitions: tuple[str, ...]) -> bool:
+        """Of one kind."""
+
+        def count() -> bool:
+            masks = self.columns.by_value(lambda host: tuple(devices_on(host.node)))
+            members = [self.members[name] for name in partitions if name in self.members]
+            devices = {d for own, mask in masks.items() if any((mask & each).any() for each in members) for d in own}
+            return len(devices) > len(set(map(kind_of, devices)))
+
+        return self._of_kinds(partitions, count)
+
+    def nodes_with(self, job: Job, devices: frozenset[str]) -> frozenset[str]:
+        """Those that would give the job one of these devices, and that it may be steered away from."""
+
+        def find() -> frozenset[str]:
+            has_one = self.columns.by_value(lambda host: host.node.device_for(job.request) in devices).get(True)
+            positions = [] if has_one is None else np.flatnonzero(has_one).tolist()
+            return self.managed(job.partitions).intersection(self.hosts[each].node.name for each in positions)
+
+        return self._of_kinds((job.partitions, job.request.accelerator, devices), find)
+
+    def _of_kinds(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        known: T = self.filtered[key] if key in self.filtered else self.filtered.setdefault(key, work_out())
+        return known
+
+    def devices_in_use(self, app: str) -> set[str]:
+        return {device for device, _ in self._in_use.get(app, ())}
+
+    def jobs_of(self, app: str) -> list[Occupant]:
+        """Those that run or are about to, oldest first. Of a great many, the first and the last few nodes' only."""
+        places = [*self._in_use.get(app, ())]
+        nodes = {node for _, node in (*places[:_NODES_LOOKED_AT], *places[-_NODES_LOOKED_AT:])}
+        jobs = (each for node in sorted(nodes) for each in self.host(node).occupants if each.app == app)
+        return sorted(jobs, key=lambda each: each.start)
 
     def tasks_of(self, array: int) -> Counter[Host]:
         return Counter({self.host(name): count for name, count in self._tasks.get(array, {}).items()})
@@ -172,11 +222,10 @@ class Cluster:
             self._before_scratch[host.node.name] = kept
 
     def _count(self, host: Host, occupant: Occupant, change: int) -> None:
-        devices = self._devices_in_use[occupant.app]
-        starts = devices.get(occupant.device) or devices.setdefault(occupant.device, Counter())
-        starts[occupant.start] += change
-        if not starts[occupant.start]:
-            del starts[occupant.start]
+        in_use, place = self._in_use[occupant.app], (occupant.device, host.node.name)
+        in_use[place] += change
+        if not in_use[place]:
+            del in_use[place]
         if (array := occupant.array) is not None:
             tasks = self._tasks[array]
             tasks[host.node.name] += change

@@ -28,7 +28,7 @@ class Columns:
         self._free: dict[_Key, Array] = defaultdict(lambda: np.zeros(count))
         self.until_update: dict[Hashable, Any] = {}  # for whatever is worked out from the columns that change
         self._kinds: dict[Hashable, int] = {}
-        self._examples: list[Host] = []  # one of each kind
+        self.examples: list[Host] = []  # one of each kind
         self._kind = np.array(list(map(self._kind_number, hosts)), np.intp)
         self._work_out_kinds()
         self.jobs, self.speeds, self.pressure, self.sensitivity, self.first_end = np.zeros((5, count))  # see Totals
@@ -39,23 +39,23 @@ class Columns:
 
     def _kind_number(self, host: Host) -> int:
         number = self._kinds.setdefault(_kind_of(host), len(self._kinds))
-        if number == len(self._examples):
-            self._examples.append(host)
+        if number == len(self.examples):
+            self.examples.append(host)
         return number
 
     def _work_out_kinds(self) -> None:
         self._fixed = FIFOCache[Hashable, NDArray[Any]](_MOST_REMEMBERED)
         self._splits: dict[Hashable, dict[str, Mask]] = {}
-        totals: dict[_Key, Array] = defaultdict(lambda: np.zeros(len(self._examples)))
-        for kind, host in enumerate(self._examples):
+        totals: dict[_Key, Array] = defaultdict(lambda: np.zeros(len(self.examples)))
+        for kind, host in enumerate(self.examples):
             _write(totals, kind, host.node.total)
         self._total: dict[_Key, Array] = defaultdict(lambda: np.zeros(len(self._hosts)))
         self._total |= {key: amounts[self._kind] for key, amounts in totals.items()}
         self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
         self.asleep: Mask = self.of("asleep", lambda host: host.node.asleep).astype(bool)
-        self.has_reservations = any(host.reserved_from < math.inf for host in self._examples)
+        self.has_reservations = any(host.reserved_from < math.inf for host in self.examples)
         self.gres_kinds = list(
-            dict.fromkeys((each.name, each.model) for h in self._examples for each in h.node.total.gres)
+            dict.fromkeys((each.name, each.model) for h in self.examples for each in h.node.total.gres)
         )
 
     def update_kind(self, position: int) -> bool:
@@ -69,19 +69,19 @@ class Columns:
     def of(self, name: Hashable, value: Callable[[Host], object]) -> NDArray[Any]:
         """A column of something in `_kind_of`, made when it is first needed."""
         if name not in self._fixed:
-            self._fixed[name] = np.array([value(host) for host in self._examples])[self._kind]
+            self._fixed[name] = np.array([value(host) for host in self.examples])[self._kind]
         return self._fixed[name]
 
     def split(self, name: Hashable, value: Callable[[Host], str]) -> dict[str, Mask]:
         """The hosts that have each value of such a column."""
         if name not in self._splits:
-            values = np.array([value(host) for host in self._examples])
+            values = np.array([value(host) for host in self.examples])
             self._splits[name] = {each: (values == each)[self._kind] for each in sorted(set(values.tolist()))}
         return self._splits[name]
 
     def by_value(self, value: Callable[[Host], T]) -> dict[T, Mask]:
         """Likewise, for one that is not worth remembering."""
-        values = list(map(value, self._examples))
+        values = list(map(value, self.examples))
         return {each: np.array([other == each for other in values])[self._kind] for each in dict.fromkeys(values)}
 
     def managed(self, in_shadow: bool) -> Mask:

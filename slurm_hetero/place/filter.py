@@ -79,7 +79,6 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
     variants, gpu_models = (job.mark.variants, job.mark.gpu_models) if job.mark else ((), ())
     names = (*job.partitions, *(offer.partition for offer in offers.values()))
     closed = {name: _why_closed(job, cluster.partitions[name]) for name in names if name in cluster.partitions}
-    peak = cluster.forecast.knowledge.experience.gpu_memory_peak(request.app)
     asks = (
         job.request,
         job.shape,
@@ -88,7 +87,6 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
         job.excluded,
         request.listed,
         request.known_devices,
-        peak,
         gpu_models,
         variants and (variants, job.time_limit, job.account, job.qos, int(cluster.now // 60)),
     )
@@ -263,9 +261,6 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
     if (busy_until := _busy_until(job, cluster)) is not None:
         starts = columns.of("reserved", lambda host: host.reserved_from)
         found.sift(left, np.isinf(starts) | (starts >= busy_until), "it is reserved before the job's time limit is up")
-    if kind_of(device) == "gpu" and (peak := cluster.forecast.knowledge.experience.gpu_memory_peak(request.app)):
-        largest = columns.of("gpu memory", lambda host: max((all for all, _ in host.gpu_memory), default=math.inf))
-        forbidden |= found.sift(left, largest > peak, "its GPUs have less memory than the app has needed")
     if kind_of(device) == "gpu" and job.mark and (large := job.mark.gpu_models):
         has_it = columns.of((gres, large), lambda host: _has_gpu_memory(gres, host.node, large))
         forbidden |= found.sift(left, has_it, "its GPUs are not known to meet --hetero-gpu-mem")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from slurm_hetero.model.device import SHARE_NAMES, is_cpu
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.resources import Gres, Resources
@@ -37,7 +38,9 @@ class Occupant(NamedTuple):
     gpu_pressure: float | None = None
     job: int | None = None  # its raw id, once it runs
     end: float | None = None  # as its own progress foretells it
-    reserved_for: str | None = None  # its id, until then
+    reserved_for: str | None = None  # its id, until it runs
+    gpu_bytes: float = 0.0  # the most that it has used of one GPU
+    failure: Failure | None = None  # that has ended its work, though its script goes on
 
 
 class Stay(NamedTuple):

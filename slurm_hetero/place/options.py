@@ -11,9 +11,9 @@ from slurm_hetero.model.device import CPU
 from slurm_hetero.place.billing import BILLED_MORE, BillingCap, usual_rate
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
-from slurm_hetero.place.failing import why_avoided
 from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
 from slurm_hetero.place.host import Host
+from slurm_hetero.place.limits import limits_on, why_not_moved
 from slurm_hetero.place.packing import (
     KEPT_WHOLE,
     is_scarce,
@@ -52,6 +52,7 @@ class Options:
     supplies: dict[Pool, Supply] = field(default_factory=dict)
     rejected: list[Rejected] = field(default_factory=list)  # among the nodes that passed the filter
     parking: Host | None = None  # a node without room, on which it can be made to wait
+    yielded: str | None = None  # the learned limit that is not kept, since no other device is left
 
     @property
     def rooms_if_left(self) -> list[Score]:
@@ -68,7 +69,8 @@ def rank(each: Score) -> tuple[bool, bool, float, int, float, str]:
 
 def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
     """`nodes` is how many with room it needs. With `rivals`, it may lose its best room, so no wait is ruled out."""
-    job, options = request.job, Options(request, filter_nodes(request, cluster))
+    job, limits = request.job, limits_on(request, cluster, filter_nodes(request, cluster))
+    options = Options(request, limits.filtered, yielded=limits.yielded)
     filtered, taken = options.filtered, [each for each, waiter in cluster.awaited.items() if waiter != job.id]
     pools = filtered.pools
     solos = [cluster.forecast.solo(job.with_needs(pool.needs), request.app, pool.device) for pool in pools]
@@ -81,7 +83,10 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         solo, price = (solo._replace(doubt=0.0), 1.0) if by_weight else (solo, supply.price)
         if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
             price = 1.0
-        options.terms[pool] = Terms(pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate)
+        learned = limits.losses, limits.to_try
+        options.terms[pool] = Terms(
+            pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate, *learned
+        )
 
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}
     scores = without_doubtful_faults(list(_score_rooms(options, cluster, nodes)))
@@ -135,10 +140,10 @@ def _why_barred(options: Options, pool: Pool, cluster: Cluster) -> str | None:
     request, filtered = options.request, options.filtered
     if pool.partition.name in filtered.demoting:
         return f"in partition {pool.partition.name}, the job could be preempted"
-    if why := why_avoided(request, pool, cluster):
-        return why
     if not pool.added:
         return None
+    if why := why_not_moved(request, pool.device, cluster):
+        return why
     if cluster.is_behind_others(request.job, pool.partition.name, cluster.backlog.waiting):
         return AWAITED
     if (

@@ -61,7 +61,8 @@ class Placement:
             app=request.app,
             learned_from=cluster.forecast.knowledge.for_showing(request.app, user).runs_by_source(request.app, user),
             outcome=self.outcome,
-            why=self.why,
+            why=self.why
+            + (f". No other device is left, though {yielded}" if (yielded := self.options.yielded) else ""),
             chosen=best and shown(best),
             runners_up=tuple(shown(each, _why_lost(each, best)) for each in others[:_RUNNERS_UP]) if best else (),
             rejected=_rejections(self.options, cluster),

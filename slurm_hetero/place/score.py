@@ -1,12 +1,14 @@
 """Step three: what a slot costs, in seconds, to the job, to those beside it and to those still to come."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
 from slurm_hetero.place.host import Host, Occupant, Opening
+from slurm_hetero.place.losses import Loss
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.sharing import sharing
 from slurm_hetero.place.weights import WEIGHTS
@@ -15,6 +17,7 @@ from slurm_hetero.predict.load import Neighbour
 _TRIAL_MARGIN = 2.0  # on the time limit, for a device where the app has no runs
 _LEAST_RATE = 1e-3  # so that time still counts among slots that are free of charge
 
+_NO_LOSS = Loss()
 PAST_OWN_LIMIT = "the job's time limit may not be enough there"
 NO_GPU_MEMORY = "its GPU has less memory free than the app has needed"
 
@@ -30,6 +33,8 @@ class Terms(NamedTuple):
     watts: float  # over the mean of the job's pools
     fastest: float  # the job's seconds alone on its best device
     usual_rate: float = 0.0  # of billing, over the job's pools
+    losses: Mapping[str, Loss] = {}  # by device
+    to_try: frozenset[str] = frozenset()
 
     def for_objective(self, host: Host, seconds: float, gpus: tuple[int, ...] = (0,)) -> float:
         """What turns the cost of a run of so many seconds into the node's objective, in a unit that compares."""
@@ -104,12 +109,16 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         trial = _TRIAL_MARGIN * solo.likely * slowdown <= limit
     if host.gpu_memory and gpus and start is None and _lacks_gpu_memory(request, cluster, host, gpus):
         fault = NO_GPU_MEMORY
+    loss = terms.losses.get(device, _NO_LOSS)
+    if loss.bar and not all(each.bar for each in terms.losses.values()):  # it had better wait for a move, or a GPU
+        fault = loss.bar.why
+    trial = not loss.bar and (trial or (start is None and device in terms.to_try))
 
     # A job that minds little should take the slot that others would mind, and leave them the quiet one.
     spared = presence * (terms.empty_node + WEIGHTS.next_job * (1 - 1 / for_strangers))
     hope = math.exp(-WEIGHTS.optimism * min(solo.doubt, WEIGHTS.most_doubt)) if cluster.policy.explore else 1.0
     price = solo.cautious * hope * terms.price * terms.for_objective(host, solo.likely * own, gpus)
-    running_cost = price * (own + harm - spared) * (WEIGHTS.move if pool.added else 1)
+    running_cost = price * (own + harm - spared) * (WEIGHTS.move if pool.added else 1) + loss.seconds
     return Score(
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
         price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial, lost, minds,

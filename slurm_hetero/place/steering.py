@@ -86,7 +86,7 @@ def finish_move(
     if not (in_place and shown.pending) or is_blocked:
         return None
     excluded = Exclusion(shown.excluded, among, mark.to)
-    return Update(replace(mark, until=round(until)), excluded, add_gres=gres, needs=needs)
+    return Update(replace(mark, until=round(until), barred=frozenset()), excluded, add_gres=gres, needs=needs)
 
 
 def for_rescue(job: Job, device: str, failure: Failure, unfit: frozenset[str], now: float) -> Mark:
@@ -107,12 +107,29 @@ def undo(job: Job, spent_at: float | None = None) -> Update:
     elif _lacks_device(job) and job.partitions == (mark.moved_to,):
         partitions = mark.partitions_before
     own = replace(_own_mark(job), until=mark.until if spent_at is None else int(spent_at), unfit=frozenset())
+    theirs = job.excluded | mark.unfit
+    own = replace(own, barred=frozenset()) if job.edited else own  # beside the owner's new list, no node may be left
+    own = replace(own, excluded_before=theirs) if own.barred else own
     return Update(
         mark=replace(own, partitions_before=()) if is_moved(job) else own,
-        excluded=Exclusion(job.excluded | mark.unfit) if mark.unfit or (mark.to and not job.edited) else None,
+        excluded=Exclusion(theirs, own.barred) if mark.unfit or (mark.excludes and not job.edited) else None,
         unpin=job.pinned,
         partitions=partitions,
     )
+
+
+def with_bars(job: Job, update: Update | None, barred: frozenset[str]) -> Update | None:
+    """The same update, if it leaves the job with those. While the job is steered, they are only noted."""
+    mark = (update and update.mark) or _mark(job)
+    was_taken_off = job.edited and not (mark.to or (update and update.mark))
+    if mark.barred == barred and not was_taken_off:
+        return update
+    update = update or Update()
+    if mark.to:
+        return replace(update, mark=replace(mark, barred=barred))
+    theirs = update.excluded.own if update.excluded else job.excluded
+    mark = replace(mark, barred=barred, excluded_before=theirs if barred else frozenset(), excluded_digest=None)
+    return replace(update, mark=mark, excluded=Exclusion(theirs, barred))
 
 
 def put_back(job: Job, now: float) -> Update:
@@ -129,13 +146,14 @@ def release(job: Job, now: float, everything: bool, has_service: bool = True) ->
     if job.mark is None or not job.pending:
         return None
     gated, is_changed = is_gated(job, now), is_steered(job) or is_half_moved(job) or bool(job.mark.unfit)
-    if everything:
-        return replace(undo(job, spent_at=now), open_gate=gated) if gated or is_changed else None
-    if is_changed and ((job.mark.until or 0) <= now or is_from_earlier_run(job) or _lacks_partition(job)):
-        return put_back(job, now)
-    if is_changed and not has_service:
-        return put_back(job, now) if job.blocker else undo(job)
-    return None
+    update = None
+    if everything and (gated or is_changed or job.mark.barred):
+        update = replace(undo(job, spent_at=now), open_gate=gated)
+    elif is_changed and ((job.mark.until or 0) <= now or is_from_earlier_run(job) or _lacks_partition(job)):
+        update = put_back(job, now)
+    elif is_changed and not has_service:
+        update = put_back(job, now) if job.blocker else undo(job)
+    return with_bars(job, update, frozenset()) if everything or not has_service else update
 
 
 def _mark(job: Job) -> Mark:

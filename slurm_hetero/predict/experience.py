@@ -11,7 +11,7 @@ from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
-from slurm_hetero.predict.crashes import Crashes
+from slurm_hetero.predict.attempts import Attempts, attempt_of
 
 T = TypeVar("T")
 _NEWEST_WEIGHT = 0.3
@@ -32,7 +32,7 @@ class Experience:
     def __init__(self, summaries: Iterable[JobSummary] = ()) -> None:
         """`summaries` are oldest first."""
         self.features: dict[str, dict[str, float]] = defaultdict(dict)
-        self.crashes = Crashes()
+        self.attempts = Attempts()  # whoever reads them leaves out those of a forgotten app
         self.corrections: dict[tuple[int, str], str] = {}  # the command that did the work, by user and kind of script
         self._uses: dict[tuple[int, str], Use] = defaultdict(Use)
         self._tried: dict[str, Counter[str]] = defaultdict(Counter)  # jobs, by device
@@ -58,9 +58,6 @@ class Experience:
         rest._successes = Counter(by_app(self._successes))
         rest._watts = {device: by_app(apps) for device, apps in self._watts.items()}
         rest.corrections = {key: name for key, name in self.corrections.items() if f"{key[0]}/{name}" not in forgotten}
-        rest.crashes = Crashes()
-        rest.crashes.add_all(self.crashes)
-        rest.crashes.forget(forgotten)
         return rest
 
     def uses_by(self, user: int) -> dict[str, Use]:
@@ -73,8 +70,7 @@ class Experience:
         self._tried[app][summary.device] += 1
         if summary.script and summary.command:
             self.corrections[summary.user, summary.script] = summary.command
-        if summary.crashed or summary.succeeded:
-            self.crashes.note(summary.user, app, summary.device, summary.job, summary.end, summary.crashed)
+        self.attempts.add(summary.user, app, attempt_of(summary))
         if peak := summary.usage.get(GPU_MEMORY_PEAK):
             self._peaks[app] = [*self._peaks[app][1 - _PEAKS_KEPT :], peak]
         if not summary.succeeded:

@@ -62,6 +62,7 @@ def summarise(finished: Finished, predictor: Predictor) -> tuple[JobSummary, lis
         succeeded=job.state is State.SUCCEEDED and not report.failure,
         failure=failure_of(job, report),
         crashed=job.crashed,
+        shared_its_gpu=not is_cpu(device) and any(key in on_device for key in report.neighbours),
         listed=bool(job.mark and job.mark.devices),
         slowdown=whole_slowdown(report),
         predicted_slowdown=predicted and math.exp(predicted.centre),

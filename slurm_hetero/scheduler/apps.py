@@ -76,16 +76,14 @@ class Apps:
         self._unnamed += started
         oldest = list[TrackedJob]()
         while self._unnamed and len(oldest) < _RUNNING_A_POLL:
-            if (tracked := self._unnamed.popleft()).job.state is State.RUNNING and self._lacks_script(tracked):
+            if (tracked := self._unnamed.popleft()).job.state is State.RUNNING and self.lacks_script(tracked):
                 oldest.append(tracked)
         self._unnamed += oldest
         self.fetch(oldest)
 
     def fetch(self, jobs: Iterable[TrackedJob]) -> None:
         """Asks for the scripts that `of` will need."""
-        wanted = [
-            *{each.submission: each for each in jobs if self._lacks_script(each) and self._may_ask(each)}.values()
-        ]
+        wanted = [*{each.submission: each for each in jobs if self.lacks_script(each) and self._may_ask(each)}.values()]
         for first in range(0, len(wanted), _SCRIPTS_A_QUESTION):
             self._outbox.run(self._take_scripts(wanted[first : first + _SCRIPTS_A_QUESTION]), "scripts")
 
@@ -111,7 +109,7 @@ class Apps:
         asked = tracked.submission.script_asked
         return not asked or (self._outbox.now > asked[0] + _RETRY_SECONDS and not self._outbox.is_open(asked[1]))
 
-    def _lacks_script(self, tracked: TrackedJob) -> bool:
+    def lacks_script(self, tracked: TrackedJob) -> bool:
         job, known = tracked.job, tracked.submission
         if known.script is not None or not job.batch or not (self._reads_scripts or (job.mark and job.pending)):
             return False

@@ -10,6 +10,7 @@ from slurm_hetero.place import steering
 from slurm_hetero.place.backlog import Backlog
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.demand import with_device
+from slurm_hetero.place.limits import is_barred_from
 from slurm_hetero.place.options import weigh
 from slurm_hetero.place.placement import Placement, Step
 from slurm_hetero.place.plan import Plan
@@ -94,7 +95,10 @@ class Pass:
             rooms = list(itertools.islice(rooms_among(job, cluster, job.mark.to), job.node_count))
             may_start = len(rooms) == job.node_count and not (tracked.array and tracked.array.is_throttled(job))
             return self._if_stalled(tracked) if may_start else None
-        if not reserve_if_room(request := self._request(tracked), cluster, job.mark.to):
+        request = self._request(tracked)
+        if is_barred_from(request, cluster, job.mark.to):
+            return None
+        if not reserve_if_room(request, cluster, job.mark.to):
             if job.yields:
                 cluster.reserve_wait(job.id, min(job.mark.to))
             return None

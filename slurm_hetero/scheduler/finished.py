@@ -7,6 +7,7 @@ from slurm_hetero.model.node import Node
 from slurm_hetero.model.run import UNKNOWN_APP, JobSummary
 from slurm_hetero.model.sample import JobReport
 from slurm_hetero.place.host import shares_device
+from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.runs import Finished, summarise
 from slurm_hetero.predict.saving import saved_seconds
 from slurm_hetero.scheduler.added_wait import harm_to
@@ -65,6 +66,7 @@ class FinishedJobs:
             summary, runs = summary.model_copy(update={"forgotten": True}), []
         if records.decision and records.decision.time >= (job.start or 0):
             summary = summary.model_copy(update={"saving": records.decision.saving})
+        view.losses.note_ended(job.user, summary.app, attempt_of(summary))
         yield from StoreFinished(job.id, summary, runs).ask()
         self._refits.note_evidence()
         return True

@@ -10,6 +10,7 @@ from slurm_hetero.scheduler.added_wait import IdleRoom
 from slurm_hetero.scheduler.admission import Admission
 from slurm_hetero.scheduler.decide import Pass, Stopwatch
 from slurm_hetero.scheduler.decisions import with_no_slot
+from slurm_hetero.scheduler.limits import Limiter
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.queues import UNDONE, WhyLeft, Work, sort_out
 from slurm_hetero.scheduler.readiness import Readiness
@@ -34,6 +35,7 @@ class Passes:
     ) -> None:
         self._outbox, self._view, self._readiness, self._why_left = outbox, view, readiness, why_left
         self._admission, self._stopwatch, self._idle_room = admission, stopwatch, IdleRoom(outbox)
+        self._limiter = Limiter(outbox, view, why_left)
         self._depth = _WINDOWS_DECIDED * max(1, view.settings.policy.lookahead)
         self.count, self.is_due, self._is_sorted, self._undid_all = 0, False, False, False
         self._work = Work()  # as of the last poll that was sorted out
@@ -79,7 +81,9 @@ class Passes:
             return self._fail_open()
         self._undid_all, cluster.now = False, now
         deciding = Pass(self._view, cluster, self._work, self._admission.refusals, self._stopwatch)
-        actions = self._pass(deciding) if self.has_queues_ready else self._place_newcomers(deciding)
+        is_pass = self.has_queues_ready
+        actions = self._limiter.added_to(self._pass(deciding) if is_pass else self._place_newcomers(deciding), cluster)
+        actions = self._limiter.for_others(actions, cluster, may_add=True) if is_pass else actions
         for fault in deciding.faults:
             self._outbox.put(fault)
         return actions
@@ -120,7 +124,7 @@ class Passes:
         now, work, actions = self._outbox.now, self._work if self.is_due else Work(), list[Action]()
         polled = [*itertools.chain(*work.queues.values()), *work.blocked]
         jobs, self._newcomers = dict.fromkeys([*polled, *self._newcomers]), {}
-        if self.is_due and self._view.cluster:
+        if cluster := self._view.cluster if self.is_due else None:
             self._view.start_pass()
         self.is_due, self.count = False, self.count + self.is_due
         # Only once in an outage: Redis may be out of reach for this replica alone, with another one steering.
@@ -132,4 +136,4 @@ class Passes:
                 actions.append(PutBack(tracked, job, update, with_no_slot(job, now, UNDONE), ()))
             elif steering.is_gated(job, now) and not steering.is_steered(job):
                 actions.append(replace(put_back(tracked, now), failure="no_state"))
-        return actions
+        return self._limiter.for_others(actions, cluster, may_add=False) if cluster else actions

@@ -7,6 +7,7 @@ from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.sample import EXPECTED_END, GPU_MEMORY, GPU_MEMORY_TOTAL, NodeSample
 from slurm_hetero.model.signals import gpu_pressure, pressure
 
+_CLEARLY_MORE = 1.02
 _PRESSURE_STEP = 1.25  # pressures are rounded to its powers, so that predictions can be remembered
 
 
@@ -17,6 +18,7 @@ class JobReadings(NamedTuple):
     gpu_pressure: float | None = None
     end: float | None = None  # as its progress foretells it
     failure: Failure | None = None
+    gpu_bytes: float = 0.0  # the most so far
 
 
 class NodeReadings(NamedTuple):
@@ -26,6 +28,7 @@ class NodeReadings(NamedTuple):
 
 def readings_of(sample: NodeSample, before: NodeReadings | None = None, now: float = 0.0) -> NodeReadings:
     ends = {raw_id: job.end for raw_id, job in before.jobs.items()} if before else {}
+    peaks = {raw_id: job.gpu_bytes for raw_id, job in before.jobs.items()} if before else {}
     jobs = {
         raw_id: JobReadings(
             job.app,
@@ -34,6 +37,7 @@ def readings_of(sample: NodeSample, before: NodeReadings | None = None, now: flo
             _stepped(gpu_pressure(job.readings)),
             _steadied(job.readings.get(EXPECTED_END), ends.get(raw_id), now),
             job.failure,
+            _peak(job.readings.get(GPU_MEMORY, 0.0), peaks.get(raw_id, 0.0)),
         )
         for raw_id, job in sample.jobs.items()
     }
@@ -44,6 +48,10 @@ def readings_of(sample: NodeSample, before: NodeReadings | None = None, now: flo
 def _steadied(end: float | None, before: float | None, now: float) -> float | None:
     """A node is worked out anew whenever its readings change, so a small change is not taken."""
     return before if end and before and abs(end - before) <= (end - now) / 10 else end
+
+
+def _peak(used: float, before: float) -> float:
+    return used if used > _CLEARLY_MORE * before else before
 
 
 def _stepped(share: float | None) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import ArrayTasks, Job
 from slurm_hetero.naming.script import Reading
 from slurm_hetero.scheduler.instructions import FetchScripts
@@ -48,6 +49,15 @@ class Room(NamedTuple):
     by_backfill: bool  # Slurm's main scheduler has not always got as far as the job
 
 
+class Limited(NamedTuple):
+    """The job's learned limits are right until then, unless it changes or its app has more news."""
+
+    until: float
+    job: Job
+    app: str | None
+    news: int
+
+
 class Look(NamedTuple):
     """At a running job's progress."""
 
@@ -80,6 +90,8 @@ class TrackedJob:
     steady_until: float = -math.inf  # it has just been steered while blocked, and is not steered anew meanwhile
     resets_age: bool = False  # with its next update
     cost: Cost | None = None
+    limited: Limited | None = None
+    shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
     look: Look | None = None
     gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
     asks_store: bool = False  # a question about it is open

@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from slurm_hetero.model.forgetting import ran_old_code
+from slurm_hetero.model.failure import possible_for
 from slurm_hetero.model.hardware import Models
-from slurm_hetero.model.job import State
 from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.resources import Resources
@@ -20,7 +19,8 @@ from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast
 from slurm_hetero.place.host import Host, Occupant
-from slurm_hetero.predict.crashes import Crashes
+from slurm_hetero.place.losses import Losses
+from slurm_hetero.predict.attempts import as_slurm_shows
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.scheduler.apps import Apps
 from slurm_hetero.scheduler.events import QueueRead
@@ -44,7 +44,7 @@ class View:
         self.jobs, self.gpus = Jobs(), Gpus(outbox, self.touch)
         self.apps = Apps(outbox, settings.apps, settings.policy.mode == "on", self.touch)
         self.polled, self.period = -math.inf, settings.poll_seconds
-        self.pace, self.ageing, self.large_jobs, self._crashes = Pace(), Ageing.FIXED, LargeJobs(), Crashes()
+        self.pace, self.ageing, self.large_jobs, self.losses = Pace(), Ageing.FIXED, LargeJobs(), Losses()
         self.nodes: Mapping[str, Node] = {}
         self._models = Models()
         self.partitions: Mapping[str, Partition] = {}
@@ -116,8 +116,7 @@ class View:
 
     def use(self, knowledge: Knowledge) -> None:
         self._forecast, self.apps.corrections = Forecast(knowledge), knowledge.experience.corrections
-        self._crashes.forget(knowledge.forgotten)
-        self._crashes.add_all(knowledge.experience.crashes)
+        self.losses.use(knowledge)
         self._dated |= dict.fromkeys(self.nodes)
         if self.cluster:
             self.cluster.use(self._forecast)
@@ -131,7 +130,7 @@ class View:
             self.cluster = Cluster(
                 hosts, self.partitions, self._forecast, self._outbox.now, settings.policy, settings.devices
             )
-            self.cluster.crashes = self._crashes
+            self.cluster.losses = self.losses
 
     def is_ready_for_pass(self) -> bool:
         """Whether one more slice will do."""
@@ -145,14 +144,10 @@ class View:
             self._work_out(name, keep_reservations=False)
 
     def _note_outcomes(self, ended: Iterable[TrackedJob]) -> None:
-        """At once, since a fit would come too late for the next job."""
         for tracked in ended:
-            if not ((job := tracked.job).mark and (job.crashed or job.state is State.SUCCEEDED)):
-                continue
-            app, node = self.apps.of(tracked), self.nodes.get(job.batch_node or "")
-            if app and node and not ran_old_code(self._forecast.knowledge.forgotten, app, job.start):
+            if (job := tracked.job).mark and (node := self.nodes.get(job.batch_node or "")):
                 device = node.device_for(job.request, self.gpus.known(job.raw_id, node, job))
-                self._crashes.note(job.user, app, device, job.raw_id, job.end or 0, job.crashed)
+                self.losses.note_ended(job.user, self.apps.of(tracked), as_slurm_shows(job, device))
 
     def _size(self, name: str) -> int:
         return 1 + len(self.jobs.running_on.get(name, ()))
@@ -203,7 +198,11 @@ class View:
             app, array = self.apps.of(tracked, seen), job.tasks.array if job.tasks else None
             own = job.time_limit, seen.pressure, job.exclusive, job.user, gpus, array, seen.gpu_pressure, job.raw_id
             solo = self._forecast.solo(job, app, device)
-            yield Occupant(app, device, job.request, job.start or self.polled, solo, *own, seen.end)
+            learned = seen.gpu_bytes, possible_for(job, seen.failure)
+            if learned != (tracked.shown_needs or (0.0, None)):
+                tracked.shown_needs = learned
+                self.losses.note_news(job.user, app)
+            yield Occupant(app, device, job.request, job.start or self.polled, solo, *own, seen.end, None, *learned)
 
 
 def _differ(nodes: Iterable[Node], before: Mapping[str, Node]) -> bool:

@@ -1,5 +1,6 @@
 """A scenario as a site: Slurm's nodes and partitions, each job's sbatch line, and the service's settings."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +31,10 @@ class Site:
             for name in node.queues or (_EVERY_NODE, kind_of(node.device)):
                 members[name].add(node.name)
         spreads = scenario.shares_devices
-        self.partitions = {name: Partition(name, frozenset(own), spreads=spreads) for name, own in members.items()}
+        overtime = 0.0 if any(job.ends for job in scenario.work) else math.inf
+        self.partitions = {
+            name: Partition(name, frozenset(own), spreads=spreads, overtime=overtime) for name, own in members.items()
+        }
         known = [app for run in scenario.history for app in (run.app, *run.neighbours, *run.host_neighbours)]
         # An app's name can be any text, so its script runs a command that is named after its number.
         apps = dict.fromkeys([*known, *(job.app for job in scenario.work)])

@@ -119,7 +119,7 @@ class SimulatedSlurm:
             if not self.has_old_lua:
                 own = job_submit.guarded(job, own)
             if "excluded" in own:
-                record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.to)
+                record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.excludes)
             self._revise(record, replace(job, **own))
 
     def hold(self, job_id: str) -> None:
@@ -198,7 +198,7 @@ class SimulatedSlurm:
             return None
         record.excluded = excluded
         added, mark = (update.add_gres,) if update.add_gres else (), update.mark or job.mark
-        edited = job.edited if own is None else bool(mark and mark.to) and update.mark is None
+        edited = job.edited if own is None else bool(mark and mark.excludes) and update.mark is None
         needy = job.with_needs(update.needs)
         changed = replace(
             needy,
@@ -206,8 +206,8 @@ class SimulatedSlurm:
             partitions=update.partitions or job.partitions,
             request=needy.request._replace(gres=job.request.gres + added),
             eligible=self._now if update.open_gate else update.gate or job.eligible,
-            excluded=mark.excluded_before if mark and mark.to and not edited else excluded,
-            edited=edited and bool(mark and mark.to),
+            excluded=mark.excluded_before if mark and mark.excludes and not edited else excluded,
+            edited=edited and bool(mark and mark.excludes),
         )
         self._revise(record, changed)
         return None

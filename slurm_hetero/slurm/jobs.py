@@ -70,8 +70,8 @@ def job_from_row(row: Row) -> Job:
     excluded, edited, revision = words.host_set(""), False, _revision(row)
     if mark and (row["State"] == "PENDING" or (mark.retry and state is State.RUNNING)):
         mark = replace(mark, own_partition=True) if (digit := (revision or 0) % 10) in _OWN_PARTITION else mark
-        ours = bool(mark.to) and digit not in _OWN_EXCLUSIONS and mark.excluded_digest == digest(row[EXCLUDED])
-        excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), bool(mark.to) and not ours
+        ours = mark.excludes and digit not in _OWN_EXCLUSIONS and mark.excluded_digest == digest(row[EXCLUDED])
+        excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), mark.excludes and not ours
     values = tuple(row[field] for field in requests.FIELDS)
     request, shape = requests.request_from(values, mark.options if mark else None, row["State"] == "PENDING")
     return Job(

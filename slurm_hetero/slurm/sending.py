@@ -85,7 +85,7 @@ def _lost_nodes(commands: Commands, jobs: Sequence[Job]) -> dict[str, frozenset[
     listed = words.host_set(",".join(commands.run("sinfo", "--all", "--noheader", "--format=%N").split()))
 
     def excluded(job: Job) -> frozenset[str]:
-        if not (job.mark and job.mark.to):
+        if not (job.mark and job.mark.excludes):
             return job.excluded
         lines = commands.run("squeue", "--all", "--noheader", f"--jobs={job.raw_id}", "--format=%A %x", check=False)
         return words.host_set(dict(each.partition(" ")[::2] for each in lines.splitlines()).get(str(job.raw_id), ""))

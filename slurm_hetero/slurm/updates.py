@@ -26,7 +26,7 @@ def update_command(job: Job, update: Update, tres_per_task: str = "") -> list[st
         lists = words.host_list(excluded.own), fold_without(excluded.among, excluded.but | excluded.own)
         text = ",".join(filter(None, lists))
         fields.append(f"ExcNodeList={text}")
-        if mark and mark.to:
+        if mark and mark.excludes:
             mark = replace(mark, excluded_digest=digest(text))
     # For a task that runs, Slurm refuses an empty list, and the rest of the update with it.
     reaches_all_tasks = job.tasks and job.is_whole_array and not job.tasks.can_be_named and mark

@@ -157,11 +157,11 @@ def test_a_move_names_the_gpus_model():
         (job(), host("gpu1", gres=[GPU], available=False), "down, drained"),
         (job(time_limit=15), host("gpu1", gres=[GPU]), "time limit"),
         (job(time_limit=600), host("gpu1", gres=[GPU], reserved_from=NOW + 300), "reserved before"),
-        (job(), host("gpu1", gres=[GPU], gpu_memory=((16e9, 0),)), "less memory than the app has needed"),
+        (job(), host("gpu1", gres=[GPU], gpu_memory=((16e9, 0),)), "have needed more memory than gpu:a100 has"),
     ],
 )
 def test_a_faster_device_that_may_not_be_used_is_rejected_with_its_reason(asked, gpu_host, reason):
-    summaries = [finished("a", "gpu:a100", **{GPU_MEMORY_PEAK: 20e9})]
+    summaries = [finished("a", "gpu:h100", **{GPU_MEMORY_PEAK: 20e9})]
     nodes = cluster(host("cpu1", cores=4), gpu_host, predictor=FASTER_ON_GPU, summaries=summaries)
     decision = decide(Request(asked, "a", ("cpu", "gpu")), nodes)
     assert decision.chosen.node == "cpu1"
@@ -171,15 +171,6 @@ def test_a_faster_device_that_may_not_be_used_is_rejected_with_its_reason(asked,
 def test_a_job_that_ends_before_a_reservation_may_use_its_node():
     nodes = cluster(host("cpu1", occupant(1.0)), host("cpu2", reserved_from=NOW + 700))
     assert decide(Request(job(time_limit=600)), nodes).chosen.node == "cpu2"
-
-
-def test_a_job_is_kept_off_too_small_a_gpu_even_while_it_waits():
-    hosts = (
-        host("gpu1", gres=[GPU], gpu_memory=((16e9, 0),)),
-        host("gpu2", occupant(left=9000, gres=[GPU]), gres=[GPU], gpu_memory=((40e9, 0),)),
-    )
-    nodes = cluster(*hosts, summaries=[finished("a", "gpu:a100", **{GPU_MEMORY_PEAK: 20e9})])
-    assert place(Request(job(**ANY_GPU), "a"), nodes).nodes == {"gpu2"}
 
 
 def test_a_slot_that_slurm_refuses_gives_way_to_the_next():

@@ -7,7 +7,8 @@ import pytest
 from story_kit import USER, Story, cpu, gpu
 
 from slurm_hetero.model.sample import JobReport
-from slurm_hetero.place import failing
+from slurm_hetero.place.losses import FRESH_SECONDS
+from slurm_hetero.predict import bars
 
 ANYWHERE = ("cpu", "gpu")
 
@@ -66,8 +67,8 @@ def test_an_app_that_fails_at_once_on_a_device_is_sent_there_three_times_and_aga
     assert nodes == ["gpu1"] * 3 + ["cpu1"] * 6
     (rejection,) = story.decision(story.submit("solver", ANYWHERE)).rejected
     assert "last 3 jobs on gpu:a failed at once" in rejection.reason
-    monkeypatch.setattr(failing, "_REST_SECONDS", 150)
-    story.wait(150)
+    monkeypatch.setattr(bars, "CRASH_REST_SECONDS", FRESH_SECONDS)
+    story.wait(FRESH_SECONDS)
     assert [run(story, 10) for _ in range(3)] == ["gpu1", "cpu1", "cpu1"]
 
 

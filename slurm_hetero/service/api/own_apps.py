@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from slurm_hetero.model.own import MOST_APPS_LISTED, AppList, AppOnDevice, AppRow, Figure
 from slurm_hetero.model.run import PROFILING_APP
 from slurm_hetero.model.sight import Sight
+from slurm_hetero.predict.bars import crashes_on
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.experience import Use
 from slurm_hetero.predict.knowledge import Knowledge
@@ -31,7 +32,7 @@ def app_list(user: int, apps: Sequence[str], knowledge: Knowledge, sight: Sight)
 
 def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> AppRow:
     predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, user)
-    crashes = knowledge.experience.crashes.of(user, app)
+    attempts = [each for each in knowledge.experience.attempts.of(user, app) if use.jobs]
     times = {device: predictor.seconds(app, device, (), user) for device in sorted(predictor.timed_devices(app, user))}
     doubts = {device: predictor.doubt(app, device, user) for device in times}
     reference = min(doubts, key=doubts.__getitem__, default=None)
@@ -50,7 +51,7 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> A
         return AppOnDevice(
             device=device,
             jobs=use.jobs[device],
-            crashes=len(crashes[device].crashes) if device in crashes else 0,
+            crashes=len(crashes_on(device, attempts)),
             seconds=_figure(times[device]) if device in times and predictor.times_whole_jobs(app, user) else None,
             speed=speed(device),
             sensitivity=_figure(sensitivity) if suffered else None,

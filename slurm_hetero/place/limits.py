@@ -1,0 +1,113 @@
+"""Learned limits: the devices on which a job would be lost are taken from its choices, unless no other is left."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from slurm_hetero.model.failure import Failure
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
+from slurm_hetero.place.losses import Loss
+from slurm_hetero.place.request import Request
+from slurm_hetero.predict import bars
+
+_SURVIVAL_SECONDS = 20  # a job that has run for less may yet fail at once
+_CRASHES_BEFORE_A_CHANGE = 2
+
+
+class Limits(NamedTuple):
+    filtered: Filtered  # without the barred pools
+    barred: Sequence[Pool] = ()
+    losses: Mapping[str, Loss] = {}
+    yielded: str | None = None  # why the devices that it keeps would be barred too, were there any other
+    to_try: frozenset[str] = frozenset()  # by an app that has never worked
+
+
+def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
+    job, pools = request.job, filtered.pools
+    devices = {pool: _devices(pool, cluster) for pool in pools}
+    if not pools or (len({device for own in devices.values() for device in own}) < 2 and filtered.has_own_nodes):
+        return Limits(filtered)
+    seconds: dict[str, float] = {}
+    for pool, own in devices.items():
+        limit = (pool.time_limit(job) or math.inf) + pool.partition.overtime
+        seconds |= {device: max(limit, seconds.get(device, 0)) for device in own}
+    losses = cluster.losses.on(cluster, job.user, request.app, tuple(sorted(seconds.items())), job.may_be_rescued)
+    barred = {pool: bar for pool, own in devices.items() for each in own if (bar := losses[each].bar)}
+    own_pools, yielded = [pool for pool in pools if not pool.added], None
+    if own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count:
+        hopeful = _least_hopeless([pool for pool in own_pools if pool in barred], barred, cluster)
+        hopeful = hopeful if _node_count(hopeful) >= job.node_count else [each for each in own_pools if each in barred]
+        yielded = next((barred[pool].why for pool in hopeful), None)
+        barred = {pool: bar for pool, bar in barred.items() if pool not in hopeful}
+    if barred:
+        rejected = [*filtered.rejected, *(Rejected(bar.why, pool.positions) for pool, bar in barred.items())]
+        filtered = replace(filtered, pools=[pool for pool in pools if pool not in barred], rejected=rejected)
+    return Limits(filtered, [*barred], losses, yielded, _to_try(request, cluster, [*seconds]))
+
+
+def is_barred_from(request: Request, cluster: Cluster, nodes: Iterable[str]) -> bool:
+    if not cluster.has_several_devices(request.job.partitions):
+        return False
+    positions = [cluster.positions[name] for name in nodes if name in cluster.positions]
+    barred = limits_on(request, cluster, filter_nodes(request, cluster)).barred
+    return any(pool.mask[positions].any() for pool in barred if not pool.added)
+
+
+def why_not_moved(request: Request, device: str, cluster: Cluster) -> str | None:
+    """A move is our doing, so it takes less to stop one. Jobs that have only just been sent there count as failures."""
+    app, user = request.app, request.job.user
+    attempts = cluster.losses.ended(cluster, user, app)
+    crashes = bars.crashes_on(device, attempts)
+    if app is None or (not crashes and (not request.listed or _has_worked(request, cluster, device))):
+        return None
+    has_rested = bool(crashes) and cluster.now > crashes[-1].start + bars.CRASH_REST_SECONDS
+    failures = min(len(crashes), bars.MOST_CRASHES - has_rested)
+    if failures >= bars.MOST_CRASHES:
+        return bars.crashed_words(failures, device)
+    starts = [each.start for each in cluster.jobs_of(app) if each.device == device]
+    young = sum(start > cluster.now - _SURVIVAL_SECONDS for start in starts)
+    if failures + young >= bars.MOST_CRASHES and young == len(starts):
+        return f"this app is not yet known to work on {device}, and other jobs are trying it"
+    return None
+
+
+def _has_worked(request: Request, cluster: Cluster, device: str) -> bool:
+    app, user = request.app or "", request.job.user
+    attempts = cluster.losses.ended(cluster, user, app)
+    is_timed = device in cluster.forecast.predictor.timed_devices(app, user)
+    return is_timed or any(each.worked and each.device == device for each in attempts)
+
+
+def _to_try(request: Request, cluster: Cluster, devices: Sequence[str]) -> frozenset[str]:
+    """Those on which it has crashed clearly less often than on another."""
+    attempts = cluster.losses.ended(cluster, request.job.user, request.app)
+    if not (attempts and all(each.crashed for each in attempts)):
+        return frozenset()
+    if cluster.forecast.predictor.has_times(request.app, request.job.user):
+        return frozenset()
+    rounds = {each: len(bars.crashes_on(each, attempts)) // _CRASHES_BEFORE_A_CHANGE for each in devices}
+    return frozenset(each for each, count in rounds.items() if count < max(rounds.values()))
+
+
+def _devices(pool: Pool, cluster: Cluster) -> list[str]:
+    """On a node with several models, Slurm may pick any that the request allows."""
+    node, wanted = cluster.hosts[pool.positions[0]].node, pool.wanted.accelerator
+    alike = (index for index, gpu in enumerate(node.gpus) if wanted and wanted.model in (None, gpu.model))
+    return sorted({node.device_for(pool.wanted, (index,)) for index in alike}) or [pool.device]
+
+
+def _least_hopeless(pools: list[Pool], barred: Mapping[Pool, bars.Bar], cluster: Cluster) -> list[Pool]:
+    """More memory may yet be enough, and a wrong architecture never is."""
+
+    def hope(pool: Pool) -> tuple[bool, float]:
+        failure = barred[pool].failure
+        memory = max(cluster.gpu_memory.get(each, 0.0) for each in _devices(pool, cluster))
+        return failure is not Failure.ARCHITECTURE, memory if failure is Failure.GPU_MEMORY else math.inf
+
+    return [pool for pool in pools if hope(pool) == max(map(hope, pools))]
+
+
+def _node_count(pools: Sequence[Pool]) -> int:
+    return sum(len(pool.positions) for pool in pools)

@@ -1,0 +1,156 @@
+"""What would lose a job on each device, from its app's jobs: those that are stored, just ended, or still running."""
+
+import functools
+import itertools
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from cachetools import FIFOCache
+
+from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.failure import CANNOT_RUN, Failure
+from slurm_hetero.place.weights import WEIGHTS
+from slurm_hetero.predict import bars, overrun
+from slurm_hetero.predict.attempts import LATEST, Attempt, Attempts, joined
+from slurm_hetero.predict.bars import Bar
+from slurm_hetero.predict.features import Array
+from slurm_hetero.predict.knowledge import Knowledge
+
+if TYPE_CHECKING:
+    from slurm_hetero.place.cluster import Cluster
+
+FRESH_SECONDS = 300  # for which an answer holds, unless its app has news
+_APPS_A_USER, _USERS = 20, 500  # that say what a new app is like
+_PRIOR_SECONDS = 3600
+_SITES_PRIOR_APPS, _USERS_PRIOR_APPS = 10, 3
+_AppKey = tuple[int, str | None]
+
+
+class Loss(NamedTuple):
+    bar: Bar | None = None
+    chance: float = 0.0  # beyond that on the job's safest device
+    seconds: float = 0.0  # that it wastes, times that chance
+
+
+class Losses:
+    def __init__(self) -> None:
+        self._ended = Attempts()  # a fit would come too late for the next job
+        self._news = Counter[_AppKey]()
+        self._known = FIFOCache[tuple[object, ...], tuple[float, Mapping[str, Loss]]](20_000)
+        self._priors: dict[int | None, tuple[float, Array]] = {}
+        self._state: object = None
+        self._resets = 0
+
+    def note_ended(self, user: int, app: str | None, attempt: Attempt) -> None:
+        if app:
+            self._ended.add(user, app, attempt)
+            self.note_news(user, app)
+
+    def note_news(self, user: int, app: str | None) -> None:
+        self._news[user, app] += 1
+
+    def news(self, user: int, app: str | None) -> int:
+        """It rises whenever an answer for that app may have changed."""
+        return self._news[user, app] + self._resets
+
+    def use(self, knowledge: Knowledge) -> None:
+        """Its speeds come in as the answers age. A first fit, or a forgotten app, cannot wait for that."""
+        state = bool(knowledge.runs or knowledge.experience.attempts.users()), dict(knowledge.forgotten)
+        if state != self._state:
+            self._state, self._resets, self._priors = state, self._resets + 1, {}
+
+    def ended(self, cluster: "Cluster", user: int, app: str | None) -> list[Attempt]:
+        knowledge = cluster.forecast.knowledge
+        since = knowledge.forgotten.get(app or "", -math.inf) - 1
+        both = joined(knowledge.experience.attempts.of(user, app), self._ended.of(user, app))
+        return [each for each in both if each.start > since]
+
+    def on(
+        self, cluster: "Cluster", user: int, app: str | None, limits: tuple[tuple[str, float], ...], is_watched: bool
+    ) -> Mapping[str, Loss]:
+        """`limits` has the job's time limit on each of its devices. A job that `is_watched` may be rescued."""
+        key = user, app, limits, is_watched, self.news(user, app)
+        if (known := self._known.get(key)) is None or cluster.now >= known[0]:
+            found = self._worked_out(cluster, user, app, dict(limits), is_watched)
+            known = self._known[key] = cluster.now + FRESH_SECONDS, found
+        return known[1]
+
+    def _worked_out(
+        self, cluster: "Cluster", user: int, app: str | None, limits: Mapping[str, float], is_watched: bool
+    ) -> dict[str, Loss]:
+        attempts, memory = joined(_running(cluster, user, app), self.ended(cluster, user, app)), cluster.gpu_memory
+        predictor = cluster.forecast.predictor
+
+        @functools.cache
+        def relative(device: str) -> float:
+            return predictor.relative(app, user, device).centre
+
+        def ratio(one: str, other: str) -> float | None:
+            return math.exp(relative(one) - relative(other)) if predictor.has_compared(one, other) else None
+
+        found = {device: bars.bar_on(device, attempts, memory, cluster.now) for device in limits}
+        able = {device: limit for device, limit in limits.items() if not found[device]} or limits
+        late = {device: bars.timeout_bar(device, attempts, limit, ratio) for device, limit in able.items()}
+        if all(late.values()):  # then its limit is to blame, and no device
+            late = {}
+        chances, prior = dict.fromkeys(able, 0.0), self._prior(cluster, user)
+        for (kind, limit), devices in itertools.groupby(able, lambda each: (kind_of(each), able[each])):
+            if math.isfinite(limit):
+                own, slowness = list(devices), _slowness(cluster, relative, kind)
+                timed = [each for each in attempts if kind_of(each.device) == kind or ratio(each.device, own[0])]
+                timed = [each for each in timed if each.failure not in CANNOT_RUN and not each.crashed]
+                shares = overrun.of_next_job(timed, slowness, limit, prior)
+                chances |= {each: overrun.chance_of_overrun(shares, slowness(each)) for each in own}
+        best = min(able, key=lambda each: (bool(late.get(each)), chances[each], relative(each)))
+        losses = {device: Loss(bar) for device, bar in found.items()}
+        for device, limit in able.items():
+            chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
+            bar = found[device] or late.get(device)
+            if not bar and chance * slower > WEIGHTS.most_overrun:
+                bar = Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}")
+            too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
+            wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
+            losses[device] = Loss(bar, min(1.0, chance + too_large), wasted + too_large * WEIGHTS.lost_job)
+        return losses
+
+    def _prior(self, cluster: "Cluster", user: int | None) -> Array:
+        """What a new app of this user is like, or with None, of anyone."""
+        if (known := self._priors.get(user)) is None or cluster.now >= known[0]:
+            stored = cluster.forecast.knowledge.experience.attempts
+            users = itertools.islice(stored.users(), _USERS) if user is None else [user]
+            apps = [app for each in users for app in itertools.islice(stored.apps_of(each), _APPS_A_USER)]
+            wider = (
+                (overrun.ANY_SITE, _SITES_PRIOR_APPS)
+                if user is None
+                else (self._prior(cluster, None), _USERS_PRIOR_APPS)
+            )
+            slowness = _slowness(cluster, lambda device: cluster.forecast.predictor.relative(None, None, device).centre)
+            shares = overrun.of_apps(apps, slowness, *wider)
+            known = self._priors[user] = cluster.now + _PRIOR_SECONDS, shares
+        return known[1]
+
+
+def _slowness(cluster: "Cluster", relative: overrun.Slowness, kind: str | None = None) -> overrun.Slowness:
+    """Against the mean of the site's devices of a kind, by default its own. So one app's lengths fit another's."""
+
+    @functools.cache
+    def slowness(device: str) -> float:
+        usual = [each for each in cluster.devices if kind_of(each) == (kind or kind_of(device))] or [device]
+        return relative(device) - statistics.fmean(map(relative, usual))
+
+    return slowness
+
+
+def _running(cluster: "Cluster", user: int, app: str | None) -> Iterator[Attempt]:
+    """The oldest tell most of time, and the newest of memory."""
+    jobs = [each for each in cluster.jobs_of(app) if each.user == user and each.job] if app else []
+    for each in {*jobs[: LATEST // 2], *jobs[-LATEST // 2 :]}:
+        seconds, is_foretold = max(cluster.now, each.end or 0) - each.start, bool(each.end)
+        failure = each.failure if each.failure in CANNOT_RUN else None
+        yield Attempt(
+            each.start, each.job or 0, each.device, seconds, each.time_limit, is_foretold, False, failure,
+            gpu_bytes=each.gpu_bytes,
+        )  # fmt: skip

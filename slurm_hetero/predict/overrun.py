@@ -1,0 +1,67 @@
+"""The chance that a job outlasts its time limit.
+
+Many jobs end early and some run nearly to their limit, which no bell curve fits. So lengths are kept as histograms of
+the share of the limit that a job would use on a device of usual speed.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from slurm_hetero.predict.attempts import LATEST, Attempt
+from slurm_hetero.predict.features import Array
+
+Slowness = Callable[[str], float]  # the log of a device's time over that of the usual one
+_LOWEST, _STEP, _BINS = -10.0, 0.125, 100
+_LOG_SHARES = _LOWEST + _STEP * np.arange(_BINS)
+_SPREAD = 0.2  # of like jobs' lengths, and of a ratio of two devices
+_NEAR = np.exp(-0.5 * ((_LOG_SHARES[:, None] - _LOG_SHARES) / _SPREAD) ** 2)
+_NEAR /= _NEAR.sum(axis=1, keepdims=True)
+_FADING = 0.85  # for each later job
+_PRIOR_JOBS = 0.5
+# Public traces: the median job uses a few percent of its limit, and the spread is very wide.
+ANY_SITE: Array = np.exp(-0.5 * ((_LOG_SHARES + 3.5) / 2.5) ** 2) * (_LOG_SHARES < 0) + 1e-5
+ANY_SITE /= ANY_SITE.sum()
+
+
+def of_apps(apps: Iterable[Sequence[Attempt]], slowness: Slowness, prior: Array, prior_apps: float) -> Array:
+    """For a new app among these. Each counts once, however many jobs it has."""
+    counts = np.zeros(_BINS)
+    for own in ([each for each in attempts[-LATEST:] if each.limit] for attempts in apps):
+        for each in own:
+            counts[_bin(each, slowness, each.limit or 1)] += 1 / len(own)
+    return _scaled(counts @ _NEAR + prior_apps * prior)
+
+
+def of_next_job(attempts: Sequence[Attempt], slowness: Slowness, limit: float, prior: Array) -> Array:
+    """From its app's own times, whatever limits those had."""
+    shares = _PRIOR_JOBS * prior
+    for age, each in enumerate(reversed(attempts[-LATEST:])):
+        place, weight = _bin(each, slowness, limit), _FADING**age
+        if each.is_whole:
+            shares += weight * _NEAR[place]
+        else:  # it counts as far as a new job would have ended by now
+            longer = float(prior[place:].sum())
+            shares[place:] += prior[place:] * (weight * (1 - longer) / longer)
+    return _scaled(shares)
+
+
+def chance_of_overrun(shares: Array, slowness: float) -> float:
+    return float(shares @ _overruns(round(slowness, 2)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _overruns(slowness: float) -> Array:
+    return np.asarray(ndtr((_LOG_SHARES + slowness) / _SPREAD))
+
+
+def _bin(attempt: Attempt, slowness: Slowness, limit: float) -> int:
+    log_share = math.log(max(1.0, attempt.seconds) / limit) - slowness(attempt.device)
+    return max(0, min(_BINS - 1, round((log_share - _LOWEST) / _STEP)))
+
+
+def _scaled(counts: Array) -> Array:
+    return np.asarray(counts / counts.sum())

@@ -1,0 +1,84 @@
+"""Keeps every waiting job's learned limits on the job itself, since Slurm can start any of them at any moment.
+
+They are apart from steering: they outlast its patience, and hold for a job that no pass has reached.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from slurm_hetero.model.job import Job, State
+from slurm_hetero.place import steering
+from slurm_hetero.place.cluster import Cluster
+from slurm_hetero.place.filter import filter_nodes
+from slurm_hetero.place.limits import limits_on
+from slurm_hetero.place.losses import FRESH_SECONDS
+from slurm_hetero.place.request import Request
+from slurm_hetero.scheduler.actions import Action, Move
+from slurm_hetero.scheduler.outbox import Outbox
+from slurm_hetero.scheduler.queues import WhyLeft
+from slurm_hetero.scheduler.tracked import Limited, TrackedJob
+from slurm_hetero.scheduler.view import View
+
+_JOBS_A_PASS = 200
+
+
+class Limiter:
+    def __init__(self, outbox: Outbox, view: View, why_left: WhyLeft) -> None:
+        self._outbox, self._view, self._why_left = outbox, view, why_left
+
+    def added_to(self, actions: Iterable[Action], cluster: Cluster) -> list[Action]:
+        """In the same update, or a job could start between the two."""
+        return [
+            self._with_limits(each, cluster) if each.update and not isinstance(each, Move) else each for each in actions
+        ]
+
+    def for_others(self, actions: list[Action], cluster: Cluster, may_add: bool) -> list[Action]:
+        """Call it after each poll. Returns these actions, and those of the other jobs whose limits have changed."""
+        by_job, now = {each.tracked: each for each in actions}, self._outbox.now
+        due = (
+            tracked
+            for tracked in self._view.jobs.pending
+            if (job := tracked.job).mark and not _is_current(tracked.limited, job, cluster, now) and not tracked.is_busy
+            if (may_add or job.mark.barred) and not ((own := by_job.get(tracked)) and (own.update or own.slots))
+        )
+        first = [*itertools.islice(due, _JOBS_A_PASS)]
+        self._view.apps.fetch(each for each in first if cluster.has_several_devices(each.job.partitions))
+        for tracked in first:
+            action = by_job.get(tracked) or Action(tracked, tracked.job, None, None, ())
+            if (action := self._with_limits(action, cluster, may_add)).update:
+                by_job[tracked] = action
+        return [*by_job.values()]
+
+    def _with_limits(self, action: Action, cluster: Cluster, may_add: bool = True) -> Action:
+        job, tracked = action.job, action.tracked
+        with self._outbox.guard("limits"):
+            if (barred := self._barred(tracked, job, cluster)) is not None and job.mark:
+                update = steering.with_bars(job, action.update, barred if may_add else barred & job.mark.barred)
+                if update is not action.update:  # until a poll shows that it has been made
+                    tracked.limited = None
+                action = replace(action, update=update)
+        return action
+
+    def _barred(self, tracked: TrackedJob, job: Job, cluster: Cluster) -> frozenset[str] | None:
+        """None if that cannot be told now."""
+        assert job.mark
+        apps, now = self._view.apps, self._outbox.now
+        app, has_choice = apps.of(tracked), cluster.has_several_devices(job.partitions)
+        if has_choice and apps.lacks_script(tracked):
+            return None
+        tracked.limited = Limited(now + FRESH_SECONDS, job, app, cluster.losses.news(job.user, app))
+        if job.state is State.STUCK or job.unsteerable or self._why_left(job) or not has_choice:
+            return frozenset()
+        request = Request(job, app, job.mark.devices, movable=False)
+        filtered = filter_nodes(request, cluster)
+        if not filtered.pools or steering.is_half_moved(job):  # as during maintenance, after which it starts at once
+            return None
+        barred = limits_on(request, cluster, filtered).barred
+        return cluster.nodes_with(job, frozenset(pool.device for pool in barred)) if barred else frozenset()
+
+
+def _is_current(limited: Limited | None, job: Job, cluster: Cluster, now: float) -> bool:
+    if limited is None or now >= limited.until or limited.job is not job:
+        return False
+    return limited.news == cluster.losses.news(job.user, limited.app)

@@ -1,0 +1,230 @@
+"""What loses a job is learned, and then holds as a limit. Slurm's node weights prefer the old model throughout."""
+
+from dataclasses import replace
+
+import pytest
+from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
+
+from slurm_hetero.model.failure import Failure
+from slurm_hetero.model.job import Blocker, State
+
+MEMORY, ARCHITECTURE = Failure.GPU_MEMORY, Failure.ARCHITECTURE
+SIZES = {"tiny1": 8_000, "old1": 16_000, "new1": 80_000}
+
+
+def site(count=1, models=("old", "new"), sizes=SIZES, **policy):
+    nodes = (replace(gpu(f"{model}1", model, count), weight=weight) for weight, model in enumerate(models, 1))
+    return Story(*nodes, gpu_mib=sizes, **{"patience_seconds": 20} | policy)
+
+
+def run(story, app="train", **fields):
+    """One job, to its end. Returns its node."""
+    job = story.submit(app, **{"gpus": 1, "seconds": 30} | fields)
+    while not story.job(job).finished:
+        story.wait(5)
+    story.wait(3)
+    return story.node_of(job)
+
+
+def burnt(failure=MEMORY, **settings):
+    """A site at which the app has just lost a job on the old model."""
+    story = site(**settings)
+    story.fails_on["train", "gpu:old"] = failure
+    assert run(story) == "old1"
+    return story
+
+
+def allowed(story, job):
+    return set(story.slurm.allowed_nodes(job))
+
+
+@pytest.mark.parametrize("failure", [MEMORY, ARCHITECTURE])
+def test_one_failure_bars_the_device_for_a_new_leader_too(failure):
+    story = burnt(failure, sizes={})
+    assert [run(story), run(story), run(story)] == ["new1"] * 3
+    story.restart_service(wait=10)
+    job = story.submit("train", gpus=1)
+    assert story.node_of(job) == "new1"
+    assert any(reason.startswith("job 1 of this app") for reason in story.reasons(job))
+    assert run(story, "other") == "old1"
+
+
+def test_each_cpu_model_is_barred_by_itself():
+    story = Story(cpu("old1", model="ivy"), replace(cpu("new1", model="rome"), weight=2))
+    story.fails_on["train", "cpu:ivy"] = ARCHITECTURE
+    assert [run(story, gpus=0) for _ in range(3)] == ["old1", "new1", "new1"]
+
+
+def test_another_users_failure_bars_nothing():
+    assert run(burnt(), user=USER + 1) == "old1"
+
+
+@pytest.mark.parametrize(("failure", "node"), [(MEMORY, "new1"), (ARCHITECTURE, "tiny1")])
+def test_a_lack_of_memory_bars_all_with_less(failure, node):
+    assert run(burnt(failure, models=("old", "tiny", "new"))) == node
+
+
+def test_a_crash_behind_an_echo_bars_as_well():
+    story = site()
+    story.fail(story.submit("train", gpus=1), MEMORY, hidden=True)
+    assert story.job("1").state is State.SUCCEEDED
+    assert run(story) == "new1"
+
+
+def test_a_bar_holds_past_patience_while_later_jobs_pass_and_the_timer_runs():
+    story = burnt()
+    holder, job = story.occupy("new1"), story.submit("train", gpus=1)
+    passing = story.submit("other", gpus=1, seconds=5, time_limit=60, wait=200)
+    assert (story.node_of(passing), story.node_of(job), allowed(story, job)) == ("old1", None, {"new1"})
+    story.end(holder)
+    assert story.node_of(job) == "new1"
+
+
+@pytest.mark.parametrize("how", ["dead", "switched off", "released"])
+def test_a_bar_is_undone_with_the_service_gone_and_the_owners_exclusions_are_not(how):
+    story = burnt(models=("old", "tiny", "new"))
+    story.occupy("new1"), story.occupy("old1")
+    job = story.submit("train", gpus=1, excluded=frozenset(["tiny1"]), wait=60)
+    assert allowed(story, job) == {"new1"}
+    story.switch(off=True) if how == "switched off" else story.kill_service()
+    story.release_all() if how == "released" else story.wait(UNDO_TIMER_SECONDS)
+    assert allowed(story, job) == {"old1", "new1"}
+
+
+@pytest.mark.parametrize("waits_as", ["jobs", "array", "held"])
+def test_a_failure_reaches_all_that_already_wait(waits_as):
+    story = site(count=3)
+    story.occupy("new1")
+    first = [story.submit("train", gpus=1) for _ in range(3)]
+    if waits_as == "array":
+        waiting = [story.sweep("train", 200, None, gpus=1)]
+    else:
+        held = {"blocker": Blocker.HOLD} if waits_as == "held" else {}
+        waiting = [story.submit("train", gpus=1, wait=0, **held) for _ in range(80)]
+    story.wait(15)
+    story.fails_on["train", "gpu:old"] = MEMORY
+    story.fail(first[0], MEMORY, wait=150)
+    assert all(allowed(story, job) == {"new1"} for job in waiting[-70:])
+    assert sum(job.batch_node == "old1" for job in story.slurm.jobs()) <= len(first) + 1
+
+
+def test_a_running_jobs_gpu_memory_keeps_the_next_off_too_small_a_gpu_even_while_it_waits():
+    story = site()
+    story.submit("train", gpus=1, on="new1", gpu_mib=30_000, wait=40)
+    job = story.submit("train", gpus=1, wait=60)
+    assert (story.node_of(job), allowed(story, job)) == (None, {"new1"})
+    assert any("more memory than gpu:old has" in reason for reason in story.reasons(job))
+
+
+@pytest.mark.parametrize(("there", "node"), [(14_400, "old1"), (9_000, "new1")])
+def test_an_app_that_takes_most_of_any_gpu_does_not_need_it(there, node):
+    story = site()
+    run(story, gpu_mib=there)
+    run(story, on="new1", gpu_mib=72_000), run(story, on="new1", gpu_mib=72_000)
+    assert run(story) == node
+
+
+def test_a_bar_for_memory_heals_once_two_later_jobs_would_have_fitted():
+    story = burnt()
+    del story.fails_on["train", "gpu:old"]
+    assert run(story, gpu_mib=4_000) == "new1"
+    second, third = story.submit("train", gpus=1, gpu_mib=4_000), story.submit("train", gpus=1, wait=60)
+    assert (story.node_of(second), story.node_of(third)) == ("new1", None)
+    story.wait(600)
+    assert story.node_of(third) == "old1"
+
+
+@pytest.mark.parametrize("how", ["forgotten", "works there"])
+def test_a_bar_for_architecture_heals_when_the_app_changes(how):
+    story = burnt(ARCHITECTURE)
+    story.fails_on.clear()
+    story.occupy("new1")
+    job = story.submit("train", gpus=1, wait=5)
+    assert story.node_of(job) is None
+    story.forget("train") if how == "forgotten" else run(story, on="old1", marked=False, time_limit=60)
+    story.wait(5)
+    assert story.node_of(job) == "old1"
+
+
+def test_a_limit_yields_when_no_device_is_left_and_says_so():
+    story = burnt()
+    story.slurm.drain("new1")
+    story.wait(2)
+    assert story.node_of(story.submit("train", gpus=1)) == "old1"
+    story = burnt(ARCHITECTURE)
+    story.fails_on["train", "gpu:new"] = ARCHITECTURE
+    assert run(story) == "new1"
+    assert "No other device is left, though job" in story.decision(story.submit("train", gpus=1)).why
+
+
+def test_a_waiting_jobs_limit_yields_when_its_last_node_is_drained():
+    story = burnt()
+    story.occupy("new1")
+    job = story.submit("train", gpus=1, wait=60)
+    story.slurm.drain("new1")
+    story.wait(10)
+    assert story.node_of(job) == "old1"
+
+
+def test_an_owner_who_excludes_the_good_model_gets_the_other():
+    story = burnt()
+    story.occupy("new1")
+    job = story.submit("train", gpus=1, wait=60)
+    story.slurm.edit(job, excluded=frozenset(["new1"]))
+    story.wait(5)
+    assert story.node_of(job) == "old1"
+
+
+def test_an_owners_other_edit_costs_the_job_its_limit_only_until_the_next_poll():
+    story = burnt()
+    story.occupy("new1"), story.occupy("old1")
+    job = story.submit("train", gpus=1, wait=60)
+    story.slurm.edit(job, features=(frozenset(),))
+    assert allowed(story, job) == {"old1", "new1"}
+    story.wait(3)
+    assert (allowed(story, job), story.job(job).excluded) == ({"new1"}, frozenset())
+
+
+def test_a_bug_bars_nothing_and_an_app_that_has_never_worked_tries_its_other_devices():
+    story = site()
+    story.crashes_on = {("train", "old1"), ("train", "new1")}
+    assert [run(story) for _ in range(7)] == ["old1"] * 2 + ["new1"] * 2 + ["old1"] * 2 + ["new1"]
+    story.crashes_on.clear()
+    assert run(story) == "new1"
+    assert {story.node_of(story.submit("train", gpus=1)) for _ in range(2)} == {"old1", "new1"}
+
+
+def test_an_app_that_only_ever_crashes_on_the_cpu_is_moved_to_a_device_on_its_list():
+    story = Story(cpu("cpu1"), gpu("gpu1", "a"))
+    story.crashes_on = {("train", "cpu1")}
+    assert [run(story, gpus=0, devices=("cpu", "gpu")) for _ in range(3)] == ["cpu1", "cpu1", "gpu1"]
+
+
+def slow_on_old(**settings):
+    story = site(**settings)
+    story.enforces_limits, story.speeds["train", "gpu:new"] = True, 10
+    return story
+
+
+def test_a_timeout_bars_its_device_for_that_limit_and_not_for_a_longer_one():
+    story = slow_on_old()
+    assert [run(story, seconds=300, time_limit=60) for _ in range(4)] == ["old1"] + ["new1"] * 3
+    story.occupy("new1")
+    short, long = (story.submit("train", gpus=1, time_limit=limit, wait=40) for limit in (60, 86400))
+    story.wait(40)
+    assert (story.node_of(short), story.node_of(long)) == (None, "old1")
+
+
+def test_an_app_that_runs_into_its_limit_everywhere_keeps_every_device():
+    story = slow_on_old()
+    assert [run(story, seconds=1e6, time_limit=60) for _ in range(2)] == ["old1", "new1"]
+    assert {story.node_of(story.submit("train", gpus=1, time_limit=60)) for _ in range(2)} == {"old1", "new1"}
+
+
+@pytest.mark.parametrize(("limit", "node"), [(600, None), (60_000, "old1")])
+def test_a_device_on_which_its_last_jobs_would_have_timed_out_is_barred_before_any_has(limit, node):
+    story = slow_on_old()
+    story.teach(("other", "gpu:old", 100), ("other", "gpu:new", 10), ("third", "gpu:old", 90), ("third", "gpu:new", 9))
+    assert [run(story, seconds=2000, time_limit=600, on="new1") for _ in range(2)] == ["new1"] * 2
+    story.occupy("new1")
+    assert story.node_of(story.submit("train", gpus=1, time_limit=limit, wait=90)) == node
