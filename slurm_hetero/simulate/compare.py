@@ -84,7 +84,7 @@ def _play(
     asked: Mapping[Arrival, Arrival],
 ) -> Result:
     """`asked` has the jobs that are submitted otherwise than the scenario says."""
-    slurmd, asked = Slurmd(timeline, slurm, scenario.nodes, scenario.truth, agents), dict(asked)
+    slurmd, asked = Slurmd(timeline, slurm, scenario.nodes, scenario.truth, agents, scenario.fails_after), dict(asked)
     devices = {node.name: node.device for node in scenario.nodes}
     arrivals: dict[int, Arrival] = {}
     unfinished = dict.fromkeys(scenario.work)
@@ -107,7 +107,7 @@ def _play(
             del unfinished[job]
         elif attempt.fate.is_loss:
             asked[job] = owners.after_loss(scenario, job, asked.get(job, job), attempt.node.device)
-            timeline.after(owners.NOTICE_SECONDS, partial(arrive, job))
+            timeline.after(scenario.owners_notice, partial(arrive, job))
 
     slurm.on_start, slurmd.on_end = start, end
     for job in scenario.work:

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from slurm_hetero.simulate.scenario import Arrival, Scenario
 
-NOTICE_SECONDS = 3600  # from a job's loss until its owner submits it again
-
 
 def after_loss(scenario: Scenario, job: Arrival, lost: Arrival, device: str) -> Arrival:
     """`lost` is the job as it was last submitted. It now asks for its fastest device, or there for twice the time."""

@@ -14,6 +14,7 @@ from slurm_hetero.model.device import is_listed
 from slurm_hetero.model.run import Run
 
 SHOWS = ("nothing", "count", "fraction")
+FAILS_AFTER_SECONDS = 60
 
 
 class Fate(StrEnum):
@@ -93,6 +94,8 @@ class Scenario:
     truth: Truth
     unfit: frozenset[tuple[str, str]] = frozenset()  # each true app, with a device on which it fails
     gpu_mib: Mapping[tuple[str, str], float] = field(default_factory=dict)  # the peak of each, on each device
+    fails_after: float = FAILS_AFTER_SECONDS  # on a device that it cannot use
+    owners_notice: float = 3600  # the seconds from a job's loss until it is submitted again
 
     @cached_property
     def loses_jobs(self) -> bool:

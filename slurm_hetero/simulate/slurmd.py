@@ -1,5 +1,6 @@
 """A job's life on its node: how each attempt ends, and what Slurm is told of that."""
 
+import math
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,11 @@ from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Job
 from slurm_hetero.simulate.agents import GpuUse, SimulatedAgents
 from slurm_hetero.simulate.hardware import Hardware, Outcome
-from slurm_hetero.simulate.scenario import Arrival, Fate, SimNode, Truth
+from slurm_hetero.simulate.scenario import FAILS_AFTER_SECONDS, Arrival, Fate, SimNode, Truth
 from slurm_hetero.simulate.slurm import SimulatedSlurm
 from slurm_hetero.simulate.timeline import Timeline
 
-FAILS_AFTER_SECONDS = 60  # on a device that it cannot use
-LINGER_SECONDS = 30  # that such a job then waits to be requeued, if its owner allows that
+LINGER_SECONDS = 30  # that a job which its device has failed waits to be requeued, if its owner allows that
 _ERROR, _ILLEGAL_INSTRUCTION = Ending("FAILED", 1), Ending("FAILED", 128 + signal.SIGILL)
 _ENDINGS = {
     Fate.COMPLETED: Ending(COMPLETED),
@@ -40,8 +40,9 @@ class Slurmd:
         nodes: Sequence[SimNode],
         truth: Truth,
         agents: SimulatedAgents | None,
+        fails_after: float = FAILS_AFTER_SECONDS,
     ) -> None:
-        self._timeline, self._slurm, self._agents = timeline, slurm, agents
+        self._timeline, self._slurm, self._agents, self._fails_after = timeline, slurm, agents, fails_after
         self._hardware = Hardware(timeline, nodes, truth, agents, self.finish)
         self._attempts: dict[int, _Attempt] = {}  # by raw id
         self.result = self._hardware.result
@@ -55,7 +56,7 @@ class Slurmd:
         gpus = GpuUse(self._slurm.gpus(job)[node], gpu_mib) if gpu_mib else None
         self._hardware.start(job.raw_id, node, arrival, None if isinstance(work, Failure) else work, gpus)
         if isinstance(work, Failure):
-            seconds = min(FAILS_AFTER_SECONDS, job.time_limit or FAILS_AFTER_SECONDS)
+            seconds = min(self._fails_after, job.time_limit or math.inf)
             self._after(seconds, attempt, partial(self.fail, job.raw_id, work))
         elif arrival.ends and job.time_limit:
             self._after(job.time_limit, attempt, partial(self.time_out, job.raw_id))

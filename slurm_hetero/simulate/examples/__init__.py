@@ -1,6 +1,7 @@
 """Scenarios that are generated, so that anyone can repeat their figures."""
 
 import csv
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from slurm_hetero.model.base import HeteroError
@@ -14,7 +15,10 @@ _TABLES = {"campus": campus.tables, "shared-gpus": shared_gpus.tables}
 def write_example(folder: Path, name: str, seed: int = 1) -> None:
     if name not in _TABLES:
         raise HeteroError(f"there is no example {name!r}. Give {' or '.join(_TABLES)}")
-    tables = _TABLES[name](seed)
+    write_tables(folder, _TABLES[name](seed))
+
+
+def write_tables(folder: Path, tables: Mapping[str, Iterable[Iterable[object]]]) -> None:
     if there := sorted(folder.glob("*.csv")):
         raise HeteroError(f"{there[0]} exists. Give an empty folder")
     folder.mkdir(parents=True, exist_ok=True)

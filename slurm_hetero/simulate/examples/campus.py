@@ -13,7 +13,7 @@ _HOUR, _GIB = 3600, 1024
 Row = Sequence[object]
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     device: str
     nodes: int
     seconds: float  # for the median program
@@ -21,12 +21,14 @@ class _Model(NamedTuple):
     gpu_mib: int | None = None
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     name: str
-    models: tuple[_Model, ...]  # oldest first
+    models: tuple[Model, ...]  # oldest first
     slots: int  # of a node
     sizes: dict[int, int]  # the slots that an app asks for, with their odds
     programs: int
+    apps: int
+    jobs: int
 
 
 class _Program(NamedTuple):
@@ -48,34 +50,47 @@ class _App(NamedTuple):
     shows: str
 
 
-_GPUS = (
-    _Model("gpu:v100", 3, 300, 0.4, 32 * _GIB),
-    _Model("gpu:l40s", 2, 130, 0.4, 45 * _GIB),
-    _Model("gpu:a100", 2, 100, 0.0, 80 * _GIB),
-    _Model("gpu:h100", 1, 59, 0.1, 80 * _GIB),
+class Scale(NamedTuple):
+    """The size of the site, and of its jobs. The spreads are of logs."""
+
+    kinds: tuple[Kind, ...]
+    median_seconds: float = 1.5 * _HOUR
+    spread_of_apps: float = 1.6
+    spread_in_an_app: float = 1.2
+    limits: tuple[int, ...] = (_HOUR, 4 * _HOUR, 24 * _HOUR, 72 * _HOUR, 168 * _HOUR)
+    limit_over_usual: float = 15  # at least
+    seconds_in_a_burst: float = 30  # between its jobs
+    load: float = 0.65  # at 1, the jobs are all that the cluster can carry if they land at random
+
+
+GPUS = (
+    Model("gpu:v100", 3, 300, 0.4, 32 * _GIB),
+    Model("gpu:l40s", 2, 130, 0.4, 45 * _GIB),
+    Model("gpu:a100", 2, 100, 0.0, 80 * _GIB),
+    Model("gpu:h100", 1, 59, 0.1, 80 * _GIB),
 )
-_CPUS = (_Model("cpu:broadwell", 4, 100, 0.0), _Model("cpu:rome", 2, 86, 0.2), _Model("cpu:turin", 2, 47, 0.2))
-_KINDS = (
-    _Kind("gpu", _GPUS, 4, {1: 85, 2: 14, 4: 1}, 60),
-    _Kind("cpu", _CPUS, 32, {1: 3, 4: 2, 8: 2, 16: 1, 32: 1}, 24),
+CPUS = (Model("cpu:broadwell", 4, 100, 0.0), Model("cpu:rome", 2, 86, 0.2), Model("cpu:turin", 2, 47, 0.2))
+FULL_SCALE = Scale(
+    (
+        Kind("gpu", GPUS, slots=4, sizes={1: 85, 2: 14, 4: 1}, programs=60, apps=130, jobs=1000),
+        Kind("cpu", CPUS, slots=32, sizes={1: 3, 4: 2, 8: 2, 16: 1, 32: 1}, programs=24, apps=130, jobs=1000),
+    )
 )
-_JOBS_A_KIND, _APPS_A_KIND, _APPS_A_USER, _LOAD = 1000, 130, 2, 0.65
 _SHOWS = {"nothing": 54, "count": 33, "fraction": 13}
 _ENDS = {"completed": 70, "cancelled": 19, "failed": 11}
-_MEDIAN_SECONDS, _SPREAD_OF_APPS, _SPREAD_IN_AN_APP = 1.5 * _HOUR, 1.6, 1.2  # the spreads are of logs
-_LIMITS, _LIMIT_OVER_USUAL, _MOST_OF_A_LIMIT = (_HOUR, 4 * _HOUR, 24 * _HOUR, 72 * _HOUR, 168 * _HOUR), 15, 0.9
+_APPS_A_USER, _MOST_OF_A_LIMIT = 2, 0.9
 _MEDIAN_GPU_MIB, _SPREAD_OF_GPU_MIB, _MOST_GPU_MIB = 20 * _GIB, 0.9, 78 * _GIB
 _NEEDS_A_NEWER_CPU, _HUNGRY, _HUNGRY_PAIR_SLOWDOWN = 0.1, 1 / 3, 1.05
 _OTHER_INPUT, _OTHER_STEP_SPREAD = 0.1, 0.7
-_BURST_SHAPE, _LARGEST_BURST, _SECONDS_IN_A_BURST = 1.5, 50, 30
+_BURST_SHAPE, _LARGEST_BURST = 1.5, 50
 
 
-def tables(seed: int) -> dict[str, list[Row]]:
+def tables(seed: int, scale: Scale = FULL_SCALE) -> dict[str, list[Row]]:
     chance = random.Random(seed)
     nodes: list[Row] = [("node", "device", "slots", "shared", "gpu_mib")]
     truth: list[Row] = [("app", "device", "neighbours", "seconds", "gpu_mib")]
     jobs: list[tuple[float, Row]] = []
-    for kind in _KINDS:
+    for kind in scale.kinds:
         for model in kind.models:
             names = (f"{model.device.partition(':')[2]}-{number + 1}" for number in range(model.nodes))
             nodes += [
@@ -83,14 +98,14 @@ def tables(seed: int) -> dict[str, list[Row]]:
             ]
         programs = [_program(chance, kind, number) for number in range(kind.programs)]
         truth += _runs(programs)
-        jobs += _stream(chance, kind, programs)
+        jobs += _stream(chance, scale, kind, programs)
     header = "job", "submit", "app", "work", "limit", "user", "device", "slots", "shows", "step", "case", "ends"
     jobs.sort(key=lambda job: job[0])
     rows = [(number, round(submit), *rest) for number, (submit, rest) in enumerate(jobs, 1)]
     return {"cluster.csv": nodes, "jobs.csv": [header, *rows], "truth.csv": truth}
 
 
-def _program(chance: random.Random, kind: _Kind, number: int) -> _Program:
+def _program(chance: random.Random, kind: Kind, number: int) -> _Program:
     if kind.name == "gpu":
         mib = round(min(_MOST_GPU_MIB, _MEDIAN_GPU_MIB * chance.lognormvariate(0, _SPREAD_OF_GPU_MIB)))
         models = tuple(model for model in kind.models if mib <= (model.gpu_mib or 0))
@@ -109,30 +124,32 @@ def _runs(programs: Sequence[_Program]) -> Iterator[Row]:
                 yield program.name, device, other.name, round(seconds * slowdown, 2), None
 
 
-def _app(chance: random.Random, kind: _Kind, programs: Sequence[_Program], number: int) -> _App:
-    usual = _MEDIAN_SECONDS * chance.lognormvariate(0, _SPREAD_OF_APPS)
-    limit = next((each for each in _LIMITS if each >= _LIMIT_OVER_USUAL * usual), _LIMITS[-1])
+def _app(chance: random.Random, scale: Scale, kind: Kind, programs: Sequence[_Program], number: int) -> _App:
+    usual = scale.median_seconds * chance.lognormvariate(0, scale.spread_of_apps)
+    limit = next((each for each in scale.limits if each >= scale.limit_over_usual * usual), scale.limits[-1])
     (slots,) = chance.choices(list(kind.sizes), list(kind.sizes.values()))
     name, user = f"{kind.name}-app{number + 1}", f"{kind.name}-user{number // _APPS_A_USER + 1}"
     return _App(name, user, chance.choice(programs), slots, usual, limit, _one_of(chance, _SHOWS))
 
 
-def _stream(chance: random.Random, kind: _Kind, programs: Sequence[_Program]) -> list[tuple[float, Row]]:
+def _stream(chance: random.Random, scale: Scale, kind: Kind, programs: Sequence[_Program]) -> list[tuple[float, Row]]:
     """Bursts of one app's jobs, at random times. A few apps bring most of them."""
-    apps = [_app(chance, kind, programs, number) for number in range(_APPS_A_KIND)]
+    apps = [_app(chance, scale, kind, programs, number) for number in range(kind.apps)]
     odds = list(itertools.accumulate(1 / rank for rank in range(2, len(apps) + 2)))
     jobs, slot_seconds = list[tuple[float, float, Row]](), 0.0
-    while len(jobs) < _JOBS_A_KIND:
+    while len(jobs) < kind.jobs:
         (app,), moment = chance.choices(apps, cum_weights=odds), chance.random()
         for place in range(min(_LARGEST_BURST, math.floor(chance.paretovariate(_BURST_SHAPE)))):
-            seconds = min(app.usual_seconds * chance.lognormvariate(0, _SPREAD_IN_AN_APP), _MOST_OF_A_LIMIT * app.limit)
+            seconds = min(
+                app.usual_seconds * chance.lognormvariate(0, scale.spread_in_an_app), _MOST_OF_A_LIMIT * app.limit
+            )
             slot_seconds += seconds * app.slots
-            jobs.append((moment, place * _SECONDS_IN_A_BURST, _job(chance, kind, programs, app, seconds)))
-    span = slot_seconds / sum(model.nodes * kind.slots for model in kind.models) / _LOAD
-    return [(moment * span + delay, row) for moment, delay, row in jobs[:_JOBS_A_KIND]]
+            jobs.append((moment, place * scale.seconds_in_a_burst, _job(chance, kind, programs, app, seconds)))
+    span = slot_seconds / sum(model.nodes * kind.slots for model in kind.models) / scale.load
+    return [(moment * span + delay, row) for moment, delay, row in jobs[: kind.jobs]]
 
 
-def _job(chance: random.Random, kind: _Kind, programs: Sequence[_Program], app: _App, seconds: float) -> Row:
+def _job(chance: random.Random, kind: Kind, programs: Sequence[_Program], app: _App, seconds: float) -> Row:
     """It takes `seconds` at the mean speed of the nodes that it can use."""
     is_other = chance.random() < _OTHER_INPUT
     program = chance.choice(programs) if is_other else app.program
