@@ -79,7 +79,7 @@ def simulate(
             with schedule.open("w", newline="", encoding="utf-8") as file:
                 write_schedule(results[OURS].outcomes, file, with_stops=scenario.loses_jobs)
         if plot:
-            draw(results, scenario.nodes, notes[0] if notes else str(folder), plot)
+            draw(results, scenario, notes[0] if notes else str(folder), plot)
     except OSError as error:
         raise HeteroError(f"{error.filename}: {error.strerror}") from error
 

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from slurm_hetero.simulate.hardware import Result
+from slurm_hetero.simulate.hardware import Outcome, Result
 from slurm_hetero.simulate.scenario import Scenario
 
 
@@ -20,12 +20,17 @@ class Figures:
     wasted_hours: float  # of whole nodes, in attempts that were lost or requeued
 
 
-def slowdowns(result: Result) -> list[float]:
-    return sorted((each.end - each.start) / each.alone for each in result.finished)
+def slowdowns(result: Result) -> dict[Outcome, float]:
+    return {each: (each.end - each.start) / each.alone for each in result.finished}
+
+
+def time_ratios(scenario: Scenario, result: Result) -> dict[Outcome, float]:
+    """Each job's run time, over its time alone on its fastest device."""
+    return {each: (each.end - each.start) / scenario.best_seconds(each.job) for each in result.finished}
 
 
 def figures(scenario: Scenario, result: Result) -> Figures:
-    outcomes, slowed = result.finished, slowdowns(result)
+    outcomes, slowed = result.finished, sorted(slowdowns(result).values())
     first_attempts = {each.job: each for each in reversed(result.outcomes)}.values()
     wasted = (each for each in result.outcomes if not each.fate.is_final)
     overtaken, later_start = 0.0, math.inf
@@ -33,9 +38,7 @@ def figures(scenario: Scenario, result: Result) -> Figures:
         overtaken, later_start = max(overtaken, each.start - later_start), min(later_start, each.start)
     return Figures(
         turnaround=statistics.fmean(each.end - each.job.submit for each in outcomes),
-        stretch=statistics.fmean(
-            (each.end - each.job.submit) / min(scenario.seconds_alone(each.job).values()) for each in outcomes
-        ),
+        stretch=statistics.fmean((each.end - each.job.submit) / scenario.best_seconds(each.job) for each in outcomes),
         slowdown_p99=_p99(slowed),
         fairness=result.fair_seconds / result.shared_seconds if result.shared_seconds else 1.0,
         overtaken=overtaken,

@@ -132,6 +132,9 @@ class Scenario:
         fit = (device for device in self.devices[job] if (job.true_app, device) not in self.unfit)
         return {device: self.work[job] * self.truth(job.true_app, device, ()) for device in fit}
 
+    def best_seconds(self, job: Arrival) -> float:
+        return min(self.seconds_alone(job).values())
+
     def fastest(self, job: Arrival) -> str:
         seconds = self.seconds_alone(job)
         return min(seconds, key=seconds.__getitem__)
