@@ -67,7 +67,7 @@ GPUS = (
     Model("gpu:v100", 3, 300, 0.4, 32 * _GIB),
     Model("gpu:l40s", 2, 130, 0.4, 45 * _GIB),
     Model("gpu:a100", 2, 100, 0.0, 80 * _GIB),
-    Model("gpu:h100", 1, 59, 0.1, 80 * _GIB),
+    Model("gpu:h100", 2, 59, 0.1, 80 * _GIB),
 )
 CPUS = (Model("cpu:broadwell", 4, 100, 0.0), Model("cpu:rome", 2, 86, 0.2), Model("cpu:turin", 2, 47, 0.2))
 FULL_SCALE = Scale(
