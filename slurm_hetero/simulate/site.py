@@ -43,9 +43,14 @@ class Site:
 
     @property
     def notes(self) -> list[str]:
-        if len(self._kinds) == 1 or CPU in self._kinds or all(job.device for job in self._scenario.work):
-            return []
-        return [f"Only a job in its CPU form can be moved, and no node is a cpu. Ours all ask for a {self._own_kind}."]
+        scenario, kind, notes = self._scenario, self._own_kind, []
+        if unfit := sum(len(scenario.seconds_alone(job)) < len(own) for job, own in scenario.devices.items()):
+            notes.append(
+                f"{unfit:,} of {len(scenario.work):,} jobs fail on some device, for which truth.csv has no row."
+            )
+        if len(self._kinds) > 1 and kind != CPU and not all(job.device for job in scenario.work):
+            notes.append(f"Only a job in its CPU form can be moved, and no node is a cpu. Ours all ask for a {kind}.")
+        return notes
 
     def settings(self, given: Settings) -> Settings:
         """The apps in the history are in the catalogue, so that their runs count for every user."""

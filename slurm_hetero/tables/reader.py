@@ -15,7 +15,7 @@ from slurm_hetero.model.text import decoded_text
 MAX_BYTES = 256 << 20
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_LINES = 30, 5000
 _DELIMITERS = ",;\t|"
-_SPELLINGS = {"neighbors": "neighbours", "host_neighbors": "host_neighbours"}
+_SPELLINGS = {"neighbors": "neighbours", "host_neighbors": "host_neighbours", "gpu mib": "gpu_mib"}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _POINT = re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?")

@@ -16,6 +16,7 @@ from slurm_hetero.simulate.compare import OURS, PINNED, compare, play_marked, pl
 from slurm_hetero.simulate.examples import write_example
 from slurm_hetero.simulate.figures import figures
 from slurm_hetero.simulate.folder import read_scenario, write_schedule
+from slurm_hetero.simulate.site import Site
 from slurm_hetero.simulate.slurm import packing
 
 # `new` is generally faster, so Slurm tries it first. `large` does not fit there, and `odd` is slow there.
@@ -110,6 +111,11 @@ def test_users_who_pin_keep_each_app_to_one_model_unless_a_job_would_be_lost_the
     results = compare(scenario, Settings())
     assert list(results) == ["pack", "least-loaded", PINNED, OURS]
     assert [figures(scenario, results[name]).lost_jobs for name in (PINNED, "pack")] == [0, 3]
+
+
+def test_a_note_counts_the_jobs_that_a_missing_row_makes_fail(site):
+    (note,) = Site(site("1,0,large,1,600,1,,completed,no")).notes
+    assert note.startswith("1 of 2 jobs fail on some device")
 
 
 @pytest.mark.parametrize(
