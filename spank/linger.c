@@ -2,7 +2,8 @@
  * After that, its dependents would have been told.
  *
  * A node is drained if a step outlives its kill by UnkillableStepTimeout. So this ends as soon as slurmctld does not
- * say, in time, that the job runs. */
+ * say, in time, that the job runs, and well within that timeout in any case. */
+#include <dlfcn.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -39,10 +40,17 @@ static void ask_controller(const void *job, int fd)
 			dprintf(fd, "y");
 }
 
+static int most_milliseconds(void)
+{
+	const slurm_conf_t *settings = dlsym(RTLD_DEFAULT, "slurm_conf");
+	int half_of_timeout = settings ? 500 * settings->unkillable_timeout : 0;
+	return half_of_timeout && half_of_timeout < MOST_MILLISECONDS ? half_of_timeout : MOST_MILLISECONDS;
+}
+
 void linger_if_told(int agent, uint32_t job)
 {
 	char answer[4];
-	int64_t deadline = now_milliseconds() + MOST_MILLISECONDS;
+	int64_t deadline = now_milliseconds() + most_milliseconds();
 	if (poll(&(struct pollfd){ .fd = agent, .events = POLLIN }, 1, AGENT_MILLISECONDS) <= 0 || read(agent, answer, 1) != 1)
 		return;
 	while (now_milliseconds() < deadline &&

@@ -80,6 +80,7 @@ class Readers:
         merged.gpu_models |= measured.gpu_models
         merged.devices += measured.devices
         merged.printed |= measured.printed
+        merged.builds |= measured.builds
         merged.claims |= measured.claims
         merged.commands |= measured.commands
         for job, readings in measured.jobs.items():

@@ -27,6 +27,7 @@ _MOST_NEIGHBOURS_KEPT, _FEWEST_SEGMENTS = 1000, 8  # on a crowded node, there ar
 _LAUNCH_SECONDS, _MOST_SECONDS_LEFT = 3.0, 1e9
 _SHORTEST_COUNT_SECONDS = 5.0  # less says more of a program's phase than of its neighbours
 _SHORTEST_KERNEL_SECONDS = 2.0
+_BUSY_SHARE = 0.1  # of a job's time, for its busiest command to be its work
 _PEAKS = {GPU_MEMORY: GPU_MEMORY_PEAK, "memory_bytes": MEMORY_PEAK}
 
 
@@ -72,6 +73,7 @@ class Tracker:
         self.app: str | None = None
         self.command: str | None = None
         self.command_seconds = 0.0
+        self.build: str | None = None
         self.live: Readings = {}  # what only its past shows about the present
         self._started: float | None = None
         self._first_seen = self._counted_until = now
@@ -154,6 +156,7 @@ class Tracker:
         # That it uses MPI may show only after some of its instructions were counted.
         counter = self._counter if self._counter == GPU_WORK or "mpi" not in usage else None
         left = (self.pace.end or 0) - (ended or self._counted_until)
+        lasted = self._counted_until - self._first_seen
         return JobReport(
             app=self.app,
             command=self.command,
@@ -171,6 +174,7 @@ class Tracker:
             ),
             printed=self.pace.is_printed,
             command_seconds=self.command_seconds,
+            build=self.build if self.command_seconds >= _BUSY_SHARE * lasted else None,
             counter=counter,
             features=rounded(self._features.result()),
             usage=rounded(usage),

@@ -98,6 +98,7 @@ class Watcher:
             tracker.app = tracker.app or self._latest.claims.get(job)
             if job in self._latest.commands:
                 tracker.command, tracker.command_seconds = self._latest.commands[job]
+                tracker.build = self._latest.builds.get(job)
         self._failures.follow(present, self._latest, now)
         rest = _REST_PER_SECOND_OF_SAMPLE * (time.process_time() - started)
         self._rests_until = clock() + max(_SHORTEST_GAP_SECONDS, rest)

@@ -114,6 +114,7 @@ class JobSummary(Message):
     shared_its_gpu: bool = False
     script: str | None = None  # stands for the commands in its script, if an agent saw which of them did the work
     command: str | None = None  # that one
+    build: str | None = None  # changes when its program is rebuilt
     id: str | None = None  # as its owner writes it
     harm: Harm | None = None
     slowdown: float | None = None  # as measured

@@ -100,6 +100,7 @@ class JobReport(Message):
     segments: tuple[Segment, ...] = Field((), alias="stretches")  # its name in Redis
     printed: bool = False  # its progress was read from its output, and not from $HETERO_PROGRESS
     command_seconds: float = Field(0, ge=0)  # of CPU time that its command was seen to use
+    build: str | None = Field(None, pattern=r"^[0-9a-f]{1,64}$")  # changes when its program is rebuilt
     counter: str | None = None  # a source of runs
     features: _Checked = Field(default_factory=dict)
     usage: _Checked = Field(default_factory=dict)  # the mean of each reading, and the peaks of memory

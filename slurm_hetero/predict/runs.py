@@ -74,6 +74,7 @@ def summarise(finished: Finished, predictor: Predictor) -> tuple[JobSummary, lis
         allocation=Allocation.of(job, node),
         sharing=sharing_of(report),
         ending=job.ending,
+        build=report.build,
         wait_seconds=wait_of(job, job.end or 0),
         seconds_left=report.seconds_left,
         timeline=report.timeline,

@@ -27,3 +27,12 @@ def test_each_job_is_stored_with_its_class_however_short_it_is(site):
     summaries = [eventually(lambda job=job: site.history.summary(job)) for job in jobs]
     assert [(each.failure, each.succeeded) for each in summaries] == [(failure, not failure) for *_, failure in cases]
     assert [each.seconds for each in summaries if each.failure] == [None] * 7
+
+
+@pytest.mark.long
+def test_a_crash_is_found_in_a_commands_own_log_and_while_the_script_idles_on(site):
+    logged = site.submit(*GPU, script=f"(sleep 6; {OOM}) >own.log 2>&1; echo done")
+    idle = int(site.start("--hetero-auto", "--nodelist=cpu1", script="sh -c 'kill -ILL $$'; sleep 600"))
+    assert eventually(lambda: site.history.summary(int(logged))).failure is Failure.GPU_MEMORY
+    seen = eventually(lambda: site.live.samples(["cpu1"])["cpu1"].jobs[idle].failure, 45)
+    assert seen is Failure.ARCHITECTURE

@@ -14,7 +14,8 @@ LAYOUT = Layout(
     nodes=(
         NodeLayout("old", "gpu", core=0, gres="gpu:k80:1", weight=1),
         NodeLayout("new", "gpu", core=1, gres="gpu:a100:1", weight=2),
-    )
+    ),
+    slurm_conf={"UnkillableStepTimeout": 30},  # which halves the wait for a rescue
 )
 RETRY = ("--gres=gpu:1", "--hetero-retry")
 OOM = "echo 'Traceback (most recent call last):'; echo 'torch.OutOfMemoryError: CUDA out of memory.'"
@@ -73,15 +74,28 @@ def test_one_task_of_an_array_is_rescued(site):
 
 
 @pytest.mark.long
+def test_a_job_that_prints_its_way_to_a_timeout_is_rescued(site):
+    site.teach(*((app, device, s) for app in "abcd" for device, s in (("gpu:k80", 100), ("gpu:a100", 10))))
+    other = fill_new(site)
+    count = "for n in $(seq 300); do echo step $n/300; sleep 0.5; done"
+    job = site.submit(*RETRY, "--time=1", "--hetero-app=slow", script=count)
+    eventually(lambda: site.show(job)["Restarts"] == "1", 50)
+    skip_the_wait_after_its_requeue(site, job)
+    site.run("scancel", other)
+    assert (site.node_of(job), eventually(lambda: site.history.summary(int(job))).failure) == ("new", "time_limit")
+
+
+@pytest.mark.long
 def test_with_the_service_down_a_job_ends_as_it_would_have_and_a_cancelled_one_leaves_at_once(site):
     site.kill("service")
     try:
-        jobs = [site.start(*RETRY, f"--nodelist={node}", script="kill -ILL $$") for node in ("old", "new")]
-        time.sleep(5)
+        jobs = [site.submit(*RETRY, f"--nodelist={node}", script="kill -ILL $$") for node in ("old", "new")]
+        assert list(map(site.node_of, jobs)) == ["old", "new"]
+        time.sleep(4)
         assert [site.show(job)["JobState"] for job in jobs] == ["RUNNING"] * 2
         site.run("scancel", jobs[0])
         eventually(lambda: site.show(jobs[0])["JobState"] == "CANCELLED", 8)
-        eventually(lambda: site.show(jobs[1])["JobState"] == "FAILED", 40)
+        eventually(lambda: site.show(jobs[1])["JobState"] == "FAILED", 15)
         assert (site.show(jobs[1])["ExitCode"], site.show(jobs[1])["Restarts"]) == ("0:4", "0")
     finally:
         site.cluster.start("service")

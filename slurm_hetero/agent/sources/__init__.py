@@ -40,6 +40,7 @@ class Measured:
     printed: dict[int, dict[int, Printed] | None] = field(
         default_factory=dict
     )  # by inode; None if it is not to be read
+    builds: dict[int, str | None] = field(default_factory=dict)  # of those commands
     lacking: str | None = None  # why some of its readings are missing, and how to get them
     starting: bool = False  # its first readings are still being taken
 
