@@ -36,7 +36,8 @@ def attempt_of(job: JobSummary) -> Attempt:
     # One that was rescued for its limit would have needed all of it.
     seconds = max(job.end - start, (limit or 0) * (failure is Failure.TIME_LIMIT))
     crashed = is_own and (job.crashed or (failure is Failure.OWN and seconds <= AT_ONCE_SECONDS))
-    return Attempt(start, job.job, job.device, seconds, limit, is_own, job.succeeded, failure, crashed, peak)
+    ended = is_own, job.succeeded, failure, crashed
+    return Attempt(start, job.job, job.device, seconds, limit, *ended, peak, job.build)
 
 
 def as_slurm_shows(job: Job, device: str) -> Attempt:

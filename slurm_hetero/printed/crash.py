@@ -25,7 +25,7 @@ _ARCHITECTURE = _any_of(
     r"_status_arch_mismatch|hsa_status_error_invalid_isa|tensilelibrary.{0,80}for gpu arch",
     r"(?:only support\w*|requires?|needs?) .{0,60}(?:compute capability|ampere|hopper|sm_?\d\d)",
     r"(?:device|gpu|setup) do\w* ?n.t support (?:bf16|bfloat16|fp8)|too old to be supported by the triton",
-    r"does not include support for the .{0,20}gpu|compiled for (?:compute capability|a different gpu)",
+    r"binary does not include support for the|compiled for (?:compute capability|a different gpu)",
 )
 _GPU_MEMORY = _any_of(
     r"\b(?:cuda|hip|xpu|gpu)\w*\b.{0,80}out of memory|out of (?:gpu|device) memory",
@@ -42,6 +42,7 @@ _SUSPECT = _any_of(
 )
 _HOST_MEMORY = _any_of(r"allocator cpu|device:cpu|cpuallocator|pinned|mallochost|hostalloc|host memory")
 _WARNING = _any_of(r"warn|^\W*(?:[\d:. -]+ )?[wi]\d* |\binfo\b|not a failure|^\++ ")
+_GPU_PASSED_OVER = _any_of(r"binary does not include support")  # GROMACS only warns, and then dies for want of a GPU
 _RECOVERY = _any_of(
     r"retry|trying (?:again|batch|with)|fall(?:ing|s)? ?back|skipping|recover(?:ed|ing)|restarting|resuming",
     r"(?:reduc|halv|lower|decreas)(?:ing|ed) (?:the )?batch|batch.size\W+\d+ (?:failed|succeeded)",
@@ -49,7 +50,7 @@ _RECOVERY = _any_of(
 _WORK = _any_of(r"(?:epoch|step|iter\w*|batch|loss|acc\w*)\W{0,4}\d|\d%\||\d+/\d+ \[")
 # Nothing that goes on running prints these.
 _DEATH = _any_of(
-    r"line \d+: +\d+ (?:illegal|segmentation|aborted|bus error|floating point|killed)|\(core dumped\)",
+    r"line \d+: +\d+ (?:illegal|segmentation|aborted|bus error|floating point)|\(core dumped\)",
     r"^(?:illegal instruction|segmentation fault|aborted|bus error)$|terminate called|program received signal",
     r"^fatal (?:python |glibc )?error|mkl fatal error|^forrtl: severe|^execution halted|^error: loaderror|^error stop",
     r"^srun: error: .*tasks? [\d,-]+: (?!terminated|killed)|oom.kill event|exited on signal|mpi_abort was invoked",
@@ -139,7 +140,8 @@ class _Reader:
             return
         is_death = bool(_DEATH.search(line) or (self._is_brief and _NOT_STARTED.search(line)))
         failure = _device_failure(line)
-        if failure and not is_death and (_WARNING.search(line) or _RECOVERY.search(line)):
+        is_warning = _WARNING.search(line) and not _GPU_PASSED_OVER.search(line)
+        if failure and not is_death and (is_warning or _RECOVERY.search(line)):
             return
         if failure:
             self.crash = _Crash(failure, is_death or bool(crash and crash.is_fatal and not crash.work_lines))

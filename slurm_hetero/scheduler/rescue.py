@@ -2,17 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.failure import CANNOT_RUN, Failure, possible_for
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import filter_nodes
 from slurm_hetero.place.host import Host
+from slurm_hetero.place.limits import limits_on
 from slurm_hetero.place.request import request_for
 from slurm_hetero.scheduler.actions import Action, Rescue
 from slurm_hetero.scheduler.decisions import with_no_slot
@@ -55,13 +56,16 @@ class Rescues:
         if asked.unsteerable or self._why_left(asked) or view.mode_of(host.node.name) != "on":
             return None
         gpus, app = view.gpus.known(job.raw_id, host.node, job), view.apps.of(tracked, seen)
-        device = host.node.device_for(job.request, gpus)
-        serves = functools.cache(_Lesson(failure, device, _memory(host, gpus), needs, asked, app, cluster).serves)
-        if (unfit := _unfit_nodes(asked, app, cluster, serves)) is None:
+        lesson = _Lesson(failure, _Device.on(host, job, gpus), needs, asked, app, cluster)
+        if (unfit := _unfit_nodes(lesson)) is None:
             why = f"no other device that it may use should spare it this failure ({failure.words})"
             return None if needs else Action(tracked, job, None, with_no_slot(job, now, why, "not_rescued"), ())
         return Rescue(
-            tracked, job, Update(steering.for_rescue(job, device, failure, unfit | {host.node.name}, now)), None, ()
+            tracked,
+            job,
+            Update(steering.for_rescue(job, lesson.device.name, failure, unfit | {host.node.name}, now)),
+            None,
+            (),
         )
 
     def _seconds_if_late(self, tracked: TrackedJob, end: float) -> float | None:
@@ -82,30 +86,44 @@ class Rescues:
         return ran + left if left > _CLEAR_MISS * (job.time_limit + grace - ran) else None
 
 
+class _Device(NamedTuple):
+    name: str
+    memory: float | None  # of one GPU
+    instructions: frozenset[str]  # of its CPU, if known
+
+    @classmethod
+    def on(cls, host: Host, job: Job, gpus: tuple[int, ...]) -> "_Device":
+        sizes = (total for index, (total, _) in enumerate(host.gpu_memory) if not gpus or index in gpus)
+        memory = min(filter(math.isfinite, sizes), default=None)
+        return cls(host.node.device_for(job.request, gpus), memory, host.node.hardware.instructions)
+
+
 class _Lesson(NamedTuple):
     """What the first attempt has shown."""
 
     failure: Failure
-    device: str
-    memory: float | None  # of that device
+    device: _Device
     seconds: float | None  # that it would need there, if that is too long
     job: Job
     app: str | None
     cluster: Cluster
 
-    def serves(self, device: str, memory: float | None) -> bool:
-        """A bare kind may be any of its models."""
-        if device in (self.device, kind_of(self.device)) or self.device == kind_of(device):
+    def spares(self, other: _Device) -> bool:
+        """Whether it should not fail in the same way there. A bare kind may be any of its models."""
+        own = self.device
+        if other.name in (own.name, kind_of(own.name)) or own.name == kind_of(other.name):
             return False
-        if self.failure is Failure.GPU_MEMORY and memory and self.memory:
-            return memory > _MORE_MEMORY * self.memory
-        return self.seconds is None or self.seconds * self._ratio(device) < (self.job.time_limit or math.inf)
+        if self.failure is Failure.GPU_MEMORY and other.memory and own.memory:
+            return other.memory > _MORE_MEMORY * own.memory
+        if self.failure is Failure.ARCHITECTURE and is_cpu(own.name) and other.instructions:
+            return not other.instructions <= own.instructions
+        return self.seconds is None or self.seconds * self._ratio(other.name) < (self.job.time_limit or math.inf)
 
     def _ratio(self, device: str) -> float:
         predictor = self.cluster.forecast.predictor
-        if not predictor.has_compared(self.device, device):
+        if not predictor.has_compared(self.device.name, device):
             return math.inf
-        here, there = (predictor.relative(self.app, self.job.user, each) for each in (self.device, device))
+        here, there = (predictor.relative(self.app, self.job.user, each) for each in (self.device.name, device))
         return math.exp(there.centre - here.centre + _CAUTION * math.hypot(here.reach, there.reach))
 
 
@@ -117,26 +135,23 @@ def _as_it_waited(tracked: TrackedJob) -> Job:
     return replace(asked, excluded=asked.excluded | job.excluded, time_limit=job.time_limit)
 
 
-def _unfit_nodes(
-    job: Job, app: str | None, cluster: Cluster, serves: Callable[[str, float | None], bool]
-) -> frozenset[str] | None:
+def _unfit_nodes(lesson: _Lesson) -> frozenset[str] | None:
     """Those that it must keep off. None if that would leave it too few that it may use. A move would not be certain."""
-    pools = filter_nodes(replace(request_for(job, app, cluster), movable=False), cluster).pools
-    hosts = map(cluster.host, cluster.managed(job.partitions))
-    unfit = frozenset(host.node.name for host in hosts if not all(serves(*each) for each in _devices(host, job)))
-    usable = {cluster.hosts[each].node.name for pool in pools for each in pool.positions.tolist()}
+    job, cluster, spares = lesson.job, lesson.cluster, functools.cache(lesson.spares)
+    request = replace(request_for(job, lesson.app, cluster), movable=False)
+    losses = limits_on(request, cluster, filtered := filter_nodes(request, cluster)).losses
+    barred = {device for device, loss in losses.items() if loss.bar and loss.bar.failure in CANNOT_RUN}
+    unfit = frozenset(
+        name
+        for name in cluster.managed(job.partitions)
+        if any(each.name in barred or not spares(each) for each in _devices(cluster.host(name), job))
+    )
+    usable = {cluster.hosts[each].node.name for pool in filtered.pools for each in pool.positions.tolist()}
     return unfit if len(usable - unfit) >= job.node_count else None
 
 
-def _devices(host: Host, job: Job) -> Iterator[tuple[str, float | None]]:
-    """Each that Slurm could give the job there, with its memory."""
-    node, wanted = host.node, job.request.accelerator
-    own: list[tuple[int, ...]] = [
-        (index,) for index, gpu in enumerate(node.gpus) if wanted and wanted.model in (None, gpu.model)
-    ]
-    return ((node.device_for(job.request, gpus), _memory(host, gpus)) for gpus in own or [()])
-
-
-def _memory(host: Host, gpus: tuple[int, ...]) -> float | None:
-    sizes = (total for index, (total, _) in enumerate(host.gpu_memory) if not gpus or index in gpus)
-    return min(filter(math.isfinite, sizes), default=None)
+def _devices(host: Host, job: Job) -> Iterator[_Device]:
+    """Each that Slurm could give the job there."""
+    wanted, gpus = job.request.accelerator, enumerate(host.node.gpus)
+    own: list[tuple[int, ...]] = [(index,) for index, gpu in gpus if wanted and wanted.model in (None, gpu.model)]
+    return (_Device.on(host, job, each) for each in own or [()])

@@ -56,6 +56,7 @@ DEATHS = [
     (raised("ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0."), ARCHITECTURE),
     (raised("jaxlib was built using AVX instructions, which your CPU does not support."), ARCHITECTURE),
     ("rocBLAS error: Cannot read TensileLibrary.dat: No such file for GPU arch : gfx906", ARCHITECTURE),
+    ("WARNING: The GROMACS binary does not include support for the CUDA\narchitecture.\nFatal error:\n", ARCHITECTURE),
     (raised("KeyError: 'label'"), OWN),
     (raised("KeyError: 'label'") + TORCHRUN, OWN),
     (f"{SHELL} 4711 Segmentation fault      ./solver\n", OWN),
@@ -91,6 +92,7 @@ def test_a_death_has_its_class_whether_or_not_an_echo_hides_it(text, failure):
         "Exception ignored in: <function Pool.__del__>\n" + raised("OSError: handle is closed"),
         raised("OSError: [Errno 16] Device or resource busy: '.nfs01'", frame="_run_finalizers"),
         "+ grep -c 'CUDA out of memory' train.log\n",
+        f"{SHELL} 4711 Killed                  nvidia-smi -l 5\n",
         "validation error: 0.03\n0 failed\n",
     ],
 )

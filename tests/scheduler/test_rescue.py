@@ -7,6 +7,7 @@ from story_kit import Story, cpu, gpu
 
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import State
+from slurm_hetero.model.node import Hardware
 from slurm_hetero.model.run import WALL
 from slurm_hetero.model.sample import EXPECTED_END, JobSample, NodeSample
 from slurm_hetero.scheduler.instructions import RequeueJob, StoreFinished, UpdateJob
@@ -67,6 +68,23 @@ def test_a_job_that_lacks_memory_is_rescued_only_onto_more(mib, allowed):
     story.fail(job := on_old(story), MEMORY, wait=40)
     assert (story.slurm.allowed_nodes(job) if story.job(job).restarts else None) == allowed
     assert (story.decision(job).outcome == "not_rescued") == (allowed is None)
+
+
+@pytest.mark.parametrize(("sets", "restarts"), [({"sse4_2"}, 0), ({"avx", "avx2"}, 1)])
+def test_an_illegal_instruction_is_rescued_only_onto_a_processor_with_more_instructions(sets, restarts):
+    has = {"old": {"sse4_2", "avx"}, "other": sets}
+    nodes = [replace(cpu(name, 1, name), hardware=Hardware(name, (), frozenset(own))) for name, own in has.items()]
+    story = Story(*nodes)
+    story.occupy("other")
+    story.fail(job := story.submit(retry=True, wait=12), Failure.ARCHITECTURE, wait=40)
+    assert story.job(job).restarts == restarts
+
+
+def test_a_job_is_not_rescued_onto_a_device_that_has_failed_its_app():
+    story = campus()
+    story.fail(story.submit(gpus=1, on="new", wait=12), Failure.ARCHITECTURE)
+    story.fail(job := on_old(story), MEMORY, wait=40)
+    assert (story.job(job).restarts, story.decision(job).outcome) == (0, "not_rescued")
 
 
 def test_a_job_is_not_rescued_twice_even_by_a_new_leader():
