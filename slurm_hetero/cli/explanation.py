@@ -11,6 +11,7 @@ _SOURCES = {
     "output": "the progress printed by {} jobs",
     "progress": "the $HETERO_PROGRESS of {} jobs",
     "wall": "the wall times of {} jobs",
+    "timeout": "the timeouts of {} jobs",
     "profile": "{} profiled runs",
     "core-wait": "{} measured waits for a core",
     "instructions": "{} counts of instructions",

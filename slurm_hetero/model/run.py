@@ -1,5 +1,6 @@
 """What the service learns from."""
 
+import functools
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -22,6 +23,8 @@ GPU_WORK = "gpu-activity"  # one second in which the GPU ran the job's kernels
 KERNELS = "kernels"  # one second that its OpenCL kernels take alone
 CORE_WAIT = "core-wait"  # one second of the job with nothing in its way, so that alone it takes 1
 WALL = "wall"  # the whole job
+TIMEOUT = "timeout"  # the whole job, which would have taken longer than this
+NEAR_LIMIT = 0.95  # of its time limit: a job that runs so long may have stopped itself
 UNKNOWN_APP = "unknown"
 PROFILING_APP = "hetero-profile"
 
@@ -138,8 +141,15 @@ class JobSummary(Message):
     def for_learning(self) -> "JobSummary":
         """Without what only its owner looks at. The service holds tens of thousands of these."""
         usage = {name: self.usage[name] for name in (POWER, GPU_POWER, GPU_MEMORY_PEAK) if name in self.usage}
-        absent = ("allocation", "sharing", "id", "ending", "wait_seconds", "saved_seconds", "seconds_left", "timeline")
-        return self.model_copy(update={"usage": usage, "node_readings": {}, "devices": (), **dict.fromkeys(absent)})
+        absent = dict.fromkeys(("sharing", "id", "ending", "wait_seconds", "saved_seconds", "timeline"))
+        kept = {"usage": usage, "node_readings": {}, "devices": (), "allocation": _shared(self.allocation)}
+        return self.model_copy(update=kept | absent)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(allocation: Allocation | None) -> Allocation | None:
+    """One copy of each, since most jobs repeat a request."""
+    return allocation
 
 
 def wait_of(job: Job, now: float) -> float | None:

@@ -133,7 +133,7 @@ def _has_only_unknown_models(pools: list[Pool], cluster: Cluster) -> bool:
     """Until some app compares them, no model is dear or worth a try, so that the site's node weights choose."""
     if len(pools) < 2 or any(pool.added for pool in pools) or len({pool.device for pool in pools}) < 2:
         return False
-    return not cluster.forecast.predictor.compares(pools[0].device, pools[1].device)
+    return not cluster.forecast.predictor.has_compared(pools[0].device, pools[1].device)
 
 
 def _why_barred(options: Options, pool: Pool, cluster: Cluster) -> str | None:

@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from slurm_hetero.model.run import CORE_WAIT, PROFILE, RATES, WALL, Run
-from slurm_hetero.predict.sizes import Sizes
+from slurm_hetero.model.run import CORE_WAIT, PROFILE, RATES, TIMEOUT, WALL, Run
+from slurm_hetero.predict.sizes import excess_of, laws_of
 from slurm_hetero.predict.steps import split_by_step
 
 _WALL_WEIGHT = 0.25  # inputs vary between jobs, so a ratio of wall times says less than a measured rate
@@ -72,17 +72,15 @@ class Evidence:
     alone: dict[Unit, Cell] = field(default_factory=dict)
     beside: dict[Unit, dict[Company, Cell]] = field(default_factory=dict)
     wall_variances: dict[_Heard, float] = field(default_factory=dict)
-    sizes: Sizes = field(default_factory=Sizes)  # wall times have been scaled to the usual size by it
-    runs: dict[tuple[int | None, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by source
     ratios: list[Ratio] = field(default_factory=list)
     host_ratios: list[Ratio] = field(default_factory=list)
 
 
 def gather(runs: Iterable[Run]) -> Evidence:
-    runs = list(runs)
-    evidence, units = Evidence(sizes=Sizes(runs)), defaultdict[tuple[object, ...], list[Run]](list)
+    runs = [run for run in runs if run.source != TIMEOUT]
+    evidence, laws, units = Evidence(), laws_of(runs), defaultdict[tuple[object, ...], list[Run]](list)
     for run in runs:
-        if run.source == WALL and (excess := evidence.sizes.excess(run.owner, run.app, run.size, run.limit)):
+        if run.source == WALL and (excess := excess_of(laws, run.owner, run.app, run.size, run.limit)):
             run = replace(run, seconds=run.seconds / math.exp(excess))
         job = run.job is not None if run.source in RATES else run.job
         units[run.owner, run.app, run.device, run.source, job, run.cores, run.gpus].append(run)
@@ -91,7 +89,6 @@ def gather(runs: Iterable[Run]) -> Evidence:
         first = members[0]
         unit = Unit(first.owner, first.app, first.device, first.source, first.job, first.cores, first.gpus)
         is_by_jobs = unit.source in RATES and unit.job is not None
-        evidence.runs[unit.owner, unit.app][unit.source] += len({run.job for run in members} if is_by_jobs else members)
         usual, others = split_by_step(members) if is_by_jobs else ([], [members])
         if usual:
             _add_unit(evidence, unit._replace(job=None), usual)
@@ -139,7 +136,7 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
     solo = [(run.time, math.log(run.seconds)) for run in runs if not (run.neighbours or run.host_neighbours)]
     since, now, before = -math.inf, 0.0, 0.0
     if solo:
-        cell = evidence.alone[unit] = _cell(solo)
+        cell = evidence.alone[unit] = cell_of(solo)
         since, now = cell.since, cell.centre
         before = statistics.median([value for time, value in solo if time is not None and time < since] or [now])
     companies: dict[tuple[tuple[str, ...], bool], list[tuple[float | None, float]]] = defaultdict(list)
@@ -149,7 +146,7 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
             # Compare each run with the app as it was then.
             baseline = before if run.time is not None and run.time < since else now
             companies[tuple(sorted(apps)), bool(run.neighbours)].append((run.time, math.log(run.seconds) - baseline))
-    cells = {Company(*company): _cell(values) for company, values in companies.items()}
+    cells = {Company(*company): cell_of(values) for company, values in companies.items()}
 
     unanchored, wall = -1, None
     if cells:
@@ -170,7 +167,7 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
         ratios.append(Ratio(unit.owner, unit.app, unit.device, company.apps, cell.centre, weight, unanchored, wall))
 
 
-def _cell(timed_values: list[tuple[float | None, float]]) -> Cell:
+def cell_of(timed_values: list[tuple[float | None, float]]) -> Cell:
     if len(timed_values) == 1:
         return Cell(timed_values[0][1], 0.0, 1, -math.inf)
     values, since = [value for _, value in timed_values], -math.inf

@@ -2,22 +2,21 @@
 
 import copy
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.job import Job
-from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.model.run import RATES, JobSummary, Run
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.evidence import Company, Unit, gather, heard_by
 from slurm_hetero.predict.features import Features, Standardiser
 from slurm_hetero.predict.interference import Interference
-from slurm_hetero.predict.lengths import Length, LengthModel
+from slurm_hetero.predict.lengths import Length, LengthModel, Request, at_least
 from slurm_hetero.predict.load import Load, Neighbour
 from slurm_hetero.predict.pairs import PRIOR
 from slurm_hetero.predict.slowdown import SlowdownModel, describe
 from slurm_hetero.predict.solo import SoloModel
-
-_GUESS_WITHOUT_LIMIT_SECONDS = 3600.0
 
 
 class Predictor:
@@ -45,13 +44,20 @@ class Predictor:
             True: SlowdownModel(on_device, described, Load(features, on_host=False), earlier.get(True)),
             False: SlowdownModel(on_host, described, Load(features, on_host=True), earlier.get(False)),
         }
-        self._solo = SoloModel(evidence, self._features.by_app, self._slowdown_of_run)
-        self._sizes, self._runs = evidence.sizes, dict(evidence.runs)
+        self._solo = SoloModel(runs, evidence, self._features.by_app, self._slowdown_of_run)
+        self._runs = _counted(runs)
         heard = [(heard_by(each.owner, each.app), each) for each in evidence.ratios]
         self._suffered = Counter((user, each.app, each.device) for user, each in heard)
         self._pressed = Counter((user, app, each.device) for user, each in heard for app in set(each.neighbours))
-        self._slowest: dict[tuple[str, int], float] = {}
-        self._lengths = LengthModel(self._lengths_of(finished))
+        self._lengths = LengthModel(finished, self._offset, self._solo.site.slowest())
+        self._next_jobs: dict[tuple[int, str | None, Request], LogEstimate] = {}  # the same for all devices
+
+    def updated(self, runs: Mapping[str, Sequence[Run]], finished: Sequence[JobSummary]) -> "Predictor":
+        """Far quicker than a fit. It takes all the runs of some apps, and the new jobs, and learns no slowdown."""
+        new = copy.copy(self)
+        new._solo, new._lengths = self._solo.updated(runs, self._slowdown_of_run), self._lengths.updated(finished)
+        new._runs, new._next_jobs = self._runs | _counted(run for own in runs.values() for run in own), {}
+        return new
 
     def spreading(self) -> "Predictor":
         """The same solo times, but each neighbour counts only by its share of the node."""
@@ -98,22 +104,29 @@ class Predictor:
         shared, own = self._runs.get((None, app)), user is not None and self._runs.get((user, app))
         return dict(shared + own if shared and own else shared or own or {})
 
-    def compares(self, one: str, other: str) -> bool:
-        return self._solo.devices.compares(one, other)
-
     def has_compared(self, one: str, other: str) -> bool:
         """Whether the site's runs say anything of the ratio of these very devices, if only by way of a third."""
-        return self._solo.devices.has_compared(one, other)
+        return self._solo.site.has_compared(one, other)
 
     def relative(self, app: str | None, user: int | None, device: str) -> LogEstimate:
         """The log of its time there, up to a level of the app's own. With nothing known, all devices tie.
 
-        The difference of two devices' centres is their ratio, and the hypotenuse of their reaches is its reach.
+        The difference of two devices' centres is their ratio, and the hypotenuse of their reaches is about its reach.
         """
+        app = self._remembered(app)
         if app and self.has_times(app, user):
-            centre = self._solo.predict(app, device, user, None).centre
-            return LogEstimate(centre, Z90 * self._solo.doubt(app, device, user))
-        return self._solo.devices.of_any_app(device)
+            return LogEstimate(self._solo.relative(app, device, user), Z90 * self._solo.doubt(app, device, user))
+        site = self._solo.site.of_any_app
+        alike = [each for each in site.places if each != device and kind_of(each) == kind_of(device)]
+        others = alike or [each for each in site.places if each != device] or [f"{kind_of(device)}:"]
+        variance = max(site.variance(device, each) for each in others)
+        return LogEstimate(self._solo.relative(app, device, user), Z90 * math.sqrt(variance / 2))
+
+    def ratio(self, app: str | None, user: int | None, one: str, other: str) -> LogEstimate:
+        """The log of its time on one device over that on the other, with the reach of this very pair."""
+        app = self._remembered(app)
+        centre = self._solo.relative(app, one, user) - self._solo.relative(app, other, user)
+        return LogEstimate(centre, Z90 * math.sqrt(self._solo.speeds(app, user).variance(one, other)))
 
     def seconds(
         self,
@@ -124,33 +137,25 @@ class Predictor:
         cores: int | None = None,
     ) -> Estimate:
         """For an app with neither times nor features, this is any app's time, with an interval to match."""
-        if self.has_times(app, user):
-            solo = self._solo.predict(app, device, user, cores)
-        else:
-            solo = self._solo.devices.without_runs(self._features.by_app.get(self._remembered(app) or ""), device)
+        solo = self._solo.predict(self._remembered(app), device, user, cores)
         return solo.slowed(self._slowed(app, device, neighbours, user, guess=True))
 
     def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
-        """Alone. From the app's times, or else from the job's request, once enough apps show what a request means."""
-        if app is None or not self.has_times(app, job.user):
-            if not self._solo.devices.uses_features:
-                return None
-            return self._solo.devices.without_runs(self._features(job.request_features), device).plain()
-        whole_jobs = self._solo.times_whole_jobs(app, job.user)
-        larger = self._sizes.excess(self._solo.level_owner(app, job.user), app, job.size, job.time_limit)
-        if whole_jobs and (
-            larger is not None or not (job.time_limit and self._lengths.limit_tells_more(job.user, app))
-        ):
-            usual = self._solo.predict(app, device, job.user, job.request.cores * job.node_count)
-            return usual.times(LogEstimate(larger or 0.0, 0.0)).plain()
-        limit = math.log(job.time_limit or 2 * _GUESS_WITHOUT_LIMIT_SECONDS)
-        return self._beside_slowest(app, job.user, device, limit).times(self._lengths.share(job.user, app)).plain()
+        """Alone, and not cut to its time limit. None for an unknown app, until enough apps show what a limit means."""
+        app, user, request = self._remembered(app), job.user, _request_of(job)
+        latest = self._lengths.latest(user, app)
+        if app and self.times_whole_jobs(app, user):
+            is_sized = job.size is not None and self._solo.knows_sizes(app, user)
+            if is_sized or not any(each.is_whole for each in latest):
+                usual = self._solo.predict(app, device, user, request.cores, request.gpus)
+                return usual.times(LogEstimate(self._solo.excess(app, user, job.size, job.time_limit), 0.0)).plain()
+        if not (latest or self.has_times(app, user) or self._lengths.is_informed):
+            return None
+        return self._from_jobs(job, app, device).plain()
 
     def guess(self, job: Job, device: str) -> float:
         """Seconds for a job that `job_seconds` can say nothing about."""
-        share = self._lengths.share(job.user, None).centre
-        on_slowest = job.time_limit * math.exp(share) if job.time_limit else _GUESS_WITHOUT_LIMIT_SECONDS
-        return on_slowest * math.exp(self._solo.devices.beside_slowest(device))
+        return self._from_jobs(job, None, device).plain().value
 
     def slowdown(
         self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None = None
@@ -209,21 +214,27 @@ class Predictor:
     def _remembered(self, app: str | None) -> str | None:
         return None if app in self._forgotten else app
 
-    def _beside_slowest(self, app: str, user: int, device: str, log_seconds: float = 0.0) -> LogEstimate:
-        """The time here of a job that takes so long on the slowest device that its app has used."""
-        timed = self.timed_devices(app, user)
-        if (app, user) not in self._slowest:
-            self._slowest[app, user] = max(self._solo.predict(app, each, user, None).centre for each in timed)
-        here = self._solo.predict(app, device, user, None)
-        return LogEstimate(log_seconds + here.centre - self._slowest[app, user], 0.0 if device in timed else here.reach)
+    def _from_jobs(self, job: Job, app: str | None, device: str) -> LogEstimate:
+        """From the user's latest jobs, each scaled to this device."""
+        user, request, latest = job.user, _request_of(job), self._lengths.latest(job.user, app)
+        # A variant changes a job's request with its device, and the work stays the same.
+        like = latest[-1].request if latest and job.mark and job.mark.variants else request
 
-    def _lengths_of(self, finished: Iterable[JobSummary]) -> Iterator[Length]:
-        for job in finished:
-            limit = job.features.get("asked_seconds")
-            if job.app and job.seconds and limit and self.has_times(job.app, job.user):
-                alone = math.log(job.seconds / (job.slowdown or 1))
-                on_slowest = alone - self._beside_slowest(job.app, job.user, job.device).centre
-                yield Length(job.user, job.app, math.log(limit), on_slowest)
+        def normal(each: Length) -> float:
+            return each.seconds - self._solo.relative(app, each.device, user, each.request.cores, each.request.gpus)
+
+        if (length := self._next_jobs.get((user, app, like))) is None:
+            lengths = self._lengths
+            length = lengths.like(latest, like, normal) if latest else lengths.of_new_app(user, like, self._offset)
+            self._next_jobs[user, app, like] = length
+        speeds = self._solo.speeds(app, user)
+        doubt = min((speeds.variance(device, each) for each in {each.device for each in latest}), default=0.0)
+        here = self._solo.relative(app, device, user, request.cores, request.gpus)
+        centre, reach = length.times(LogEstimate(here, Z90 * math.sqrt(doubt)))
+        return LogEstimate(max(centre, at_least(latest, device, request)), reach)
+
+    def _offset(self, device: str) -> float:
+        return self._solo.site.of_any_app.log_seconds(device)
 
     def _slowdown_of_run(self, unit: Unit, beside: Company) -> LogEstimate:
         if not self._interference.is_shown(unit.device, beside.same_device, unit.owner):
@@ -234,6 +245,26 @@ class Predictor:
 def _by_share(taken: float) -> LogEstimate:
     """Beside unknown neighbours that hold so much of the node."""
     return LogEstimate(math.log1p(math.expm1(PRIOR.centre) * taken), PRIOR.reach * math.sqrt(taken))
+
+
+def _request_of(job: Job) -> Request:
+    accelerator = job.request.accelerator
+    gpus = accelerator.count * job.node_count if accelerator and accelerator.name == "gpu" else None
+    return Request(job.time_limit, job.request.cores * job.node_count, gpus)
+
+
+def _counted(runs: Iterable[Run]) -> dict[tuple[int | None, str], Counter[str]]:
+    """By owner and app, and by source. Of rates, each job counts once."""
+    counts: dict[tuple[int | None, str], Counter[str]] = defaultdict(Counter)
+    jobs = set[tuple[int | None, str, str, str, int]]()
+    for run in runs:
+        if run.source in RATES and run.job is not None:
+            jobs.add((run.owner, run.app, run.source, run.device, run.job))
+        else:
+            counts[run.owner, run.app][run.source] += 1
+    for owner, app, source, _, _ in sorted(jobs, key=lambda each: each[2]):
+        counts[owner, app][source] += 1
+    return dict(counts)
 
 
 def company(apps: Sequence[str], same_device: bool = True) -> list[Neighbour]:

@@ -6,16 +6,18 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from slurm_hetero.model.device import is_cpu
-from slurm_hetero.model.failure import failure_of
+from slurm_hetero.model.failure import Failure, failure_of
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.run import (
     CORE_WAIT,
     GPU_WORK,
     KERNELS,
+    NEAR_LIMIT,
     OUTPUT,
     PROFILING_APP,
     PROGRESS,
+    TIMEOUT,
     WALL,
     Allocation,
     JobSummary,
@@ -30,7 +32,6 @@ from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
 
 _SHORTEST_SEGMENT_SECONDS = 0.75
-_NEAR_LIMIT = 0.95
 _SEGMENTS_PREDICTED = 4
 
 
@@ -98,7 +99,7 @@ def _predicted_slowdown(finished: Finished, predictor: Predictor) -> LogEstimate
 def wall_seconds(job: Job, report: JobReport) -> float | None:
     seconds = report.seconds or (job.end or 0) - (job.start or job.end or 0)
     sound = job.state is not State.FAILED and not job.restarts and not report.failure
-    return seconds if sound and 0 < seconds < _NEAR_LIMIT * (job.time_limit or math.inf) else None
+    return seconds if sound and 0 < seconds < NEAR_LIMIT * (job.time_limit or math.inf) else None
 
 
 def runs_of(
@@ -128,6 +129,7 @@ def runs_of(
         return tuple(sorted(apps[key] for key in same)), tuple(sorted(apps[key] for key in jobs if key not in same))
 
     def run(source: str, beside: tuple[tuple[str, ...], tuple[str, ...]], seconds: float) -> Run:
+        is_wall = source in (WALL, TIMEOUT)
         return Run(
             app=app,
             device=summary.device,
@@ -140,9 +142,9 @@ def runs_of(
             gpus=accelerator.count * len(job.nodes) if accelerator and accelerator.name == "gpu" else None,
             job=job.raw_id if source in (rate, counter, KERNELS) else None,
             # Progress, kernels and size are the owner's word, and a claimed name can lump together jobs of any length.
-            owner=job.user if source in (rate, KERNELS) or (source == WALL and (claimed or job.size)) else None,
-            size=job.size if source == WALL else None,
-            limit=job.time_limit if source == WALL and job.mark else None,
+            owner=job.user if source in (rate, KERNELS) or (is_wall and (claimed or job.size)) else None,
+            size=job.size if is_wall else None,
+            limit=job.time_limit if is_wall and job.mark else None,
         )
 
     runs = []
@@ -159,6 +161,9 @@ def runs_of(
             runs.append(run(counter, company(segment.neighbours, counter), segment.seconds_per_counted))
         if segment.neighbours and segment.slowdown and segment.seconds >= _SHORTEST_SEGMENT_SECONDS:
             runs.append(run(CORE_WAIT, company(segment.neighbours, CORE_WAIT), segment.slowdown))
+    longest, held = max(time_beside, key=time_beside.__getitem__), report.seconds or summary.end - (job.start or 0)
     if is_whole and (seconds := wall_seconds(job, report)):
-        runs.append(run(WALL, max(time_beside, key=time_beside.__getitem__), seconds))
+        runs.append(run(WALL, longest, seconds))
+    elif summary.failure is Failure.TIME_LIMIT and job.start and held > 0:
+        runs.append(run(TIMEOUT, longest, held))
     return runs

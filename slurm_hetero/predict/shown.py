@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import cache
 
 from slurm_hetero.model.device import is_cpu, kind_of
-from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, INSTRUCTIONS_RETIRED, WALL, JobSummary, Run
+from slurm_hetero.model.run import CORE_WAIT, GPU_WORK, INSTRUCTIONS_RETIRED, TIMEOUT, WALL, JobSummary, Run
 from slurm_hetero.model.sample import GPU_POWER, POWER
 from slurm_hetero.predict.features import Features
 from slurm_hetero.predict.predictor import Predictor, company
 
 FEWEST_USERS = 4  # so that each of them still has three others to tell apart
 _SOMEBODY = -1  # whose job's summary is no longer kept
-_FROM_JOBS = (WALL, CORE_WAIT, INSTRUCTIONS_RETIRED, GPU_WORK)
+_FROM_JOBS = (WALL, TIMEOUT, CORE_WAIT, INSTRUCTIONS_RETIRED, GPU_WORK)
 _Cell = tuple[str, str, int | None, int | None]  # app, device, cores and GPUs: the runs behind one time
 
 
@@ -41,6 +41,8 @@ class Shown:
         self._metered: dict[tuple[str | None, str], set[int]] = defaultdict(set)  # by app or for all, and device
         for job in summaries:
             self._note(job)
+            if job.app and is_shared(job.app) and job.predicted_slowdown not in (None, 1):
+                self._sharers[job.app].setdefault(job.device, set()).add(job.user)
         user_of = {(job.app, job.device, job.end, job.seconds): job.user for job in summaries if is_shared(job.app)}
         imported, kept = set(vouched), list[Run]()
         cells: dict[_Cell, dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
@@ -64,8 +66,17 @@ class Shown:
                 self._metered[app, job.device].add(job.user)
         if job.app and is_shared(job.app):
             self._users[job.app].add(job.user)
-            if job.predicted_slowdown not in (None, 1):
-                self._sharers[job.app].setdefault(job.device, set()).add(job.user)
+
+    def updated(self, jobs: Sequence[JobSummary]) -> "Shown":
+        """With jobs that have ended since. Only their own users see what they took, and they add no slowdown."""
+        new = copy.copy(self)
+        new._users = defaultdict(set, {app: set(users) for app, users in self._users.items()})
+        new._metered = defaultdict(set, {key: set(users) for key, users in self._metered.items()})
+        for job in jobs:
+            new._note(job)
+        if shared := [job for job in jobs if is_shared(job.app)]:
+            new.predictor = self.predictor.updated({}, shared)
+        return new
 
     def without(self, apps: Iterable[str]) -> "Shown":
         rest = copy.copy(self)

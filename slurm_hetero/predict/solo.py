@@ -1,158 +1,183 @@
 """How long an app takes on a device with nothing beside it."""
 
-import itertools
+import copy
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_hetero.model.run import PROFILE, RATES, WALL
-from slurm_hetero.predict.devices import DeviceModel
+from slurm_hetero.model.run import RATES, TIMEOUT, WALL, Run
 from slurm_hetero.predict.estimate import Z90, LogEstimate
-from slurm_hetero.predict.evidence import Evidence, is_own
+from slurm_hetero.predict.evidence import Evidence, Unit, is_own
 from slurm_hetero.predict.features import Array
-from slurm_hetero.predict.measures import Slowdown, SoloTime, solo_times
-from slurm_hetero.predict.speeds import Measure, Speed, Speeds
+from slurm_hetero.predict.from_features import FeatureModel
+from slurm_hetero.predict.measures import Slowdown, SoloTime, measured_times
+from slurm_hetero.predict.rates import rate_time
+from slurm_hetero.predict.sizes import Laws, excess_of, laws_of
+from slurm_hetero.predict.speeds import SiteSpeeds, Speeds
+from slurm_hetero.predict.units import AppTimes, Size, app_times, size_on
 from slurm_hetero.predict.user_influence import apps_heard
+from slurm_hetero.predict.walls import Noise, noise_of, wall_times, walls_of
 
-_Key = tuple[int | None, str]  # an app as all see it, or as one user does
-_ByCores = dict[int | None, SoloTime]  # None is the size with the most runs
-_INPUT_SPREAD = 0.15  # how far a ratio of two devices, as it was once measured, may be from that for the app's jobs
-_CONTRADICTION = 4.0  # standard deviations
-
-
-class _Measured(NamedTuple):
-    """An app's times in one unit of work."""
-
-    source: str
-    job: int | None
-    owner: int | None
-    by_device: dict[str, _ByCores]
+_WELL_KNOWN = 0.2**2  # the variance of an app's ratio, for it to show what its features mean
 
 
 class _Known(NamedTuple):
-    times: dict[str, dict[int | None, LogEstimate]]  # by device and cores
-    doubts: dict[str, float]
-    source: str  # of the unit that the times are in
-    owner: int | None  # likewise
+    times: AppTimes
+    speeds: Speeds
+    devices: frozenset[str]  # on which it has been timed
+    levels: Mapping[Size | None, LogEstimate]  # what turns its speeds into times
 
 
 class SoloModel:
-    def __init__(self, evidence: Evidence, features: Mapping[str, Array], slowdown: Slowdown) -> None:
-        units = _units(evidence, slowdown)
-        measures = {key: _measures(own) for key, own in units.items()}
-        most_run = sorted(units, key=lambda key: -sum(len(each) for each in measures[key] if len(each) > 1))
-        comparing = [key for key in most_run if any(len(each) > 1 for each in measures[key])]
-        # An app counts once: as its owner sees it if it is theirs, and otherwise as all do.
-        theirs = {app for owner, app in units if is_own(owner, app)}
-        heard = apps_heard({key: max(map(_span, measures[key])) for key in comparing if _speaks_for(*key, theirs)})
-        speeds = Speeds(measures, heard)
-        self._known = {key: _in_one_unit(own[0], speeds.of(key)) for key, own in units.items()}
-        times = {
-            key[1]: {device: sizes[None].centre for device, sizes in self._known[key].times.items()}
-            for key in (*(key for key in units if key[0] is None), *heard)
-        }
-        self.devices = DeviceModel(times, features, {app for owner, app in units if owner is None})
+    def __init__(
+        self, runs: Sequence[Run], evidence: Evidence, features: Mapping[str, Array], slowdown: Slowdown
+    ) -> None:
+        self._features, self._measured = features, _by_app(measured_times(evidence, slowdown))
+        self._apps: dict[str, dict[int | None, AppTimes]] = {}  # as all see each, or as one user does
+        self._laws: Laws = {}
+        self._noise: Noise | None = None
+        self._take_in(self._measured.keys(), runs, slowdown)
+        heard = self._fit_site()
+        levels = {app: self._level(self._of(app, None)) for app, own in self._apps.items() if None in own}
+        tilts = {app: self._tilts(self._of(app, owner)) for owner, app in heard if app in features}
+        self._described = FeatureModel(levels, {app: own for app, own in tilts.items() if len(own) > 1}, features)
+
+    def updated(self, runs: Mapping[str, Sequence[Run]], slowdown: Slowdown) -> "SoloModel":
+        """With all the runs of the apps that have had jobs since."""
+        new = copy.copy(self)
+        new._take_in(runs.keys(), [run for own in runs.values() for run in own], slowdown)
+        views = [each for model in (self, new) for app in runs for each in model._apps.get(app, {}).values()]
+        if any(each.span >= 0 or not _devices(each) <= self.site.places.keys() for each in views):
+            new._fit_site()
+        else:
+            new._known = {key: known for key, known in self._known.items() if key[1] not in runs}
+        return new
 
     def has_times(self, app: str | None, user: int | None) -> bool:
-        return (None, app) in self._known or (user, app) in self._known
+        return None in (views := self._apps.get(app or "", {})) or user in views
 
     def times_whole_jobs(self, app: str, user: int | None) -> bool:
         """Otherwise its times are for a count of progress, and say nothing of how long a job is."""
-        return self._of(app, user).source not in RATES
+        return self._of(app, user).times.unit.source not in RATES
 
-    def level_owner(self, app: str, user: int | None) -> int | None:
-        """On whose word the length of its usual job rests."""
-        return self._of(app, user).owner
+    def knows_sizes(self, app: str, user: int | None) -> bool:
+        return (self._of(app, user).times.unit.owner, app, True) in self._laws
+
+    def excess(self, app: str, user: int | None, size: float | None, limit: float | None) -> float:
+        """The log of such a job's time over that of the app's usual job."""
+        return excess_of(self._laws, self._of(app, user).times.unit.owner, app, size, limit)
 
     def timed_devices(self, app: str, user: int | None) -> frozenset[str]:
-        return frozenset(self._of(app, user).times) if self.has_times(app, user) else frozenset()
+        return self._of(app, user).devices if self.has_times(app, user) else frozenset()
 
-    def predict(self, app: str, device: str, user: int | None, cores: int | None) -> LogEstimate:
-        """For an app that has times."""
-        known = {each: sizes.get(cores, sizes[None]) for each, sizes in self._of(app, user).times.items()}
-        return known.get(device) or self.devices.from_other_devices(app, device, known)
+    def predict(
+        self, app: str | None, device: str, user: int | None, cores: int | None = None, gpus: int | None = None
+    ) -> LogEstimate:
+        """For an app with neither times nor features, this is any app's time, with an interval to match."""
+        centre = self.relative(app, device, user, cores, gpus)
+        if app is None or not self.has_times(app, user):
+            return self._described.level(self._features.get(app or "")).times(LogEstimate(centre, 0.0))
+        known, size = self._of(app, user), size_on(device, cores, gpus)
+        unit, group = known.times.unit, size if size in known.levels else None
+        if (timed := unit.by_size[group].get(device)) is None:
+            reach = math.hypot(known.levels[group].reach, Z90 * self.doubt(app, device, user))
+        else:
+            reach = known.levels[group].reach if unit.source == WALL else timed.time.reach
+        return LogEstimate(known.levels[None].centre + centre, reach)
+
+    def relative(
+        self, app: str | None, device: str, user: int | None, cores: int | None = None, gpus: int | None = None
+    ) -> float:
+        """Its log time, on the scale on which the site's usual app has `site.of_any_app`."""
+        features = self._features.get(app or "")
+        if app is None or not self.has_times(app, user):
+            return self.site.of_any_app.log_seconds(device) + self._described.tilt(features, device)
+        known = self._of(app, user)
+        centre = known.speeds.log_seconds(device)
+        if device not in known.devices and features is not None:
+            tilts = [self._described.tilt(features, each) for each in sorted(known.devices)]
+            centre += self._described.tilt(features, device) - statistics.fmean(tilts)
+        usual = known.levels[None]
+        return centre + known.levels.get(size_on(device, cores, gpus), usual).centre - usual.centre
+
+    def speeds(self, app: str | None, user: int | None) -> Speeds:
+        return self._of(app, user).speeds if app and self.has_times(app, user) else self.site.of_any_app
 
     def doubt(self, app: str, device: str, user: int | None) -> float:
         """Of its log time there, against that on its best known device, as a standard deviation."""
         known = self._of(app, user)
-        if device in known.doubts:
-            return known.doubts[device]
-        exact = {each: LogEstimate(0.0, Z90 * doubt) for each, doubt in known.doubts.items()}
-        return self.devices.from_other_devices(app, device, exact).reach / Z90
+        return math.sqrt(known.speeds.variance(device, known.times.best_known))
+
+    def _take_in(self, apps: Collection[str], runs: Sequence[Run], slowdown: Slowdown) -> None:
+        walls, rates = _units_of_jobs(runs)
+        self._laws = {**self._laws, **laws_of(runs)}
+        alone = walls_of(walls, self._laws, slowdown)
+        self._noise = self._noise or noise_of(alone)
+        of_jobs = _by_app([*wall_times(alone, self._noise), *(rate_time(*each, slowdown) for each in rates.items())])
+        times = {app: [*self._measured.get(app, ()), *of_jobs.get(app, ())] for app in (*apps, *of_jobs)}
+        self._apps = self._apps | {app: app_times(own) for app, own in times.items()}
+
+    def _fit_site(self) -> list[tuple[int | None, str]]:
+        """An app counts once: as its owner sees it if it is theirs, and otherwise as all do."""
+        views, devices = {}, set[str]()
+        for app, own in self._apps.items():
+            devices.update(*(unit for each in own.values() for unit in each.measures))
+            owner = next((owner for owner in own if is_own(owner, app)), None)
+            if owner in own and own[owner].span >= 0:
+                views[owner, app] = own[owner]
+        most_run = sorted(views, key=lambda key: -sum(map(len, views[key].measures)))
+        heard = apps_heard({key: views[key].span for key in most_run})
+        self.site = SiteSpeeds(devices, [views[key].measures for key in heard])
+        self._known: dict[tuple[int | None, str], _Known] = {}  # each is worked out when it is first asked for
+        return heard
 
     def _of(self, app: str, user: int | None) -> _Known:
-        return self._known.get((user, app)) or self._known[None, app]
+        owner = user if user in self._apps[app] else None
+        if (known := self._known.get((owner, app))) is None:
+            times = self._apps[app][owner]
+            speeds = self.site.of(times.measures)
+            levels = {size: _level_of(own, speeds) for size, own in times.unit.by_size.items()}
+            known = self._known[owner, app] = _Known(times, speeds, _devices(times), levels)
+        return known
+
+    def _level(self, known: _Known) -> float:
+        gaps = (known.speeds.log_seconds(each) - self.site.of_any_app.log_seconds(each) for each in known.devices)
+        return known.levels[None].centre + statistics.fmean(gaps)
+
+    def _tilts(self, known: _Known) -> dict[str, float]:
+        return {
+            device: known.speeds.log_seconds(device) - self.site.of_any_app.log_seconds(device)
+            for device in sorted(known.devices)
+            if known.speeds.variance(device, known.times.best_known) < _WELL_KNOWN
+        }
 
 
-def _span(measures: Mapping[str, Measure]) -> float:
-    return max(measures.values()).centre - min(measures.values()).centre
+def _units_of_jobs(runs: Iterable[Run]) -> tuple[dict[Unit, list[Run]], dict[Unit, list[Run]]]:
+    """Those of wall times, with the timeouts, and those of rates."""
+    found: dict[tuple[int | None, str, str, str, None, int | None, int | None], list[Run]] = defaultdict(list)
+    for run in runs:
+        if (source := WALL if run.source == TIMEOUT else run.source) == WALL or source in RATES:
+            found[run.owner, run.app, run.device, source, None, None if run.gpus else run.cores, run.gpus].append(run)
+    units = {Unit(*key): own for key, own in found.items()}
+    walls = {unit: own for unit, own in units.items() if unit.source == WALL}
+    return walls, {unit: own for unit, own in units.items() if unit not in walls}
 
 
-def _speaks_for(owner: int | None, app: str, theirs: set[str]) -> bool:
-    return app not in theirs if owner is None else is_own(owner, app)
+def _by_app(times: Iterable[SoloTime]) -> dict[str, list[SoloTime]]:
+    by_app: dict[str, list[SoloTime]] = {}
+    for each in times:
+        by_app.setdefault(each.unit.app, []).append(each)
+    return by_app
 
 
-def _units(evidence: Evidence, slowdown: Slowdown) -> dict[_Key, list[_Measured]]:
-    """The unit nearest to a whole job comes first. A user has the shared ones too."""
-    found: dict[_Key, dict[tuple[str, int | None], _Measured]] = defaultdict(dict)
-    for each in sorted(solo_times(evidence, slowdown), key=lambda each: each.runs):
-        owner, app, device, source, job, cores, _ = each.unit
-        measured = found[owner, app].setdefault((source, job), _Measured(source, job, owner, {}))
-        sizes = measured.by_device.setdefault(device, {})
-        sizes[cores] = sizes[None] = each
-
-    def order(unit: _Measured) -> tuple[object, ...]:
-        source = unit.source
-        return source != WALL, source != "", source in RATES, source == PROFILE, unit.owner is None, -(unit.job or 0)
-
-    return {
-        (owner, app): sorted(
-            [*own.values(), *(found.get((None, app), {}) if owner is not None else {}).values()], key=order
-        )
-        for (owner, app), own in found.items()
-    }
+def _devices(times: AppTimes) -> frozenset[str]:
+    return frozenset[str]().union(*times.measures)
 
 
-def _measures(units: list[_Measured]) -> list[dict[str, Measure]]:
-    """Wall times check what jobs print. But it takes many of them to outweigh a measured ratio of two devices."""
-    has_walls, measures = units[0].source == WALL, list[dict[str, Measure]]()
-    for unit in units:
-        is_printed = unit.source in RATES and unit.owner is not None
-        more = _INPUT_SPREAD**2 / 2 if has_walls and unit.source != WALL and not is_printed else 0.0
-        times = ((device, sizes[None]) for device, sizes in unit.by_device.items())
-        own = {device: Measure(each.time.centre, each.variance + more + 1e-6) for device, each in times}
-        if not (has_walls and is_printed and _contradict(own, measures[0])):
-            measures.append(own)
-    return measures
-
-
-def _contradict(rates: Mapping[str, Measure], walls: Mapping[str, Measure]) -> bool:
-    gaps = [
-        (rates[each].centre - walls[each].centre, rates[each].variance + walls[each].variance)
-        for each in rates.keys() & walls
-    ]
-    return any(
-        abs(one[0] - other[0]) > _CONTRADICTION * math.sqrt(one[1] + other[1] + _INPUT_SPREAD**2)
-        for one, other in itertools.combinations(gaps, 2)
-    )
-
-
-def _in_one_unit(unit: _Measured, speeds: Mapping[str, Speed]) -> _Known:
-    """The speeds say how the devices compare, and the unit gives them their level."""
-    usual = {device: sizes[None] for device, sizes in unit.by_device.items()}
-    weights = [1 / (each.variance + 1e-6) for each in usual.values()]
-    level = statistics.fmean([each.time.centre - speeds[device].log_seconds for device, each in usual.items()], weights)
-    reach = statistics.fmean([each.time.reach for each in usual.values()], weights)
-    times: dict[str, dict[int | None, LogEstimate]] = {}
-    for device, (log_seconds, doubt) in speeds.items():
-        if device in usual:
-            shift = level + log_seconds - usual[device].time.centre
-            times[device] = {
-                cores: LogEstimate(each.time.centre + shift, reach if unit.source == WALL else each.time.reach)
-                for cores, each in unit.by_device[device].items()
-            }
-        else:
-            times[device] = {None: LogEstimate(level + log_seconds, math.hypot(reach, Z90 * doubt))}
-    return _Known(times, {device: each.doubt for device, each in speeds.items()}, unit.source, unit.owner)
+def _level_of(times: Mapping[str, SoloTime], speeds: Speeds) -> LogEstimate:
+    weights = [1 / (each.variance + 1e-6) for each in times.values()]
+    levels = [each.time.centre - speeds.log_seconds(device) for device, each in times.items()]
+    reach = statistics.fmean([each.time.reach for each in times.values()], weights)
+    return LogEstimate(statistics.fmean(levels, weights), reach)

@@ -4,16 +4,20 @@ An app's log times on the devices are taken to be normal, with a mean and a cova
 of work has an unknown level of its own, so a measure tells only of differences between devices.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.predict.devices import OTHER_KIND_SPREAD, PRIOR_APPS, SAME_KIND_SPREAD
 from slurm_hetero.predict.features import Array
 
-K = TypeVar("K", bound=Hashable)
+SAME_KIND_SPREAD, _OTHER_KIND_SPREAD = 0.5, 1.0  # of apps' log ratios of two devices, before any data
+_OF_MODEL, _OF_KIND = SAME_KIND_SPREAD**2 / 2, (_OTHER_KIND_SPREAD**2 - SAME_KIND_SPREAD**2) / 2  # as variances
+_OF_BARE_KIND = _OF_MODEL / 50  # it stands for its models
+_VAGUENESS = 4.0  # the variance of the mean over all apps, as a multiple of those
+_PRIOR_APPS = 2  # how many apps they count as
+_COMPARED = 0.45  # the share of its first variance that a ratio may have left
 _ROUNDS = 8
 _MOST_FITTED = 500  # apps
 _MOST_GAP = 5.0  # an app that is further from the others than this pulls them no harder
@@ -24,62 +28,97 @@ class Measure(NamedTuple):
     variance: float  # of that centre
 
 
-class Speed(NamedTuple):
-    log_seconds: float  # up to a level of the app's own
-    doubt: float  # a standard deviation, of its difference from the best known device
+Measures = Sequence[Mapping[str, Measure]]  # of one app: in each unit, by device
 
 
-class Speeds(Generic[K]):
-    def __init__(self, measures: Mapping[K, Sequence[Mapping[str, Measure]]], heard: Sequence[K]) -> None:
-        """For each app, its measures in each unit, by device. Only the apps in `heard` shape the prior."""
-        self._measures = measures
-        self._devices = sorted({device for units in measures.values() for unit in units for device in unit})
-        self._places = {device: place for place, device in enumerate(self._devices)}
-        kinds = np.array([kind_of(device) for device in self._devices], str)
-        own, of_kind = SAME_KIND_SPREAD**2 / 2, (OTHER_KIND_SPREAD**2 - SAME_KIND_SPREAD**2) / 2
-        first = own * np.eye(len(kinds)) + of_kind * (kinds[:, None] == kinds)
-        self._mean, self._covariance = np.zeros(len(kinds)), first
-        if fitted := [self._information(measures[key]) for key in heard[:_MOST_FITTED]]:
-            self._fit(np.array([each[0] for each in fitted]), np.array([each[1] for each in fitted]), first)
+class Speeds(NamedTuple):
+    """Log times, up to a level. A device that is not among them is taken for its kind."""
 
-    def of(self, key: K) -> dict[str, Speed]:
-        """For the devices that it has been measured on."""
-        units = self._measures[key]
-        precisions: dict[str, float] = {}
-        for device, measure in (each for unit in units for each in unit.items()):
-            precisions[device] = precisions.get(device, 0) + 1 / measure.variance
-        if len(precisions) == 1:
-            return dict.fromkeys(precisions, Speed(0.0, 0.0))
-        (mean,), (covariance,) = self._posterior(*(each[None] for each in self._information(units)))
-        best = self._places[max(precisions, key=precisions.__getitem__)]
-        doubts = np.sqrt((np.diag(covariance) + covariance[best, best] - 2 * covariance[best]).clip(0))
-        return {each: Speed(float(mean[self._places[each]]), float(doubts[self._places[each]])) for each in precisions}
+    places: Mapping[str, int]
+    means: Array
+    covariance: Array
+    vagueness: float  # of a device that is not among them, as a multiple of the spread between apps
 
-    def _information(self, units: Iterable[Mapping[str, Measure]]) -> tuple[Array, Array]:
-        """The precision that they add, and that times their values."""
-        precision, pull = np.zeros((len(self._devices),) * 2), np.zeros(len(self._devices))
-        for unit in (unit for unit in units if len(unit) > 1):
-            places = [self._places[device] for device in unit]
-            values, variances = np.array(list(unit.values())).T
-            weights = 1 / variances
-            own = np.diag(weights) - np.outer(weights, weights) / weights.sum()
-            precision[np.ix_(places, places)] += own
-            pull[places] += own @ (values - values.mean())
-        return precision, pull
+    def log_seconds(self, device: str) -> float:
+        place = self.places.get(device)
+        return float(self.means[place] if place is not None else self._mixture(device)[0] @ self.means)
 
-    def _posterior(self, precisions: Array, pulls: Array) -> tuple[Array, Array]:
-        prior = np.linalg.inv(self._covariance)
+    def variance(self, one: str, other: str) -> float:
+        """Of the difference of their log times."""
+        if one == other:
+            return 0.0
+        (first, unseen), (second, more) = self._mixture(one), self._mixture(other)
+        unseen += more
+        if kind_of(one) == kind_of(other):  # what is unknown of their kind is the same for both
+            unseen = sum(_OF_MODEL for each in (one, other) if each not in self.places)
+        return max(0.0, float((first - second) @ self.covariance @ (first - second))) + self.vagueness * unseen
+
+    def _mixture(self, device: str) -> tuple[Array, float]:
+        """The weights of the known devices that stand for it, and the variance that they leave."""
+        weights, kind = np.zeros(len(self.places)), kind_of(device)
+        if (place := self.places.get(device, self.places.get(kind))) is not None:
+            weights[place] = 1
+            return weights, 0.0 if device in self.places else _OF_MODEL
+        alike = [place for each, place in self.places.items() if kind_of(each) == kind]
+        members = alike or [*self.places.values()]
+        weights[members] = 1 / max(1, len(members))
+        return weights, _OF_MODEL + (0.0 if alike else _OF_KIND)
+
+
+class SiteSpeeds:
+    def __init__(self, devices: Iterable[str], heard: Sequence[Measures]) -> None:
+        """`heard` are the apps that say how the devices compare in general."""
+        self.places = {device: place for place, device in enumerate(sorted(devices))}
+        kinds = [kind_of(device) for device in self.places]
+        own = [_OF_BARE_KIND if kinds.count(device) > 1 else _OF_MODEL for device in self.places]
+        first = np.diag(own) + _OF_KIND * (np.array(kinds, str)[:, None] == np.array(kinds, str))
+        self._mean, self._covariance, self._doubt = np.zeros(len(kinds)), first, _VAGUENESS * first
+        if heard:
+            self._fit(*self._information(heard[:_MOST_FITTED]), first)
+        self._prior = np.linalg.inv(self._covariance)
+        self.of_any_app = Speeds(self.places, self._mean, self._covariance + self._doubt, 1 + _VAGUENESS)
+
+    def of(self, measures: Measures) -> Speeds:
+        if all(len(unit) < 2 for unit in measures):
+            return self.of_any_app
+        (mean,), (covariance,) = self._posterior(*self._information([measures]), self._prior)
+        leaning = covariance @ self._prior
+        return Speeds(self.places, mean, covariance + leaning @ self._doubt @ leaning.T, 1 + _VAGUENESS)
+
+    def has_compared(self, one: str, other: str) -> bool:
+        at_first = _VAGUENESS * (SAME_KIND_SPREAD if kind_of(one) == kind_of(other) else _OTHER_KIND_SPREAD) ** 2
+        return Speeds(self.places, self._mean, self._doubt, _VAGUENESS).variance(one, other) < _COMPARED * at_first
+
+    def slowest(self) -> float:
+        return float(self._mean.max()) if self.places else 0.0
+
+    def _information(self, apps: Sequence[Measures]) -> tuple[Array, Array]:
+        """For each app, the precision that its measures add, and that times their values."""
+        units = [(index, unit) for index, own in enumerate(apps) for unit in own if len(unit) > 1]
+        size, owners = len(self.places), [index for index, _ in units]
+        weights, values = np.zeros((2, len(units), size))
+        for row, (_, unit) in enumerate(units):
+            for device, (centre, variance) in unit.items():
+                weights[row, self.places[device]], values[row, self.places[device]] = 1 / variance, centre
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        precisions, pulls = np.zeros((len(apps), size, size)), np.zeros((len(apps), size))
+        np.add.at(precisions, owners, weights[:, :, None] * (np.eye(size) - shares[:, None, :]))
+        np.add.at(pulls, owners, weights * (values - (shares * values).sum(axis=1, keepdims=True)))
+        return precisions, pulls
+
+    def _posterior(self, precisions: Array, pulls: Array, prior: Array) -> tuple[Array, Array]:
         covariances = np.asarray(np.linalg.inv(precisions + prior), np.float64)
         return np.einsum("aij,aj->ai", covariances, pulls + prior @ self._mean), covariances
 
     def _fit(self, precisions: Array, pulls: Array, first: Array) -> None:
-        for _ in range(_ROUNDS):
-            means, covariances = self._posterior(precisions, pulls)
-            gaps = (means - self._mean).clip(-_MOST_GAP, _MOST_GAP)
+        vague = np.linalg.inv(self._doubt)
+        for left in reversed(range(_ROUNDS)):
+            prior = np.asarray(np.linalg.inv(self._covariance), np.float64)
+            means, covariances = self._posterior(precisions, pulls, prior)
+            gaps, unsure = (means - self._mean).clip(-_MOST_GAP, _MOST_GAP), covariances.sum(axis=0)
             # A Newton step, since plain EM crawls while most apps have been on few devices.
-            prior = np.linalg.inv(self._covariance)
-            weight, vague = (prior - prior @ covariances @ prior).sum(axis=0), np.linalg.inv(8 * first)
-            step = np.linalg.solve(weight + vague, prior @ gaps.sum(axis=0) - vague @ self._mean)
-            gaps -= gaps.mean(axis=0)
-            scatter = gaps.T @ gaps + covariances.sum(axis=0) + PRIOR_APPS * first
-            self._mean, self._covariance = self._mean + step, scatter / (len(means) + PRIOR_APPS)
+            self._doubt = np.linalg.inv(len(means) * prior - prior @ unsure @ prior + vague)
+            self._mean = self._mean + self._doubt @ (prior @ gaps.sum(axis=0) - vague @ self._mean)
+            if left:
+                gaps -= gaps.mean(axis=0)
+                self._covariance = (gaps.T @ gaps + unsure + _PRIOR_APPS * first) / (len(means) + _PRIOR_APPS)

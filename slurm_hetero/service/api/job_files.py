@@ -110,7 +110,7 @@ def _outlooks(
     for device in [*sorted(timed - {job.device}), *sorted(untried)][:_MOST_DEVICES]:
         there, latest = predictor.seconds(app, device, (), job.user, cores), history.latest(job.user, app, device)
         tried = {device, job.device} <= timed
-        informed = tried or (timed and predictor.compares(job.device, device))
+        informed = tried or (timed and predictor.has_compared(job.device, device))
         shows_watts = sight.is_operator or knowledge.shown.allows_watts(app, device, job.user)
         is_current = latest and not ran_old_code(knowledge.forgotten, app, latest.start)
         yield Outlook(
