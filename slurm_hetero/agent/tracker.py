@@ -14,6 +14,7 @@ from slurm_hetero.model.sample import (
     GPU_MEMORY_PEAK,
     KERNEL_SLOWDOWN,
     MEMORY_PEAK,
+    SECONDS_PER_COUNT,
     DeviceSample,
     JobReport,
     Readings,
@@ -147,7 +148,9 @@ class Tracker:
 
     def live_readings(self, since_1970: float) -> Readings:
         """`since_1970` turns a time of this tracker's into one that another host can use."""
-        return self.live | ({EXPECTED_END: round(self.pace.end + since_1970, 1)} if self.pace.end else {})
+        end, rate = self.pace.end, self.pace.seconds_per_count(self._neighbours)
+        ahead = {EXPECTED_END: end and round(end + since_1970, 1), SECONDS_PER_COUNT: rate and float(f"{rate:.4g}")}
+        return self.live | {name: value for name, value in ahead.items() if value}
 
     def report(
         self, ended: float | None, node: Readings | None = None, devices: Iterable[DeviceSample] = ()

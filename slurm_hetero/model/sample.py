@@ -27,6 +27,7 @@ LATENCY_SLOWDOWN, BANDWIDTH_SLOWDOWN = "probe_latency_slowdown", "probe_bandwidt
 COUNTED_SLOWDOWN, KERNEL_SLOWDOWN = "counted_slowdown", "kernel_slowdown"
 PRINTED, PRINTED_TIME, PRINTED_UNIT = "progress_printed", "progress_printed_time", "progress_printed_unit"
 PRINTED_LEFT, EXPECTED_END = "progress_printed_left", "progress_end"
+SECONDS_PER_COUNT = "progress_seconds_per_count"  # beside its present neighbours
 PROGRESS_MADE, CORES_USED = "progress", "cores"  # measures of speed, beside the counters that are sources of runs
 
 _Word = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]

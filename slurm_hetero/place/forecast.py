@@ -36,11 +36,13 @@ class Solo(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, knowledge: Knowledge) -> None:
+    def __init__(self, knowledge: Knowledge, same_slowdowns: "Forecast | None" = None) -> None:
         self.knowledge, self.predictor = knowledge, knowledge.for_placing
         self._excess = functools.lru_cache(_MOST_REMEMBERED)(functools.partial(_excess, self.predictor))
         self._solos = FIFOCache[tuple[object, ...], Solo](_MOST_REMEMBERED)
         self._traits: dict[tuple[str | None, int | None, str, bool], tuple[float, float]] = {}
+        if same_slowdowns:
+            self._excess, self._traits = same_slowdowns._excess, same_slowdowns._traits
         self._doubted: dict[tuple[str, int], frozenset[str]] = {}
         self._speeds: dict[tuple[str | None, int | None, str], float] = {}
 

@@ -1,6 +1,6 @@
 """Everything that is learned from finished jobs, in one piece that a refit replaces whole."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,6 +21,24 @@ class Knowledge:
     runs: int = 0
     forgotten: Forgotten = field(default_factory=dict)  # it holds nothing of these apps from before those times
     shown: Shown = field(default_factory=Shown)
+    fitted: float | None = None  # when
+    updated_apps: frozenset[str] = frozenset()  # by the last update, if that came after the fit
+
+    def updated(
+        self, runs: Mapping[str, Sequence[Run]], ended: Sequence[JobSummary], experience: Experience
+    ) -> "Knowledge":
+        """With all the runs of some apps, and the jobs that have ended since. Slowdowns stay as they were fitted."""
+        return replace(
+            self,
+            predictor=self.predictor.updated(runs, ended),
+            experience=experience,
+            shown=self.shown.updated(ended) if ended else self.shown,
+            updated_apps=frozenset(runs).union(job.app for job in ended if job.app),
+        )
+
+    def shares_fit_with(self, other: "Knowledge") -> bool:
+        """Whether only updates lie between them."""
+        return self.fitted is not None and (self.fitted, self.forgotten) == (other.fitted, other.forgotten)
 
     def without(self, forgotten: Forgotten) -> "Knowledge":
         """Until a fit has left these apps out, they are taken for ones that were never seen."""
@@ -44,6 +62,13 @@ class Knowledge:
         return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
 
 
+def experience_of(summaries: Sequence[JobSummary], traits: Sequence[AppTraits]) -> Experience:
+    experience = Experience(summaries)
+    for app, own in {each.app: each.traits for each in traits}.items():
+        experience.features[app] |= own.features
+    return experience
+
+
 def learn(
     runs: Sequence[Run],
     summaries: Sequence[JobSummary],
@@ -52,9 +77,7 @@ def learn(
     vouched: Sequence[Run] = (),
 ) -> Knowledge:
     """`summaries` and `traits` are oldest first. `vouched` are those of the runs that an admin stands behind."""
-    experience = Experience(summaries)
-    for app, own in {each.app: each.traits for each in traits}.items():
-        experience.features[app] |= own.features
+    experience = experience_of(summaries, traits)
     predictor = Predictor(runs, experience.features, summaries, pairs_from)
     shown = Shown(predictor, runs, vouched, experience.features, summaries)
     return Knowledge(predictor, experience, accuracy(summaries), len(runs), shown=shown)

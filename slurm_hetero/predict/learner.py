@@ -1,25 +1,29 @@
-"""The evidence that the model is fitted to, and whether enough of it is new to be worth a fit.
+"""The evidence that the model is fitted to, and whether enough of it is new to be worth a fit or an update.
 
 A fit is slow, so a world keeps its `Learner` apart from the scheduler, and uses it to answer `Fit`.
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from slurm_hetero.model.case import AppTraits
-from slurm_hetero.model.forgetting import Forgotten, is_dropped, remembered
-from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.model.forgetting import Forgotten, is_dropped, ran_old_code, remembered
+from slurm_hetero.model.run import RATES, JobSummary, Run
 from slurm_hetero.model.trust import Trust, surplus
-from slurm_hetero.predict.knowledge import Knowledge, learn
+from slurm_hetero.predict.knowledge import Knowledge, experience_of, learn
+from slurm_hetero.predict.shown import is_shared
 
 T = TypeVar("T")
 MOST_RUNS, _MOST_JOBS, _MOST_CASES = 200_000, 50_000, 10_000  # these bound the service's memory
 _FEW_JOBS = 50  # up to here a fit costs so little that every job gets one
-_GROWTH, _GROWTH_AFTER_NEWS = 0.1, 0.005  # in finished jobs, for a refit
-_LONGEST_SECONDS = 6 * 3600  # that a finished job waits to be learned from
-_NEWS_SECONDS = 600  # likewise, if it is news
+_GROWTH = 0.1  # in finished jobs, for a fit
+_LONGEST_SECONDS = 6 * 3600  # that a finished job waits for a fit
+_UPDATE_SECONDS = 600  # likewise for an update, unless it is news
+_REST_PER_JOB = 0.001  # seconds between updates: each is taken in by the scheduler, which costs more at a large site
+_FEW_RATES = 3  # jobs of one app on one device, of which each is news
 _GROWTH_FOR_PAIRS = 1 / 3  # in runs, for the pair model to be sampled again
 _LONGEST_SECONDS_FOR_PAIRS = 4 * 86400
 
@@ -34,11 +38,17 @@ class Learner:
         self._knowledge, self._forgotten = Knowledge(), dict[str, float]()
         self._due = self._pairs_due = math.inf
         self._new_jobs = self._runs_since_pairs = 0
-        self._has_news = False
+        self._by_app: dict[str, list[Run]] = defaultdict(list)  # as at the last fit, and those added since
+        self._running: Sequence[Run] = ()
+        self._changed, self._ended = set[str](), list[JobSummary]()  # the apps and jobs that no update has taken in
+        self._update_due, self._updated = math.inf, -math.inf
 
     def add_run(self, stored: float, run: Run, trust: Trust) -> None:
         self._runs[trust].append((stored, run))
         self._runs_since_pairs += 1
+        if self._knowledge.fitted is not None and not is_dropped(self._forgotten, run.app, stored):
+            self._by_app[run.app].append(run)
+            self._changed.add(run.app)
         self._pairs_due = min(self._pairs_due, stored + _LONGEST_SECONDS_FOR_PAIRS)
         if trust is not Trust.OBSERVED:  # somebody has taken trouble over it, and expects to see its effect
             self._due = self._pairs_due = -math.inf
@@ -53,9 +63,14 @@ class Learner:
             return
         self._summaries.append((stored, summary))
         self._new_jobs += 1
-        is_news = self._knowledge.experience.would_change_choices(summary)
-        self._has_news |= is_news
-        self._due = min(self._due, stored + (_NEWS_SECONDS if is_news else _LONGEST_SECONDS))
+        if not is_dropped(self._forgotten, summary.app, stored):
+            self._ended.append(summary)
+        is_news = bool(summary.failure) or self._knowledge.experience.would_change_choices(summary)
+        self._update_due = min(self._update_due, stored + (-math.inf if is_news else _UPDATE_SECONDS))
+        # Only a fit works out what each user may see of an app that all share.
+        self._due = min(
+            self._due, stored + (_UPDATE_SECONDS if is_news and is_shared(summary.app) else _LONGEST_SECONDS)
+        )
 
     def add_traits(self, stored: float, traits: AppTraits) -> None:
         self._traits.append((stored, traits))
@@ -66,23 +81,72 @@ class Learner:
             self._forgotten |= forgotten
             self._due = self._pairs_due = -math.inf
 
-    def refit(self, now: float) -> Knowledge | None:
-        """None if too little is new."""
-        jobs, growth = len(self._summaries), _GROWTH_AFTER_NEWS if self._has_news else _GROWTH
-        if now < self._due and not (self._new_jobs and (jobs <= _FEW_JOBS or self._new_jobs >= growth * jobs)):
+    def refit(self, now: float, running: Sequence[Run] = (), may_fit: bool = True) -> Knowledge | None:
+        """None if too little is new. `running` are the rates of jobs not yet stored, dated by their starts."""
+        self._note_running(running, now)
+        jobs = len(self._summaries)
+        is_due = now >= self._due or (self._new_jobs and (jobs <= _FEW_JOBS or self._new_jobs >= _GROWTH * jobs))
+        has_base = self._knowledge.fitted is not None and self._knowledge.forgotten == self._forgotten
+        needs_update = now >= max(self._update_due, self._updated + _REST_PER_JOB * jobs)
+        if (is_due and may_fit) or (needs_update and not has_base):
+            self._fit(now)
+            self._changed, self._ended = {run.app for run in running}, []
+        elif not needs_update:
             return None
+        if self._changed or self._ended:
+            self._update()
+        self._update_due, self._updated = math.inf, now
+        return self._knowledge
+
+    def _fit(self, now: float) -> None:
         oldest, forgotten = now - self._keep_seconds, dict(self._forgotten)
         runs = [run for own in reversed(self._runs.values()) for run in remembered(_since(own, oldest), forgotten)]
-        summaries = [job for at, job in _since(self._summaries, oldest) if not is_dropped(forgotten, job.app, at)]
-        traits = [case for at, case in _since(self._traits, oldest) if not is_dropped(forgotten, case.app, at)]
+        _since(self._summaries, oldest)
+        _since(self._traits, oldest)
         sample_pairs = now >= self._pairs_due or self._runs_since_pairs >= _GROWTH_FOR_PAIRS * len(runs)
         earlier = None if sample_pairs else self._knowledge.predictor
         vouched = [run for _, run in self._runs[Trust.VOUCHED]]
-        self._knowledge = replace(learn(runs, summaries, traits, earlier, vouched), forgotten=forgotten)
-        self._due, self._new_jobs, self._has_news = math.inf, 0, False
+        knowledge = learn(runs, *self._remembered_jobs(), earlier, vouched)
+        self._knowledge = replace(knowledge, forgotten=forgotten, fitted=now)
+        self._due, self._new_jobs, self._by_app = math.inf, 0, defaultdict(list)
+        for run in runs:
+            self._by_app[run.app].append(run)
         if sample_pairs:
             self._pairs_due, self._runs_since_pairs = math.inf, 0
-        return self._knowledge
+
+    def _update(self) -> None:
+        runs = {app: list(self._by_app.get(app, ())) for app in sorted(self._changed)}
+        stored = {(run.job, run.device) for own in runs.values() for run in own if run.source in RATES}
+        for run in self._running:
+            is_old = ran_old_code(self._forgotten, run.app, round(run.time or 0))
+            if run.app in runs and not is_old and (run.job, run.device) not in stored:
+                runs[run.app].append(run)
+        experience = experience_of(*self._remembered_jobs()) if self._ended else self._knowledge.experience
+        self._knowledge = self._knowledge.updated(runs, self._ended, experience)
+        self._changed, self._ended = set(), []
+
+    def _note_running(self, running: Sequence[Run], now: float) -> None:
+        if running is self._running or running == self._running:
+            return
+        before, self._running = set(self._running), running
+        for run in before.symmetric_difference(running):
+            self._changed.add(run.app)
+            is_news = run not in before and self._has_few_rates(run.app, run.device)
+            self._update_due = min(self._update_due, now + (0 if is_news else _UPDATE_SECONDS))
+
+    def _has_few_rates(self, app: str, device: str) -> bool:
+        jobs = set[int | None]()
+        for run in reversed(self._by_app.get(app, ())):
+            if run.source in RATES and run.device == device:
+                jobs.add(run.job)
+                if len(jobs) >= _FEW_RATES:
+                    return False
+        return True
+
+    def _remembered_jobs(self) -> tuple[list[JobSummary], list[AppTraits]]:
+        forgotten = self._forgotten
+        summaries = [job for at, job in self._summaries if not (forgotten and is_dropped(forgotten, job.app, at))]
+        return summaries, [case for at, case in self._traits if not is_dropped(forgotten, case.app, at)]
 
 
 def _since(entries: "deque[tuple[float, T]]", oldest: float) -> "deque[tuple[float, T]]":

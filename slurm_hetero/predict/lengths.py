@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from slurm_hetero.model.failure import Failure
-from slurm_hetero.model.job import AT_ONCE_SECONDS
+from slurm_hetero.model.job import AT_ONCE_SECONDS, Job
 from slurm_hetero.model.run import NEAR_LIMIT, JobSummary
 from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.sizes import Law, by_limit
@@ -28,6 +28,12 @@ class Request(NamedTuple):
     limit: float | None
     cores: int | None  # on all of its nodes
     gpus: int | None  # likewise
+
+    @classmethod
+    def of(cls, job: Job) -> "Request":
+        accelerator = job.request.accelerator
+        gpus = accelerator.count * job.node_count if accelerator and accelerator.name == "gpu" else None
+        return cls(job.time_limit, job.request.cores * job.node_count, gpus)
 
 
 class Length(NamedTuple):

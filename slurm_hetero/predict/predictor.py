@@ -56,7 +56,8 @@ class Predictor:
         """Far quicker than a fit. It takes all the runs of some apps, and the new jobs, and learns no slowdown."""
         new = copy.copy(self)
         new._solo, new._lengths = self._solo.updated(runs, self._slowdown_of_run), self._lengths.updated(finished)
-        new._runs, new._next_jobs = self._runs | _counted(run for own in runs.values() for run in own), {}
+        others = {key: counts for key, counts in self._runs.items() if key[1] not in runs}
+        new._runs, new._next_jobs = others | _counted(run for own in runs.values() for run in own), {}
         return new
 
     def spreading(self) -> "Predictor":
@@ -142,7 +143,7 @@ class Predictor:
 
     def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
         """Alone, and not cut to its time limit. None for an unknown app, until enough apps show what a limit means."""
-        app, user, request = self._remembered(app), job.user, _request_of(job)
+        app, user, request = self._remembered(app), job.user, Request.of(job)
         latest = self._lengths.latest(user, app)
         if app and self.times_whole_jobs(app, user):
             is_sized = job.size is not None and self._solo.knows_sizes(app, user)
@@ -216,7 +217,7 @@ class Predictor:
 
     def _from_jobs(self, job: Job, app: str | None, device: str) -> LogEstimate:
         """From the user's latest jobs, each scaled to this device."""
-        user, request, latest = job.user, _request_of(job), self._lengths.latest(job.user, app)
+        user, request, latest = job.user, Request.of(job), self._lengths.latest(job.user, app)
         # A variant changes a job's request with its device, and the work stays the same.
         like = latest[-1].request if latest and job.mark and job.mark.variants else request
 
@@ -245,12 +246,6 @@ class Predictor:
 def _by_share(taken: float) -> LogEstimate:
     """Beside unknown neighbours that hold so much of the node."""
     return LogEstimate(math.log1p(math.expm1(PRIOR.centre) * taken), PRIOR.reach * math.sqrt(taken))
-
-
-def _request_of(job: Job) -> Request:
-    accelerator = job.request.accelerator
-    gpus = accelerator.count * job.node_count if accelerator and accelerator.name == "gpu" else None
-    return Request(job.time_limit, job.request.cores * job.node_count, gpus)
 
 
 def _counted(runs: Iterable[Run]) -> dict[tuple[int | None, str], Counter[str]]:

@@ -58,7 +58,9 @@ class Shown:
         self.predictor = Predictor()
         if predictor and self._users:
             kept += _as_if_alone((run for cell in cells.values() for run in _heard(cell)), predictor)
-            self.predictor = Predictor(kept, features, [job for job in summaries if is_shared(job.app)], predictor)
+            # As an update, so that each job counts for its own user alone.
+            shared = [job for job in summaries if is_shared(job.app)]
+            self.predictor = Predictor(kept, features, (), predictor).updated({}, shared)
 
     def _note(self, job: JobSummary) -> None:
         if job.succeeded and job.usage.get(POWER) and (is_cpu(job.device) or GPU_POWER in job.usage):

@@ -19,6 +19,7 @@ from slurm_hetero.scheduler.passes import Passes
 from slurm_hetero.scheduler.readiness import Readiness
 from slurm_hetero.scheduler.refits import Refits
 from slurm_hetero.scheduler.rescue import Rescues
+from slurm_hetero.scheduler.running_rates import RunningRates
 from slurm_hetero.scheduler.sender import Sender
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.shadow import Shadow
@@ -52,6 +53,7 @@ class Scheduler:
         self._sender = Sender(outbox, view, admission, readiness, self._passes.decide_again)
         self._rescues = Rescues(outbox, view, self._why_left)
         self._shadow = Shadow(outbox, view, settings.canary)
+        self._rates = RunningRates(view, self._refits)
         self._finished = FinishedJobs(outbox, view, self._refits, self._shadow)
 
     def handle(self, event: Event, now: float) -> list[Instruction]:
@@ -66,7 +68,7 @@ class Scheduler:
         with outbox.guard("pass"):
             self._take(event)
             went_well = True
-        self._refits.ask_if_due()
+        self._refits.ask_if_due(self._rates.runs)
         if self._knowledge is not self._refits.knowledge:
             self._knowledge = self._refits.knowledge
             self.view.use(self._knowledge)
@@ -119,6 +121,7 @@ class Scheduler:
                 self._passes.add_newcomers(self.view.jobs.take_submitted(jobs, asked, self._outbox.now))
             case events.SamplesRead(samples):
                 self.view.take_samples(samples)
+                self._rates.take_samples(samples)
             case events.HardwareRead(hardware):
                 self.view.take_hardware(hardware)
             case events.PoliciesRead(policies):

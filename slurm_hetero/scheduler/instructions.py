@@ -113,6 +113,9 @@ class Fitted(NamedTuple):
 class Fit(Question[Fitted]):
     """Give a `Learner` what has been stored since, and have it refit."""
 
+    running: Sequence[Run] = ()  # the rates of jobs that have not been stored
+    may_fit: bool = True  # or else there is time only for an update
+
 
 @dataclass(frozen=True, slots=True)
 class EndFit:

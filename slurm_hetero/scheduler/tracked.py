@@ -94,6 +94,7 @@ class TrackedJob:
     shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
     look: Look | None = None
     gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
+    seconds_per_count: float | None = None  # of its progress, as last taken from its agent
     asks_store: bool = False  # a question about it is open
 
     @property

@@ -115,9 +115,15 @@ class View:
         return bool(changed)
 
     def use(self, knowledge: Knowledge) -> None:
-        self._forecast, self.apps.corrections = Forecast(knowledge), knowledge.experience.corrections
+        is_update = knowledge.shares_fit_with(self._forecast.knowledge)
+        self._forecast = Forecast(knowledge, self._forecast if is_update else None)
+        self.apps.corrections = knowledge.experience.corrections
         self.losses.use(knowledge)
-        self._dated |= dict.fromkeys(self.nodes)
+        if is_update and self.cluster:
+            hosts, apps = self.cluster.hosts, knowledge.updated_apps
+            self._dated |= {host.node.name: None for host in hosts for each in host.occupants if each.app in apps}
+        else:
+            self._dated |= dict.fromkeys(self.nodes)
         if self.cluster:
             self.cluster.use(self._forecast)
 

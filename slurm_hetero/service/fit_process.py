@@ -22,11 +22,13 @@ class FitProcess:
         self._process.kill()
 
     def _work(self, questions: Sequence[Fit]) -> None:
-        self._post(answer(questions[0], self._fit))
+        self._post(answer(questions[0], lambda: self._fit(questions[0])))
 
-    def _fit(self) -> Fitted:
+    def _fit(self, question: Fit) -> Fitted:
         try:
-            fitted: Fitted | HeteroError = self._process.call("fit", *self._arguments)
+            fitted: Fitted | HeteroError = self._process.call(
+                "fit", *self._arguments, question.running, question.may_fit
+            )
         except ChildProcessError as error:
             raise HeteroError(f"the fitting process {error}. It will be started again") from error
         if isinstance(fitted, HeteroError):

@@ -3,8 +3,10 @@
 import functools
 import os
 import time
+from collections.abc import Sequence
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.run import Run
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.learner import Learner
 from slurm_hetero.scheduler.instructions import Fitted
@@ -17,7 +19,7 @@ class Fitter:
         self._summaries, self._runs, self._traits = history.summaries(), history.runs(), history.all_traits()
         self._forgotten, self._learner = history.forgotten(), Learner(keep_seconds)
 
-    def refit(self) -> Knowledge | None:
+    def refit(self, running: Sequence[Run] = (), may_fit: bool = True) -> Knowledge | None:
         for summary in self._summaries.read_on():
             self._learner.add_summary(summary.stored, summary.item)
         for run in self._runs.read_on():
@@ -25,7 +27,7 @@ class Fitter:
         for traits in self._traits.read_on():
             self._learner.add_traits(traits.stored, traits.item)
         self._learner.forget(self._forgotten.news())
-        return self._learner.refit(time.time())
+        return self._learner.refit(time.time(), running, may_fit)
 
 
 @functools.cache
@@ -34,9 +36,9 @@ def _fitter(url: str, keep_seconds: float) -> Fitter:
     return Fitter(History(Connection(url), keep_seconds), keep_seconds)
 
 
-def fit(url: str, keep_seconds: float) -> Fitted | HeteroError:
+def fit(url: str, keep_seconds: float, running: Sequence[Run], may_fit: bool) -> Fitted | HeteroError:
     fitter, started = _fitter(url, keep_seconds), time.process_time()
     try:
-        return Fitted(fitter.refit(), time.process_time() - started)
+        return Fitted(fitter.refit(running, may_fit), time.process_time() - started)
     except HeteroError as error:
         return error

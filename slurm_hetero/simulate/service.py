@@ -99,8 +99,8 @@ class SimulatedService:
                 return self.store.records(question)
             case instructions.StoreFinished():
                 return self.store.add_finished(question)
-            case instructions.Fit():
-                return Fitted(self.store.learner.refit(self.timeline.now), 0.0)
+            case instructions.Fit(running=running, may_fit=may_fit):
+                return Fitted(self.store.learner.refit(self.timeline.now, running, may_fit), 0.0)
         raise TypeError(f"the simulated world cannot answer {type(question).__name__}")
 
     def _tick(self) -> None:
