@@ -40,6 +40,9 @@ class Experience:
         self._successes: Counter[str] = Counter()
         self._peaks: dict[str, list[float]] = defaultdict(list)
         self._watts: dict[str, dict[str, float]] = defaultdict(dict)  # by device and app
+        self.add(summaries)
+
+    def add(self, summaries: Iterable[JobSummary]) -> None:
         for summary in summaries:
             if summary.app is not None:
                 self._add(summary.app, summary)

@@ -24,14 +24,12 @@ class Knowledge:
     fitted: float | None = None  # when
     updated_apps: frozenset[str] = frozenset()  # by the last update, if that came after the fit
 
-    def updated(
-        self, runs: Mapping[str, Sequence[Run]], ended: Sequence[JobSummary], experience: Experience
-    ) -> "Knowledge":
+    def updated(self, runs: Mapping[str, Sequence[Run]], ended: Sequence[JobSummary]) -> "Knowledge":
         """With all the runs of some apps, and the jobs that have ended since. Slowdowns stay as they were fitted."""
+        self.experience.add(ended)  # in place: to make it anew would be most of an update
         return replace(
             self,
             predictor=self.predictor.updated(runs, ended),
-            experience=experience,
             shown=self.shown.updated(ended) if ended else self.shown,
             updated_apps=frozenset(runs).union(job.app for job in ended if job.app),
         )
@@ -62,13 +60,6 @@ class Knowledge:
         return self.predictor.spreading() if self.accuracy and self.accuracy.worse_than_nothing else self.predictor
 
 
-def experience_of(summaries: Sequence[JobSummary], traits: Sequence[AppTraits]) -> Experience:
-    experience = Experience(summaries)
-    for app, own in {each.app: each.traits for each in traits}.items():
-        experience.features[app] |= own.features
-    return experience
-
-
 def learn(
     runs: Sequence[Run],
     summaries: Sequence[JobSummary],
@@ -77,7 +68,9 @@ def learn(
     vouched: Sequence[Run] = (),
 ) -> Knowledge:
     """`summaries` and `traits` are oldest first. `vouched` are those of the runs that an admin stands behind."""
-    experience = experience_of(summaries, traits)
+    experience = Experience(summaries)
+    for app, own in {each.app: each.traits for each in traits}.items():
+        experience.features[app] |= own.features
     predictor = Predictor(runs, experience.features, summaries, pairs_from)
     shown = Shown(predictor, runs, vouched, experience.features, summaries)
     return Knowledge(predictor, experience, accuracy(summaries), len(runs), shown=shown)

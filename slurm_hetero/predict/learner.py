@@ -13,7 +13,7 @@ from slurm_hetero.model.case import AppTraits
 from slurm_hetero.model.forgetting import Forgotten, is_dropped, ran_old_code, remembered
 from slurm_hetero.model.run import RATES, JobSummary, Run
 from slurm_hetero.model.trust import Trust, surplus
-from slurm_hetero.predict.knowledge import Knowledge, experience_of, learn
+from slurm_hetero.predict.knowledge import Knowledge, learn
 from slurm_hetero.predict.shown import is_shared
 
 T = TypeVar("T")
@@ -101,12 +101,12 @@ class Learner:
     def _fit(self, now: float) -> None:
         oldest, forgotten = now - self._keep_seconds, dict(self._forgotten)
         runs = [run for own in reversed(self._runs.values()) for run in remembered(_since(own, oldest), forgotten)]
-        _since(self._summaries, oldest)
-        _since(self._traits, oldest)
+        summaries = [job for at, job in _since(self._summaries, oldest) if not is_dropped(forgotten, job.app, at)]
+        traits = [case for at, case in _since(self._traits, oldest) if not is_dropped(forgotten, case.app, at)]
         sample_pairs = now >= self._pairs_due or self._runs_since_pairs >= _GROWTH_FOR_PAIRS * len(runs)
         earlier = None if sample_pairs else self._knowledge.predictor
         vouched = [run for _, run in self._runs[Trust.VOUCHED]]
-        knowledge = learn(runs, *self._remembered_jobs(), earlier, vouched)
+        knowledge = learn(runs, summaries, traits, earlier, vouched)
         self._knowledge = replace(knowledge, forgotten=forgotten, fitted=now)
         self._due, self._new_jobs, self._by_app = math.inf, 0, defaultdict(list)
         for run in runs:
@@ -121,8 +121,7 @@ class Learner:
             is_old = ran_old_code(self._forgotten, run.app, round(run.time or 0))
             if run.app in runs and not is_old and (run.job, run.device) not in stored:
                 runs[run.app].append(run)
-        experience = experience_of(*self._remembered_jobs()) if self._ended else self._knowledge.experience
-        self._knowledge = self._knowledge.updated(runs, self._ended, experience)
+        self._knowledge = self._knowledge.updated(runs, self._ended)
         self._changed, self._ended = set(), []
 
     def _note_running(self, running: Sequence[Run], now: float) -> None:
@@ -142,11 +141,6 @@ class Learner:
                 if len(jobs) >= _FEW_RATES:
                     return False
         return True
-
-    def _remembered_jobs(self) -> tuple[list[JobSummary], list[AppTraits]]:
-        forgotten = self._forgotten
-        summaries = [job for at, job in self._summaries if not (forgotten and is_dropped(forgotten, job.app, at))]
-        return summaries, [case for at, case in self._traits if not is_dropped(forgotten, case.app, at)]
 
 
 def _since(entries: "deque[tuple[float, T]]", oldest: float) -> "deque[tuple[float, T]]":

@@ -4,7 +4,7 @@ import copy
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from slurm_hetero.model.failure import Failure
@@ -19,7 +19,8 @@ _RECENCY = 0.8  # the nth latest job counts as 1 / n ^ this
 _UNLIKE, _STOPPED = 0.2, 0.4  # the weight of a job with another limit or size, and of one that ended before its work
 _TRIMMED = 0.35  # of the weight, at each end
 _PRIOR_MISS, _PRIOR_JOBS = 0.4, 2  # the mean distance of a job's log seconds from the middle of its app's
-_REACH_PER_MISS = 2.2
+_PRIOR_REACH, _PRIOR_CHECKS = 2.2, 20  # as a multiple of the expected miss, and how many checks that counts as
+_MOST_CHECKS, _CHECKS_OF_ONE_USER = 300, 10
 _NO_LIMIT_SECONDS, _PRIOR_SHARE, _MOST_SHARE, _PRIOR_APP_MISS = 7200.0, 0.5, 0.9, 0.8
 _FEWEST_APPS = 8  # for the site's jobs to be more than a guess, and to give none of them away
 
@@ -43,6 +44,7 @@ class Length(NamedTuple):
     device: str
     request: Request
     start: int
+    end: int
     seconds: float  # the log of them, as if it had been alone
     is_whole: bool  # or else it was cancelled, or failed by its own fault
     timed_out: bool
@@ -83,6 +85,8 @@ class LengthModel:
         )
         misses = (_miss_of(own, lambda job: job.seconds - offsets[job.device]) for own in self._apps.values())
         self._miss = _drawn_toward([each for each in misses if each is not None], _PRIOR_MISS)
+        self._reach = _PRIOR_REACH
+        self._reach = _reach_that_holds(list(self._checks(lambda job: job.seconds - offsets[job.device])))
         self.is_informed = len(latest) >= _FEWEST_APPS
 
     def updated(self, jobs: Iterable[JobSummary]) -> "LengthModel":
@@ -109,7 +113,7 @@ class LengthModel:
         values = _with_timeouts(jobs, values, weights)
         centre, (miss, repeats) = _middle(values, weights), _miss(values, weights)
         miss = (repeats * miss + _PRIOR_JOBS * self._miss) / (repeats + _PRIOR_JOBS)
-        return LogEstimate(centre, _REACH_PER_MISS * miss * math.sqrt(1 + 1 / (repeats + 1)))
+        return LogEstimate(centre, self._reach * miss * math.sqrt(1 + 1 / (repeats + 1)))
 
     def of_new_app(self, user: int, request: Request, offset: Callable[[str], float]) -> LogEstimate:
         """From its time limit, and from how the user's other jobs have differed from what theirs said."""
@@ -119,7 +123,16 @@ class LengthModel:
         trust = sum(weights) / (sum(weights) + _UNLIKE)
         centre = line.at(request.limit) + (trust * _middle(gaps, weights) if jobs else 0.0)
         centre = min(centre, math.log(_MOST_SHARE * request.limit) if request.limit else math.inf)
-        return LogEstimate(centre - self._usual_device, _REACH_PER_MISS * line.miss)
+        return LogEstimate(centre - self._usual_device, _PRIOR_REACH * line.miss)
+
+    def _checks(self, normal: Normal) -> Iterator[float]:
+        """By how many expected misses it would have missed the site's latest jobs, from those that had ended before."""
+        jobs = [(user, job) for user, own in self._users.items() for job in own[-_CHECKS_OF_ONE_USER:]]
+        for user, job in sorted(jobs, key=lambda each: each[1].end)[-_MOST_CHECKS:]:
+            if before := [each for each in self.latest(user, job.app) if each.end <= job.start and each is not job]:
+                centre, reach = self.like(before, job.request, normal)
+                gap = normal(job) - centre
+                yield (max(0.0, gap) if job.timed_out else abs(gap)) * self._reach / reach
 
     def _take_in(self, jobs: Iterable[JobSummary]) -> None:
         apps, users = defaultdict[tuple[int, str], list[Length]](list), defaultdict[int, list[Length]](list)
@@ -159,7 +172,7 @@ def _length(job: JobSummary) -> Length | None:
     if timed_out and job.seconds_left:  # its own progress told how long it would have taken
         seconds, timed_out, is_done = seconds + job.seconds_left, False, True
     alone = math.log(seconds / slowdown)
-    return Length(job.app, job.device, request, job.start or job.end, alone, is_done or timed_out, timed_out)
+    return Length(job.app, job.device, request, job.start or job.end, job.end, alone, is_done or timed_out, timed_out)
 
 
 def _latest(earlier: Iterable[Length], later: Iterable[Length]) -> list[Length]:
@@ -234,6 +247,12 @@ def _line(jobs: Sequence[tuple[float | None, float]]) -> _Line:
     return line._replace(
         miss=_drawn_toward([abs(seconds - line.at(limit)) for limit, seconds in jobs], _PRIOR_APP_MISS)
     )
+
+
+def _reach_that_holds(misses: Sequence[float]) -> float:
+    """Nine in ten of them."""
+    shown = sorted(misses)[int(0.9 * len(misses))] if misses else 0.0
+    return (len(misses) * shown + _PRIOR_CHECKS * _PRIOR_REACH) / (len(misses) + _PRIOR_CHECKS)
 
 
 def _drawn_toward(values: Sequence[float], prior: float) -> float:

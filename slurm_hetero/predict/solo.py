@@ -39,7 +39,7 @@ class SoloModel:
         self._laws: Laws = {}
         self._noise: Noise | None = None
         self._take_in(self._measured.keys(), runs, slowdown)
-        heard = self._fit_site()
+        heard = self._fit_site(None)
         levels = {app: self._level(self._of(app, None)) for app, own in self._apps.items() if None in own}
         tilts = {app: self._tilts(self._of(app, owner)) for owner, app in heard if app in features}
         self._described = FeatureModel(levels, {app: own for app, own in tilts.items() if len(own) > 1}, features)
@@ -50,7 +50,7 @@ class SoloModel:
         new._take_in(runs.keys(), [run for own in runs.values() for run in own], slowdown)
         views = [each for model in (self, new) for app in runs for each in model._apps.get(app, {}).values()]
         if any(each.span >= 0 or not _devices(each) <= self.site.places.keys() for each in views):
-            new._fit_site()
+            new._fit_site(self.site)
         else:
             new._known = {key: known for key, known in self._known.items() if key[1] not in runs}
         return new
@@ -119,7 +119,7 @@ class SoloModel:
         times = {app: [*self._measured.get(app, ()), *of_jobs.get(app, ())] for app in (*apps, *of_jobs)}
         self._apps = self._apps | {app: app_times(own) for app, own in times.items()}
 
-    def _fit_site(self) -> list[tuple[int | None, str]]:
+    def _fit_site(self, earlier: SiteSpeeds | None) -> list[tuple[int | None, str]]:
         """An app counts once: as its owner sees it if it is theirs, and otherwise as all do."""
         views, devices = {}, set[str]()
         for app, own in self._apps.items():
@@ -129,7 +129,7 @@ class SoloModel:
                 views[owner, app] = own[owner]
         most_run = sorted(views, key=lambda key: -sum(map(len, views[key].measures)))
         heard = apps_heard({key: views[key].span for key in most_run})
-        self.site = SiteSpeeds(devices, [views[key].measures for key in heard])
+        self.site = SiteSpeeds(devices, [views[key].measures for key in heard], earlier)
         self._known: dict[tuple[int | None, str], _Known] = {}  # each is worked out when it is first asked for
         return heard
 

@@ -18,7 +18,7 @@ _OF_BARE_KIND = _OF_MODEL / 50  # it stands for its models
 _VAGUENESS = 4.0  # the variance of the mean over all apps, as a multiple of those
 _PRIOR_APPS = 2  # how many apps they count as
 _COMPARED = 0.45  # the share of its first variance that a ratio may have left
-_ROUNDS = 8
+_ROUNDS, _MORE_ROUNDS = 24, 3
 _MOST_FITTED = 500  # apps
 _MOST_GAP = 5.0  # an app that is further from the others than this pulls them no harder
 
@@ -66,15 +66,18 @@ class Speeds(NamedTuple):
 
 
 class SiteSpeeds:
-    def __init__(self, devices: Iterable[str], heard: Sequence[Measures]) -> None:
-        """`heard` are the apps that say how the devices compare in general."""
+    def __init__(self, devices: Iterable[str], heard: Sequence[Measures], earlier: "SiteSpeeds | None" = None) -> None:
+        """`heard` are the apps that say how the devices compare in general. It goes on from where `earlier` got to."""
         self.places = {device: place for place, device in enumerate(sorted(devices))}
         kinds = [kind_of(device) for device in self.places]
         own = [_OF_BARE_KIND if kinds.count(device) > 1 else _OF_MODEL for device in self.places]
         first = np.diag(own) + _OF_KIND * (np.array(kinds, str)[:, None] == np.array(kinds, str))
         self._mean, self._covariance, self._doubt = np.zeros(len(kinds)), first, _VAGUENESS * first
         if heard:
-            self._fit(*self._information(heard[:_MOST_FITTED]), first)
+            rounds = _ROUNDS
+            if earlier and earlier.places == self.places:
+                self._mean, self._covariance, rounds = earlier._mean, earlier._covariance, _MORE_ROUNDS
+            self._fit(*self._information(heard[:_MOST_FITTED]), first, rounds)
         self._prior = np.linalg.inv(self._covariance)
         self.of_any_app = Speeds(self.places, self._mean, self._covariance + self._doubt, 1 + _VAGUENESS)
 
@@ -110,9 +113,9 @@ class SiteSpeeds:
         covariances = np.asarray(np.linalg.inv(precisions + prior), np.float64)
         return np.einsum("aij,aj->ai", covariances, pulls + prior @ self._mean), covariances
 
-    def _fit(self, precisions: Array, pulls: Array, first: Array) -> None:
+    def _fit(self, precisions: Array, pulls: Array, first: Array, rounds: int) -> None:
         vague = np.linalg.inv(self._doubt)
-        for left in reversed(range(_ROUNDS)):
+        for left in reversed(range(rounds)):
             prior = np.asarray(np.linalg.inv(self._covariance), np.float64)
             means, covariances = self._posterior(precisions, pulls, prior)
             gaps, unsure = (means - self._mean).clip(-_MOST_GAP, _MOST_GAP), covariances.sum(axis=0)

@@ -16,7 +16,8 @@ from slurm_hetero.predict.sizes import Laws, excess_of
 _LATEST = 40  # jobs on each device
 _PAST_THE_LIMIT = math.log(1.5)
 _PRIOR_VARIANCE, _PRIOR_JOBS = 0.3**2, 2
-_MOST_OF_ONE_USER, _MOST_SQUARE = 30, 8.0
+_MOST_OF_ONE_USER, _MOST_GAP = 30, 3.0
+_JOBS_FOR_DRIFT = 20  # that show half of it
 _ODD_INPUT = 0.8  # a variance: a lone job may be far larger than the others
 _OF_TIMEOUTS = 0.1  # a variance: how far past its limit a job would have run is not known
 
@@ -54,13 +55,14 @@ def noise_of(walls: Walls) -> Noise:
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     for unit, own in walls.items():
         if len(done := _done(own)) > 1 and heard_by(unit.owner, unit.app) is None:
-            steps = sum(min(_MOST_SQUARE, (after - before) ** 2 / 2) for before, after in pairwise(done))
+            step = statistics.fmean([min(_MOST_GAP, abs(after - before)) for before, after in pairwise(done)])
+            steps = (len(done) - 1) * step**2 * math.pi / 4
             sums[unit.app.partition("/")[0]].update({"jobs": len(done) - 1, "squares": _squares(done), "steps": steps})
     jobs, squares, steps = (
         _PRIOR_JOBS * prior + sum(own[name] * min(1.0, _MOST_OF_ONE_USER / own["jobs"]) for own in sums.values())
         for name, prior in (("jobs", 1), ("squares", _PRIOR_VARIANCE), ("steps", _PRIOR_VARIANCE))
     )
-    return Noise(squares / jobs, max(0.0, 1 - steps / squares))
+    return Noise(squares / jobs, max(0.0, 1 - steps / squares) * jobs / (jobs + _JOBS_FOR_DRIFT))
 
 
 def wall_times(walls: Walls, noise: Noise) -> Iterator[SoloTime]:
@@ -94,5 +96,6 @@ def _done(walls: Iterable[Wall]) -> list[float]:
 
 
 def _squares(values: Sequence[float]) -> float:
-    mean = statistics.fmean(values)
-    return sum(min(_MOST_SQUARE, (each - mean) ** 2) for each in values)
+    """As if about their mean, but from their distances to the median, which an odd job moves less."""
+    middle = statistics.median(values)
+    return sum(min(_MOST_GAP, abs(each - middle)) for each in values) ** 2 / len(values) * math.pi / 2

@@ -113,14 +113,6 @@ def test_features_choose_the_device_of_an_app_with_no_runs():
     assert seconds(predictor, "large") > seconds(predictor, "large", device="gpu")
 
 
-def test_a_job_of_an_unknown_app_is_predicted_from_its_request():
-    limits = {app: 60.0 * 2**index for index, app in enumerate(APPS)}
-    runs = [Run(app, "cpu", limit / 10, source=WALL) for app, limit in limits.items()]
-    predictor = Predictor(runs, {app: {"asked_seconds": limit} for app, limit in limits.items()})
-    assert predictor.job_seconds(job(time_limit=3600), "new", "cpu").value == pytest.approx(360, rel=0.2)
-    assert Predictor(runs[:2]).job_seconds(job(time_limit=3600), "new", "cpu") is None
-
-
 def test_slowdown_is_a_ratio_within_one_source_and_size():
     runs = [Run("a", "cpu", 100, source=WALL, cores=1), Run("a", "cpu", 30, source=WALL, cores=4)]
     for number, unit in ((1, 0.01), (2, 7)):

@@ -1,0 +1,39 @@
+"""What running jobs' progress teaches, long before any of them ends."""
+
+import math
+
+import pytest
+from story_kit import USER, Story, gpu
+
+APP, LONG = f"{USER}/solver", 100_000
+
+
+def site():
+    story = Story(gpu("old1", "old"), gpu("new1", "new"))
+    story.speeds["solver", "gpu:new"] = 4
+    return story
+
+
+def sweep(story, seconds=LONG):
+    return [story.submit("solver", gpus=1, seconds=seconds, shows="fraction", wait=8) for _ in range(2)]
+
+
+def gain(story):
+    return math.exp(story.scheduler.knowledge.predictor.ratio(APP, USER, "gpu:old", "gpu:new").centre)
+
+
+def test_two_running_jobs_compare_their_devices_within_a_minute():
+    story = site()
+    jobs = sweep(story)
+    story.wait(30)
+    assert gain(story) == pytest.approx(3.6, rel=0.2) and not any(story.job(each).finished for each in jobs)
+    assert story.scheduler.knowledge.predictor.has_compared("gpu:old", "gpu:new")
+
+
+def test_a_finished_job_counts_once():
+    story = site()
+    sweep(story, 200)
+    story.wait(30)
+    assert story.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2}
+    story.wait(300)
+    assert story.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2, "wall": 2}
