@@ -14,8 +14,7 @@ from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.sizes import Law, by_limit
 from slurm_hetero.predict.walls import past
 
-_LATEST = 30  # jobs
-_RECENCY = 0.8  # the nth latest job counts as 1 / n ^ this
+_LATEST = 30  # jobs. The nth latest counts as 1 / n.
 _UNLIKE, _STOPPED = 0.2, 0.4  # the weight of a job with another limit or size, and of one that ended before its work
 _TRIMMED = 0.35  # of the weight, at each end
 _PRIOR_MISS, _PRIOR_JOBS = 0.4, 2  # the mean distance of a job's log seconds from the middle of its app's
@@ -183,7 +182,7 @@ def _latest(earlier: Iterable[Length], later: Iterable[Length]) -> list[Length]:
 def _weights(jobs: Sequence[Length], request: Request, other_limit: float) -> list[float]:
     return [
         job.weight
-        * (len(jobs) - index) ** -_RECENCY
+        / (len(jobs) - index)
         * (1 if job.request.limit == request.limit else other_limit)
         * (1 if job.request[1:] == request[1:] else _UNLIKE)
         for index, job in enumerate(jobs)
@@ -191,7 +190,7 @@ def _weights(jobs: Sequence[Length], request: Request, other_limit: float) -> li
 
 
 def _law(jobs: Sequence[Length], values: Sequence[float]) -> Law:
-    limits = ((job.request.limit, value) for job, value in zip(jobs, values, strict=True))
+    limits = ((job.request.limit, value) for job, value in zip(jobs, values, strict=True) if not job.timed_out)
     points = [(math.log(limit), value) for limit, value in limits if limit]
     return by_limit([points]) if points else Law(0.0, 0.0)
 

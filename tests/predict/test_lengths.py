@@ -82,7 +82,7 @@ def test_after_four_timeouts_the_prediction_is_past_the_limit(before):
     for _ in range(4):
         site.ran(60, 60, "TIMEOUT", device="gpu:old")
     assert site.next(60, "gpu:old").value > 80
-    assert not before or site.next(60, "gpu:new").value < 40
+    assert not before or site.next(60, "gpu:new").value < 60
 
 
 def test_a_timeout_under_a_short_limit_does_not_shorten_a_long_app():

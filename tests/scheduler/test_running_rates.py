@@ -19,7 +19,7 @@ def sweep(story, seconds=LONG):
 
 
 def gain(story):
-    return math.exp(story.scheduler.knowledge.predictor.ratio(APP, USER, "gpu:old", "gpu:new").centre)
+    return math.exp(story.service.scheduler.knowledge.predictor.ratio(APP, USER, "gpu:old", "gpu:new").centre)
 
 
 def test_two_running_jobs_compare_their_devices_within_a_minute():
@@ -27,13 +27,13 @@ def test_two_running_jobs_compare_their_devices_within_a_minute():
     jobs = sweep(story)
     story.wait(30)
     assert gain(story) == pytest.approx(3.6, rel=0.2) and not any(story.job(each).finished for each in jobs)
-    assert story.scheduler.knowledge.predictor.has_compared("gpu:old", "gpu:new")
+    assert story.service.scheduler.knowledge.predictor.has_compared("gpu:old", "gpu:new")
 
 
 def test_a_finished_job_counts_once():
     story = site()
     sweep(story, 200)
     story.wait(30)
-    assert story.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2}
+    assert story.service.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2}
     story.wait(300)
-    assert story.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2, "wall": 2}
+    assert story.service.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2, "wall": 2}
