@@ -113,6 +113,18 @@ class Cluster:
 
         return self._of_kinds("memory", lambda: {device: total for total, device in sorted(sizes(), reverse=True)})
 
+    def with_more_instructions(self, device: str) -> list[str]:
+        """The CPUs that have all of this one's instruction sets, and others too."""
+
+        def sets() -> set[tuple[str, frozenset[str]]]:
+            nodes = (host.node for host in self.columns.examples if host.node.cpu_model)
+            return {(node.device_for(Resources(1)), node.hardware.instructions) for node in nodes}
+
+        known = self._of_kinds("instructions", sets)
+        own = [each for name, each in known if name == device]
+        able = {name for name, _ in known if own and all(own)}
+        return sorted(able - {name for name, theirs in known if not all(each < theirs for each in own)})
+
     def has_several_devices(self, partitions: tuple[str, ...]) -> bool:
         """Of one kind."""
 

@@ -91,7 +91,8 @@ class Losses:
         def ratio(one: str, other: str) -> float | None:
             return math.exp(relative(one) - relative(other)) if predictor.has_compared(one, other) else None
 
-        found = {device: bars.bar_on(device, attempts, memory, cluster.now) for device in limits}
+        more = cluster.with_more_instructions
+        found = {device: bars.bar_on(device, attempts, memory, cluster.now, more(device)) for device in limits}
         able = {device: limit for device, limit in limits.items() if not found[device]} or limits
         late = {device: bars.timeout_bar(device, attempts, limit, ratio) for device, limit in able.items()}
         if all(late.values()):  # then its limit is to blame, and no device

@@ -24,10 +24,15 @@ class Bar(NamedTuple):
     why: str
 
 
-def bar_on(device: str, attempts: Sequence[Attempt], memory: Memory, now: float) -> Bar | None:
-    """Whatever a job's time limit is."""
-    if failed := _standing([each for each in _since_change(attempts, Failure.ARCHITECTURE) if each.device == device]):
-        return Bar(Failure.ARCHITECTURE, f"job {failed.job} of this app was not built for {device}")
+def bar_on(
+    device: str, attempts: Sequence[Attempt], memory: Memory, now: float, newer: Sequence[str] = ()
+) -> Bar | None:
+    """Whatever a job's time limit is. What is not built for one of the `newer` devices is not for this one either."""
+    of_this_build = _since_change(attempts, Failure.ARCHITECTURE)
+    for tried in (device, *newer):
+        if failed := _standing([each for each in of_this_build if each.device in (device, tried)]):
+            nor = "" if failed.device == device else f", which has all the instructions of {device}"
+            return Bar(Failure.ARCHITECTURE, f"job {failed.job} of this app was not built for {failed.device}{nor}")
     return _memory_bar(device, _since_change(attempts, Failure.GPU_MEMORY), memory) or _crash_bar(device, attempts, now)
 
 

@@ -3,6 +3,7 @@
 import pytest
 from story_kit import Story, cpu, gpu
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Mark
 from slurm_hetero.model.node import Hardware
 from slurm_hetero.model.variant import Needs, Variant
@@ -70,3 +71,16 @@ def test_a_move_adds_the_gres_type_and_takes_the_variant_of_either_name(name, se
     variants = Variant("gpu", Needs(seconds=1200)), Variant(name, Needs(seconds=600))
     job = story.job(story.submit("solver", mark=Mark(("cpu", "gpu"), variants=variants), time_limit=86400))
     assert (job.batch_node, job.request.accelerator.model, job.time_limit) == ("gpu2", "a100", seconds)
+
+
+SETS = {"cpu1": {"avx", "avx2"}, "cpu2": {"avx"}, "cpu3": {"avx", "avx2"}, "cpu4": {"avx", "fma4"}, "cpu5": set()}
+PROCESSORS = {node: Hardware(f"m{node[-1]}", (), frozenset(own)) for node, own in SETS.items()}
+
+
+def test_an_illegal_instruction_bars_the_processors_that_have_only_some_of_that_ones_instructions():
+    story = told(Story(*map(cpu, SETS)), **PROCESSORS)
+    story.fail(story.submit("solver", on="cpu1"), Failure.ARCHITECTURE)
+    story.wait(10)
+    rejected = story.decision(story.submit("solver")).rejected
+    barred = [node for each in rejected if "not built for" in each.reason for node in each.nodes]
+    assert sorted(barred) == ["cpu1", "cpu2"]
