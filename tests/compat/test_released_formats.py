@@ -94,6 +94,12 @@ def test_its_runs_are_learned_from_and_keep_their_trust(connection):
     assert Counter(map(trust_of, history.runs().read_on()))[Trust.VOUCHED] == 14, "10 were imported, and 4 profiled"
 
 
+def test_its_runs_on_cpu_count_for_each_model_of_cpu(connection):
+    predictor = Fitter(History(connection), 86400).refit().predictor
+    then, now = (predictor.seconds("0/solver", device, (), 0).value for device in ("cpu", "cpu:rome"))
+    assert now == pytest.approx(then, rel=0.05) != predictor.seconds("0/solver", "gpu", (), 0).value
+
+
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_a_mark_is_written_back_as_it_was_read(row):
     job = job_from_row(row)
