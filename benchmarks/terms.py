@@ -18,10 +18,12 @@ from slurm_hetero.simulate.folder import read_scenario
 
 # The value at which each weight has no effect.
 NEUTRAL = {
-    **dict.fromkeys(("caution", "optimism", "unsure", "large_slowdown", "empty_node", "scarcity"), 0.0),
+    **dict.fromkeys(
+        ("caution", "proof", "slowdown_caution", "unsure", "large_slowdown", "empty_node", "scarcity"), 0.0
+    ),
     **dict.fromkeys(("wait_caution", "overrun", "noticed", "next_job", "length"), 0.0),
     **dict.fromkeys(("replaced", "speed_up", "move", "wait"), 1.0),
-    **dict.fromkeys(("most_doubt", "most_wait_doubt", "obvious"), math.inf),
+    **dict.fromkeys(("most_wait_doubt", "obvious"), math.inf),
     "trial": 20.0,  # so many standard deviations take in every device
 }
 

@@ -15,7 +15,8 @@ from slurm_hetero.predict.predictor import Predictor
 
 _MOST_REMEMBERED = 300_000
 _USUAL_SHARE = 0.5
-_WORTH_A_RETRIAL = 0.35  # a smaller doubt is left to the optimism in a slot's cost
+_FIRST_JOBS = 3  # of an app: there may be no more, so they pay for no second trial
+_WORTH_A_RETRIAL = 0.35  # a smaller doubt is left to the jobs that go there while other devices are full
 
 
 class Excess(NamedTuple):
@@ -44,6 +45,7 @@ class Forecast:
         if same_slowdowns:
             self._excess, self._traits = same_slowdowns._excess, same_slowdowns._traits
         self._doubted: dict[tuple[str, int], frozenset[str]] = {}
+        self._reaches: dict[tuple[str | None, int, str, str], float] = {}
         self._speeds: dict[tuple[str | None, int | None, str], float] = {}
 
     def excess(self, app: str | None, user: int | None, device: str, neighbour: Neighbour) -> Excess:
@@ -72,6 +74,13 @@ class Forecast:
             self._solos[key] = solo
         return solo
 
+    def ratio_reach(self, app: str | None, user: int, one: str, other: str) -> float:
+        """The doubt in an app's log time on one device against another."""
+        key = app, user, one, other
+        if key not in self._reaches:
+            self._reaches[key] = self.predictor.ratio(app, user, one, other).reach
+        return self._reaches[key]
+
     def doubted_devices(self, app: str, user: int) -> frozenset[str]:
         """Those that seem slower for the app, on so little evidence that they may be its best.
 
@@ -80,7 +89,7 @@ class Forecast:
         if (app, user) not in self._doubted:
             predictor, jobs = self.predictor, self.knowledge.experience.successes(app)
             doubts = {each: predictor.doubt(app, each, user) for each in predictor.timed_devices(app, user)}
-            reach = math.sqrt(2 * math.log(max(1, jobs)))
+            reach = math.sqrt(2 * math.log(max(1, jobs - _FIRST_JOBS)))
             self._doubted[app, user] = frozenset(
                 device
                 for device, doubt in doubts.items()

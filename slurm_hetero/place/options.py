@@ -22,6 +22,7 @@ from slurm_hetero.place.packing import (
     slurms_order,
     without_doubtful_faults,
 )
+from slurm_hetero.place.prices import on_evidence
 from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, passing_room_up, score
 from slurm_hetero.place.slots import opening
@@ -76,14 +77,12 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     solos = [cluster.forecast.solo(job.with_needs(pool.needs), request.app, pool.device) for pool in pools]
     fastest = min([solo.likely for solo in solos], default=1.0)
     rate = usual_rate(pools, cluster)
-    by_weight = _has_only_unknown_models(pools, cluster)
-    for pool, solo, watts in zip(pools, solos, _relative_watts(request, cluster, filtered), strict=True):
+    for pool in pools:
         kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
-        supply = options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
-        solo, price = (solo._replace(doubt=0.0), 1.0) if by_weight else (solo, supply.price)
-        if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
-            price = 1.0
-        learned = limits.losses, limits.to_try
+        options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
+    prices = on_evidence(request, cluster, pools, solos, [each.price for each in options.supplies.values()])
+    for pool, solo, price, watts in zip(pools, solos, prices, _relative_watts(request, cluster, filtered), strict=True):
+        supply, learned = options.supplies[pool], (limits.losses, limits.to_try)
         options.terms[pool] = Terms(
             pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate, *learned
         )
@@ -127,13 +126,6 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
             continue
         options.rejected.append(Rejected(why, np.array([cluster.positions[each.host.node.name]])))
     return options
-
-
-def _has_only_unknown_models(pools: list[Pool], cluster: Cluster) -> bool:
-    """Until some app compares them, no model is dear or worth a try, so that the site's node weights choose."""
-    if len(pools) < 2 or any(pool.added for pool in pools) or len({pool.device for pool in pools}) < 2:
-        return False
-    return not cluster.forecast.predictor.has_compared(pools[0].device, pools[1].device)
 
 
 def _why_barred(options: Options, pool: Pool, cluster: Cluster) -> str | None:

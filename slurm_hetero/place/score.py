@@ -116,8 +116,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
 
     # A job that minds little should take the slot that others would mind, and leave them the quiet one.
     spared = presence * (terms.empty_node + WEIGHTS.next_job * (1 - 1 / for_strangers))
-    hope = math.exp(-WEIGHTS.optimism * min(solo.doubt, WEIGHTS.most_doubt)) if cluster.policy.explore else 1.0
-    price = solo.cautious * hope * terms.price * terms.for_objective(host, solo.likely * own, gpus)
+    price = solo.cautious * terms.price * terms.for_objective(host, solo.likely * own, gpus)
     running_cost = price * (own + harm - spared) * (WEIGHTS.move if pool.added else 1) + loss.seconds
     return Score(
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,

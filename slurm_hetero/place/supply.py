@@ -33,6 +33,8 @@ class Supply:
         # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
         worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0
         self.price = float(1 + WEIGHTS.scarcity * (1 - float(fits.sum()) / pool.capacity) ** 2 * worth)
+        if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
+            self.price = 1.0
         # The fewer nodes are empty, the more it is worth to leave one to a job that minds company.
         in_use = int(np.count_nonzero(jobs)) / len(jobs)
         usual_excess = cluster.forecast.excess(None, None, pool.device, self.stranger).likely

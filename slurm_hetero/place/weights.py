@@ -7,10 +7,9 @@ from dataclasses import dataclass
 class Weights:
     caution: float = 0.2  # how far toward the top of its 90% interval a solo time is priced
     slowdown_caution: float = 0.12  # likewise a slowdown
-    optimism: float = 0.5  # how many standard deviations faster a device is taken to be, so that it gets tried
-    most_doubt: float = 0.5  # that this counts for: a wild guess can cost dearly
+    proof: float = 0.8  # how far toward the top of its 90% interval a device must still beat one that Slurm prefers
     trial: float = 0.2  # a new device is tried within this × ln(the app's jobs) standard deviations of the best one
-    unsure: float = 0.3  # in unfairness: of the squared doubt in a slowdown beside another app
+    unsure: float = 1.2  # in unfairness: of the squared doubt in a slowdown beside another app
     replaced: float = 0.5  # the chance that a neighbour who leaves is followed by one like it
     large_slowdown: float = 0.2  # in unfairness: of the squared log of the worst slowdown
     speed_up: float = 0.7  # in unfairness: an uneven gain counts for less than an uneven loss

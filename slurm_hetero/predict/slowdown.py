@@ -17,6 +17,7 @@ from slurm_hetero.predict.pair_sum import PairSum
 from slurm_hetero.predict.pairs import PairModel, PairRow
 from slurm_hetero.predict.user_influence import bounded
 
+_QUICKLY_FITTED, _GROWTH = 200, 1.25  # while there are so few ratios, such growth is worth a fit
 _MODEL_RUNS = 0.15  # against a run in this very company, the model counts as this many
 _OWNER_RUNS = 1.0  # against an owner's runs in other companies
 _SURE_WALLS = 0.01  # a variance
@@ -34,6 +35,9 @@ class SlowdownModel:
     ) -> None:
         """With an `earlier` model, a new ratio counts for its own company, and not yet for others."""
         self._load = load
+        if earlier and earlier._fitted_to < _QUICKLY_FITTED and len(ratios) > _GROWTH * earlier._fitted_to:
+            earlier = None
+        self._fitted_to: int = earlier._fitted_to if earlier else len(ratios)
         ratios = list(map(_within_limits, ratios))
         self._pairs: PairModel
         self._pair_sum: PairSum

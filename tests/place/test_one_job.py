@@ -42,12 +42,27 @@ def test_a_waiting_job_leaves_the_quiet_node_to_the_next_busy_one(app, node):
     assert decide(Request(job(), app), nodes).chosen.node == node
 
 
-def test_of_two_equal_predictions_the_surer_wins():
-    runs = [Run("a", "gpu:a100", 100)] * 9 + [Run("a", "gpu:k80", seconds) for seconds in (50, 70, 98, 140, 200)]
-    nodes = cluster(host("gpu1", gres=[OLD_GPU]), host("gpu2", gres=[GPU]), predictor=Predictor(runs))
-    decision = decide(Request(job(**ANY_GPU), "a"), nodes)
-    assert decision.chosen.device == "gpu:a100"
-    assert decision.runners_up[0].seconds < decision.chosen.seconds
+@pytest.mark.parametrize(("times", "device"), [((40, 56, 78, 112, 160), "gpu:a100"), ((78,) * 5, "gpu:k80")])
+def test_a_model_that_slurm_would_take_later_must_lead_by_more_than_the_doubt(times, device):
+    runs = [Run("a", "gpu:a100", 100)] * 9 + [Run("a", "gpu:k80", seconds) for seconds in times]
+    hosts = host("gpu1", gres=[OLD_GPU], weight=2), host("gpu2", gres=[GPU])
+    decision = decide(Request(job(**ANY_GPU), "a"), cluster(*hosts, predictor=Predictor(runs)))
+    assert decision.chosen.device == device
+    assert min(decision.chosen, *decision.runners_up, key=lambda each: each.seconds).device == "gpu:k80"
+
+
+@pytest.mark.parametrize("weights", [(1, 2, 3), (1, 1, 1)])
+def test_two_models_that_have_been_compared_say_nothing_of_a_third(weights):
+    """The unknown one is empty, and as a guess it lies between the others."""
+    predictor = timed(*((app, f"gpu:{model}", s) for app in "abc" for model, s in (("new", 100), ("mid", 130))))
+    new, mid, old = (Gres("gpu", model, 1) for model in ("new", "mid", "old"))
+    hosts = [
+        host("gpu1", occupant(gres=[new], device="gpu:new", left=9000), gres=[new], weight=weights[0]),
+        host("gpu2", occupant(gres=[mid], device="gpu:mid", left=9000), gres=[mid], weight=weights[1]),
+        host("gpu3", gres=[mid], weight=weights[1]),
+        host("gpu4", gres=[old], weight=weights[2]),
+    ]
+    assert place(Request(job(**ANY_GPU), "a"), cluster(*hosts, predictor=predictor, spreads=True)).nodes == {"gpu3"}
 
 
 @pytest.mark.parametrize(("slowdown", "node"), [(1.02, "cpu2"), (1.1, "cpu1")])
