@@ -44,6 +44,8 @@ def simulate(
     example = example or "campus"
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are small, and threads only cost time
     gc.set_threshold(200_000)  # as in the service
+    from rich.console import Console
+
     from slurm_hetero.config import load_config
     from slurm_hetero.scheduler.settings import Settings
     from slurm_hetero.simulate import examples
@@ -73,7 +75,8 @@ def simulate(
             notes.append(
                 f"For so short a patience, backfill is taken to run every {usual:g} s. Give --backfill-seconds."
             )
-        results = compare(scenario, settings, backfill_seconds or usual)
+        with Console(stderr=True).status(f"Playing {len(scenario.work):,} jobs under each policy"):
+            results = compare(scenario, settings, backfill_seconds or usual)
         (_print_json if as_json else _print)(scenario, results, [*notes, *Site(scenario).notes])
         if schedule:
             with schedule.open("w", newline="", encoding="utf-8") as file:

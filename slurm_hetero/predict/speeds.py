@@ -47,6 +47,9 @@ class Speeds(NamedTuple):
         """Of the difference of their log times."""
         if one == other:
             return 0.0
+        if (row := self.places.get(one)) is not None and (column := self.places.get(other)) is not None:
+            at = self.covariance.item
+            return max(0.0, (at(row, row) - at(column, row)) - (at(row, column) - at(column, column)))
         (first, unseen), (second, more) = self._mixture(one), self._mixture(other)
         unseen += more
         if kind_of(one) == kind_of(other):  # what is unknown of their kind is the same for both

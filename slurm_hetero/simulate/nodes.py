@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,6 +30,7 @@ class Nodes:
         self._partitions = partitions
         self._room = {node.name: node.total for node in nodes}  # what one more job can get
         self._held: dict[str, dict[int, _Held]] = {node.name: {} for node in nodes}  # by raw id
+        self._frees_at: dict[str, dict[tuple[Resources, bool], float]] = defaultdict(dict)  # until its jobs change
         self._epilogs = Counter[str]()
         self._capable = functools.cache(self._find_capable)
         self.of_partitions = functools.cache(self._find_members)
@@ -48,12 +49,15 @@ class Nodes:
 
     def frees_at(self, job: Job, name: str, now: float) -> float:
         """If every job there runs to its limit."""
-        room, time = self._room[name], now
-        for held in sorted(self._held[name].values(), key=lambda held: held.until):
-            if self._fits(job, name, room):
-                break
-            room, time = room.with_back(held.resources), max(time, held.until)
-        return time
+        known, key = self._frees_at[name], (job.request, job.exclusive)
+        if (time := known.get(key)) is None:
+            room, time = self._room[name], -math.inf
+            for held in sorted(self._held[name].values(), key=lambda held: held.until):
+                if self._fits(job, name, room):
+                    break
+                room, time = room.with_back(held.resources), held.until
+            known[key] = time
+        return max(now, time)
 
     def gpus(self, job: Job) -> dict[str, tuple[int, ...]]:
         return {name: held.gpus for name in job.nodes if (held := self._held[name].get(job.raw_id))}
@@ -91,6 +95,7 @@ class Nodes:
 
     def _set_room(self, name: str, room: Resources) -> None:
         node = self.shown[name]
+        self._frees_at.pop(name, None)
         if node.gpus:
             left = self._shares_left(name, node.gpus)
             self._room[name], free, whole = _with_gpus_counted(room, node.total.gres, node.gpus, left)
