@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import STALE, ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.slurm.variants import read_variant
@@ -39,6 +40,7 @@ class Asked:
     job: Job
     begin: int
     runs_left: int
+    was_edited: bool = False
 
 
 class Witness:
@@ -51,6 +53,8 @@ class Witness:
         self._no_node_since = {}
         self._update, self.slurm.update = self.slurm.update, self._check_update
         self._start, self.slurm.on_start = self.slurm.on_start, self._check_start
+        self._requeue, self.slurm.on_requeue = self.slurm.on_requeue, self._check_rescue
+        self._failed_on = {}  # the model of each job that was rescued
 
     def note(self, job, what):
         self._past[job.submission].append(f"{self.story.now:.2f} {job.id}: {what}")
@@ -86,9 +90,20 @@ class Witness:
         self.require(asked.begin <= self.story.now, job, "starts before its owner's begin time")
         self.require((job.partitions == ("gpu",)) == bool(job.request.gres), job, "starts half moved")
         self.require(asked.runs_left > 0, job, "runs once too often")
+        is_back = job.batch_node[:4] == self._failed_on.get(job.raw_id) and not asked.was_edited
+        self.require(not is_back, job, "starts on the model that it was rescued from")
         asked.runs_left -= 1
         self.counts["moved"] += job.request.gres != asked.job.request.gres
         self._start(job)
+
+    def _check_rescue(self, job):
+        asked = self.asked[job.submission]
+        self.require(asked.job.mark and asked.job.mark.retry, job, "is requeued without its owner's consent")
+        self.require(job.raw_id not in self._failed_on, job, "is rescued twice")
+        self._failed_on[job.raw_id] = job.batch_node[:4]
+        asked.runs_left += 1
+        self.counts["rescued"] += 1
+        self._requeue(job)
 
     def _check_words(self, job, nodes):
         own = self.asked[job.submission].job
@@ -156,8 +171,8 @@ class Soak:
     def _submit(self):
         chance, story = self.chance, self.story
         forms = [{}, {"gpus": 1}, {"mark": LISTED}, {"mark": replace(LISTED, variants=(VARIANT,)), "cores": 2}]
-        forms += [{"marked": False}, {"marked": False, "gpus": 1}]
-        (form,) = chance.choices(forms, [25, 8, 35, 12, 16, 4])
+        forms += [{"marked": False}, {"marked": False, "gpus": 1}, {"gpus": 1, "retry": True}]
+        (form,) = chance.choices(forms, [25, 8, 35, 12, 16, 4, 6])
         extras = {
             "depends_on": (0.12, tuple(self._recent)[-chance.randint(1, 5) :][:1]),
             "blocker": (0.04, Blocker.HOLD),
@@ -169,6 +184,9 @@ class Soak:
         }
         fields = {name: value for name, (share, value) in extras.items() if chance.random() < share} | form
         app = chance.choice([*SECONDS, "keen", "new"])
+        if "retry" in form:  # an app of its own, or a bar would keep it from failing
+            app = f"picky{self.witness.counts['jobs']}"
+            story.fails_on |= {(app, each): Failure.GPU_MEMORY for each in DEVICES[1:] if chance.random() < 0.7}
         seconds = SECONDS.get(app, (15,))[0] * chance.uniform(0.5, 1.5)
         user, limit = chance.choice(USERS), 60 * MINUTES
         job = story.job(story.submit(app, seconds=seconds, user=user, time_limit=limit, wait=0, **fields))
@@ -212,6 +230,7 @@ class Soak:
             return
         self.witness.note(job, f"edited {edit or 'hold'}")
         self.witness.counts["edited"] += 1
+        asked.was_edited = True
         if not edit:
             self.slurm.hold(name)
             self._later(30, partial(self.slurm.release, name))
