@@ -121,9 +121,28 @@ void device_on_node(const char *gres, const char *node_has, const char *node_use
 		strcpy(device, "gpu");
 }
 
-static void ask_controller(const void *job, int fd)
+/* A job that takes a whole node gets its accelerators too. They are not its device unless it has asked or listed them. */
+static bool is_unwanted(const char *device, const char *list, const slurm_job_info_t *job)
 {
-	uint32_t id = *(const uint32_t *)job;
+	const char *asked[] = { job->tres_per_node, job->tres_per_job, job->tres_per_task, job->tres_per_socket };
+	char kind[4] = "";
+	memcpy(kind, device, 3);
+	for (size_t i = 0; i < sizeof(asked) / sizeof(*asked); i++)
+		for (size_t j = 0; asked[i] && j < sizeof(ACCELERATORS) / sizeof(*ACCELERATORS); j++)
+			if (strstr(asked[i], ACCELERATORS[j].gres))
+				return false;
+	return valid_device_list(list) && !list_reaches(list, kind);
+}
+
+struct question {
+	uint32_t job;
+	const char *list;
+};
+
+static void ask_controller(const void *input, int fd)
+{
+	const struct question *question = input;
+	uint32_t id = question->job;
 	job_info_msg_t *reply;
 	if (slurm_load_job(&reply, id, SHOW_ALL | SHOW_DETAIL) != SLURM_SUCCESS)
 		return;
@@ -136,6 +155,8 @@ static void ask_controller(const void *job, int fd)
 		const char *gres = info->gres_detail_cnt ? info->gres_detail_str[0] : NULL;
 		node_info_msg_t *nodes;
 		device_from_gres(gres, device);
+		if (is_unwanted(device, question->list, info))
+			strcpy(device, "cpu");
 		if (strncmp(device, "gpu", 3) == 0 && info->batch_host &&
 		    slurm_load_node_single(&nodes, info->batch_host, SHOW_ALL | SHOW_DETAIL) == SLURM_SUCCESS &&
 		    nodes->record_count)
@@ -145,10 +166,11 @@ static void ask_controller(const void *job, int fd)
 	}
 }
 
-bool device_from_controller(uint32_t job, char device[DEVICE_SIZE], uint64_t *gpus)
+bool device_from_controller(uint32_t job, const char *list, char device[DEVICE_SIZE], uint64_t *gpus)
 {
+	struct question question = { job, list };
 	char answer[2 * DEVICE_SIZE], *rest;
-	if (!run_with_deadline(ask_controller, &job, CONTROLLER_MILLISECONDS, answer, sizeof(answer)) || !answer[0])
+	if (!run_with_deadline(ask_controller, &question, CONTROLLER_MILLISECONDS, answer, sizeof(answer)) || !answer[0])
 		return false;
 	*gpus = strtoull(answer, &rest, 16);
 	return snprintf(device, DEVICE_SIZE, "%s", rest + (*rest == ' ')) > 0;

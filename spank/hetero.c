@@ -107,7 +107,7 @@ static void export_to_marked_job(spank_t spank, const char *socket_path)
 	if (step != SLURM_BATCH_SCRIPT && job_variable(spank, "HETERO_DEVICE", device, sizeof(device)))
 		return;
 	uint64_t gpus = 0;
-	if (!built_for_this_slurm() || !device_from_controller(job, device, &gpus))
+	if (!built_for_this_slurm() || !device_from_controller(job, list, device, &gpus))
 		guess_device(spank, list, device);
 	spank_setenv(spank, "HETERO_DEVICE", device, 1);
 	char model[DEVICE_SIZE];

@@ -49,7 +49,7 @@ void linger_if_told(int agent, uint32_t job);
 /* device.c: each writes a name such as "cpu" or "gpu:a100". */
 void device_from_gres(const char *gres, char device[DEVICE_SIZE]);
 void device_on_node(const char *gres, const char *node_has, const char *node_uses, char device[DEVICE_SIZE]);
-bool device_from_controller(uint32_t job, char device[DEVICE_SIZE], uint64_t *gpus);
+bool device_from_controller(uint32_t job, const char *list, char device[DEVICE_SIZE], uint64_t *gpus);
 /* From the agent's file, or else the GRES type. `gpus` has a bit for each of the job's, if those are known. */
 bool model_of(const char *device, uint64_t gpus, const char *socket_path, char model[DEVICE_SIZE]);
 

@@ -40,6 +40,18 @@ def test_a_job_with_several_partitions_gets_the_model_that_suits_it(site, option
     assert (site.output(job), site.history.summary(int(job)).device) == (seen, fast)
 
 
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ("--hetero-auto=cpu:rome", "new cpu rome"),
+        ("--hetero-auto=cpu:rome --gpus=1", "new gpu:a100 a100-80gb"),
+        ("--hetero-auto", "new gpu:a100 a100-80gb"),
+    ],
+)
+def test_a_gpu_that_comes_with_a_whole_node_is_not_the_device_of_a_job_that_lists_only_cpus(site, options, seen):
+    assert site.output(site.submit("--partition=new", "--exclusive", *options.split(), script=SHOW)) == seen
+
+
 def test_top_and_the_metrics_show_the_models(site):
     site.finish(BOTH, "--hetero-auto=cpu:rome")
     assert site.metric("hetero_device_nodes", device="gpu:a100-80gb") == 1
