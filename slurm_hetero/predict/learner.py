@@ -20,7 +20,7 @@ T = TypeVar("T")
 MOST_RUNS, _MOST_JOBS, _MOST_CASES = 200_000, 50_000, 10_000  # these bound the service's memory
 _FEW_JOBS = 50  # up to here a fit costs so little that every job gets one
 _GROWTH = 0.1  # in finished jobs, for a fit
-_LONGEST_SECONDS = 6 * 3600  # that a finished job waits for a fit
+_LONGEST_SECONDS = 86400  # that a finished job waits for a fit
 _UPDATE_SECONDS = 600  # likewise for an update, unless it is news
 _REST_PER_JOB = 0.001  # seconds between updates: each is taken in by the scheduler, which costs more at a large site
 _FEW_RATES = 3  # jobs of one app on one device, of which each is news
@@ -83,7 +83,7 @@ class Learner:
 
     def refit(self, now: float, running: Sequence[Run] = (), may_fit: bool = True) -> Knowledge | None:
         """None if too little is new. `running` are the rates of jobs not yet stored, dated by their starts."""
-        self._note_running(running, now)
+        self._note_running(running)
         jobs = len(self._summaries)
         is_due = now >= self._due or (self._new_jobs and (jobs <= _FEW_JOBS or self._new_jobs >= _GROWTH * jobs))
         has_base = self._knowledge.fitted is not None and self._knowledge.forgotten == self._forgotten
@@ -124,14 +124,14 @@ class Learner:
         self._knowledge = self._knowledge.updated(runs, self._ended)
         self._changed, self._ended = set(), []
 
-    def _note_running(self, running: Sequence[Run], now: float) -> None:
+    def _note_running(self, running: Sequence[Run]) -> None:
         if running is self._running or running == self._running:
             return
         before, self._running = set(self._running), running
         for run in before.symmetric_difference(running):
             self._changed.add(run.app)
-            is_news = run not in before and self._has_few_rates(run.app, run.device)
-            self._update_due = min(self._update_due, now + (0 if is_news else _UPDATE_SECONDS))
+            if run not in before and self._has_few_rates(run.app, run.device):  # any other goes with the next update
+                self._update_due = -math.inf
 
     def _has_few_rates(self, app: str, device: str) -> bool:
         jobs = set[int | None]()

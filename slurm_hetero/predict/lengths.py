@@ -1,6 +1,7 @@
 """How long a user's next job will run: much as their latest jobs of that app did, or else as their others did."""
 
 import copy
+import functools
 import math
 import statistics
 from collections import defaultdict
@@ -34,6 +35,9 @@ class Request(NamedTuple):
         accelerator = job.request.accelerator
         gpus = accelerator.count * job.node_count if accelerator and accelerator.name == "gpu" else None
         return cls(job.time_limit, job.request.cores * job.node_count, gpus)
+
+
+_shared_request = functools.lru_cache(maxsize=1024)(Request)  # most jobs repeat one
 
 
 class Length(NamedTuple):
@@ -166,7 +170,7 @@ def _length(job: JobSummary) -> Length | None:
     if job.app is None or seconds <= 0 or not (is_done or timed_out or held_its_slot):
         return None
     cores, gpus = (given.cores * given.nodes, given.gpus * given.nodes or None) if given else (None, None)
-    request = Request(limit, cores, gpus)
+    request = _shared_request(limit, cores, gpus)
     slowdown = max(job.slowdown or 0, job.predicted_slowdown or 0) or 1
     if timed_out and job.seconds_left:  # its own progress told how long it would have taken
         seconds, timed_out, is_done = seconds + job.seconds_left, False, True

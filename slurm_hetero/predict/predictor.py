@@ -58,6 +58,11 @@ class Predictor:
         new._solo, new._lengths = self._solo.updated(runs, self._slowdown_of_run), self._lengths.updated(finished)
         others = {key: counts for key, counts in self._runs.items() if key[1] not in runs}
         new._runs, new._next_jobs = others | _counted(run for own in runs.values() for run in own), {}
+        if new._solo.site is self._solo.site:
+            users = {job.user for job in finished}
+            new._next_jobs = {
+                key: each for key, each in self._next_jobs.items() if key[0] not in users and key[1] not in runs
+            }
         return new
 
     def spreading(self) -> "Predictor":

@@ -3,7 +3,7 @@
 import statistics
 
 from slurm_hetero.model.decision import Decision
-from slurm_hetero.model.device import CPU, is_cpu
+from slurm_hetero.model.device import CPU, is_cpu, is_listed
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.predict.predictor import Predictor
 
@@ -22,7 +22,7 @@ def saved_seconds(job: JobSummary, decision: Decision | None, predictor: Predict
     soonest = min((each.wait_seconds or 0 for each in own), default=0.0)
     slots = [(each.device, each.slowdown) for each in own if each.wait_seconds == soonest] or [(CPU, 1.0)]
     app, devices = job.app or "", {job.device, *(device for device, _ in slots)}
-    if len(devices) > 1 and not devices <= predictor.timed_devices(app, job.user):
+    if len(devices) > 1 and not all(is_listed(each, predictor.timed_devices(app, job.user)) for each in devices):
         return None
     alone = {device: predictor.seconds(app, device, (), job.user).value for device in devices}
     otherwise = statistics.fmean(alone[device] * slowdown for device, slowdown in slots)

@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from slurm_hetero.model.run import RATES, TIMEOUT, WALL, Run
@@ -20,6 +21,7 @@ from slurm_hetero.predict.units import AppTimes, Size, app_times, size_on
 from slurm_hetero.predict.user_influence import apps_heard
 from slurm_hetero.predict.walls import Noise, noise_of, wall_times, walls_of
 
+_STALE = 0.1  # the share of the apps that compare devices which may change, before the site's speeds are refitted
 _WELL_KNOWN = 0.2**2  # the variance of an app's ratio, for it to show what its features mean
 
 
@@ -48,8 +50,9 @@ class SoloModel:
         """With all the runs of the apps that have had jobs since."""
         new = copy.copy(self)
         new._take_in(runs.keys(), [run for own in runs.values() for run in own], slowdown)
-        views = [each for model in (self, new) for app in runs for each in model._apps.get(app, {}).values()]
-        if any(each.span >= 0 or not _devices(each) <= self.site.places.keys() for each in views):
+        views = [each for app in runs for each in new._apps[app].values()]
+        new._unheard = self._unheard | {app for app in runs if any(each.span >= 0 for each in new._apps[app].values())}
+        if len(new._unheard) > _STALE * self._heard or not all(map(self._is_familiar, views)):
             new._fit_site(self.site)
         else:
             new._known = {key: known for key, known in self._known.items() if key[1] not in runs}
@@ -60,14 +63,14 @@ class SoloModel:
 
     def times_whole_jobs(self, app: str, user: int | None) -> bool:
         """Otherwise its times are for a count of progress, and say nothing of how long a job is."""
-        return self._of(app, user).times.unit.source not in RATES
+        return self._view(app, user).unit.source not in RATES
 
     def knows_sizes(self, app: str, user: int | None) -> bool:
-        return (self._of(app, user).times.unit.owner, app, True) in self._laws
+        return (self._view(app, user).unit.owner, app, True) in self._laws
 
     def excess(self, app: str, user: int | None, size: float | None, limit: float | None) -> float:
         """The log of such a job's time over that of the app's usual job."""
-        return excess_of(self._laws, self._of(app, user).times.unit.owner, app, size, limit)
+        return excess_of(self._laws, self._view(app, user).unit.owner, app, size, limit)
 
     def timed_devices(self, app: str, user: int | None) -> frozenset[str]:
         return self._of(app, user).devices if self.has_times(app, user) else frozenset()
@@ -110,6 +113,11 @@ class SoloModel:
         known = self._of(app, user)
         return math.sqrt(known.speeds.variance(device, known.times.best_known))
 
+    def _is_familiar(self, times: AppTimes) -> bool:
+        """Whether the site knows its devices, and has compared those that it compares."""
+        pairs = (pair for unit in times.measures for pair in pairwise(unit))
+        return _devices(times) <= self.site.places.keys() and all(self.site.has_compared(*pair) for pair in pairs)
+
     def _take_in(self, apps: Collection[str], runs: Sequence[Run], slowdown: Slowdown) -> None:
         walls, rates = _units_of_jobs(runs)
         self._laws = {**self._laws, **laws_of(runs)}
@@ -130,13 +138,17 @@ class SoloModel:
         most_run = sorted(views, key=lambda key: -sum(map(len, views[key].measures)))
         heard = apps_heard({key: views[key].span for key in most_run})
         self.site = SiteSpeeds(devices, [views[key].measures for key in heard], earlier)
+        self._heard, self._unheard = len(heard), frozenset[str]()
         self._known: dict[tuple[int | None, str], _Known] = {}  # each is worked out when it is first asked for
         return heard
+
+    def _view(self, app: str, user: int | None) -> AppTimes:
+        return self._apps[app].get(user) or self._apps[app][None]
 
     def _of(self, app: str, user: int | None) -> _Known:
         owner = user if user in self._apps[app] else None
         if (known := self._known.get((owner, app))) is None:
-            times = self._apps[app][owner]
+            times = self._view(app, user)
             speeds = self.site.of(times.measures)
             levels = {size: _level_of(own, speeds) for size, own in times.unit.by_size.items()}
             known = self._known[owner, app] = _Known(times, speeds, _devices(times), levels)

@@ -82,6 +82,7 @@ class SiteSpeeds:
                 self._mean, self._covariance, rounds = earlier._mean, earlier._covariance, _MORE_ROUNDS
             self._fit(*self._information(heard[:_MOST_FITTED]), first, rounds)
         self._prior = np.linalg.inv(self._covariance)
+        self._of_all_apps = Speeds(self.places, self._mean, self._doubt, _VAGUENESS)
         self.of_any_app = Speeds(self.places, self._mean, self._covariance + self._doubt, 1 + _VAGUENESS)
 
     def of(self, measures: Measures) -> Speeds:
@@ -93,7 +94,7 @@ class SiteSpeeds:
 
     def has_compared(self, one: str, other: str) -> bool:
         at_first = _VAGUENESS * (SAME_KIND_SPREAD if kind_of(one) == kind_of(other) else _OTHER_KIND_SPREAD) ** 2
-        return Speeds(self.places, self._mean, self._doubt, _VAGUENESS).variance(one, other) < _COMPARED * at_first
+        return self._of_all_apps.variance(one, other) < _COMPARED * at_first
 
     def slowest(self) -> float:
         return float(self._mean.max()) if self.places else 0.0

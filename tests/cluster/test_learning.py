@@ -96,12 +96,17 @@ def test_unmodified_programs_are_learned_from_their_output_alone(site):
 def test_a_jobs_own_progress_shows_a_neighbour_come(site):
     job = site.start("--hetero-auto", "--exclude=cpu1", "--hetero-app=counter", script=counting(site))
 
+    def learned_from():
+        apps = json.loads(site.hetero("apps", "--json").stdout)["apps"]
+        return [each["learned_from"] for each in apps if each["app"] == "counter"]
+
     def wait_for_writes():
         for _ in range(4):
             before = site.readings("cpu2", job).get("progress", 0)
             eventually(lambda before=before: site.readings("cpu2", job).get("progress", 0) > before)
 
     wait_for_writes()
+    eventually(lambda: learned_from() == [{"progress": 1}])  # while it still runs
     site.start("--nodelist=cpu2", script=HOG)
     wait_for_writes()
     (site.folder / "stop").touch()

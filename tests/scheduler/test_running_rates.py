@@ -5,6 +5,8 @@ import math
 import pytest
 from story_kit import USER, Story, gpu
 
+from slurm_hetero.scheduler.instructions import Fit
+
 APP, LONG = f"{USER}/solver", 100_000
 
 
@@ -37,3 +39,20 @@ def test_a_finished_job_counts_once():
     assert story.service.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2}
     story.wait(300)
     assert story.service.scheduler.knowledge.predictor.runs_by_source(APP, USER) == {"output": 2, "wall": 2}
+
+
+def test_news_does_not_wait_out_the_rest_after_a_long_fit():
+    story = site()
+    answer, asked = story.service.answer, []
+
+    def slowly(question):
+        if not isinstance(question, Fit):
+            return answer(question)
+        asked.append(question.may_fit)
+        return answer(question)._replace(seconds=100 * question.may_fit)
+
+    story.service.answer = slowly
+    story.wait(15)
+    sweep(story)
+    story.wait(40)
+    assert gain(story) > 3 and asked.count(True) == 1
