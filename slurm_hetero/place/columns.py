@@ -118,6 +118,12 @@ class Columns:
             fits = self.until_update[wanted] = self._count(self._free, wanted)
         return fits
 
+    def taken(self, wanted: Resources) -> Array:
+        """What each host's jobs hold of the device, as a number of such jobs."""
+        gres = wanted.accelerator
+        key, need = ((gres.name, gres.model), gres.count) if gres else (_CORES, wanted.cores)
+        return (self._total[key] - self._free[key]) / max(1, need)
+
     def _count(self, amounts: dict[_Key, Array], wanted: Resources) -> Array:
         fits = amounts[_CORES] / max(1, wanted.cores)
         needs = [(_MEMORY, wanted.memory_mb), *(((gres.name, gres.model), gres.count) for gres in wanted.gres)]

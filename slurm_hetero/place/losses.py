@@ -110,7 +110,7 @@ class Losses:
         for device, limit in able.items():
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
             bar = found[device] or late.get(device)
-            if not bar and chance * slower > WEIGHTS.most_overrun:
+            if not bar and chance > max(WEIGHTS.least_overrun, WEIGHTS.most_overrun / slower):
                 bar = Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}")
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0

@@ -7,6 +7,7 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.weights import WEIGHTS
+from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.load import Neighbour
 
 
@@ -32,7 +33,7 @@ class Supply:
         self.stranger = Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
         # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
         worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0
-        self.price = float(1 + WEIGHTS.scarcity * (1 - float(fits.sum()) / pool.capacity) ** 2 * worth)
+        self.price = float(1 + WEIGHTS.scarcity * worth * _displaced(cluster, pool, fits, count))
         if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
             self.price = 1.0
         # The fewer nodes are empty, the more it is worth to leave one to a job that minds company.
@@ -58,6 +59,13 @@ class Supply:
             ends = np.where(np.isinf(ends := self._ends[self.full]), -np.inf, ends)
             self._last = float(ends[index := ends.argmax()]), int(self.full[index])
         return self._last
+
+
+def _displaced(cluster: Cluster, pool: Pool, fits: Array, jobs: float) -> float:
+    """How many other jobs it should keep off the device: more the fuller that is, and the wider the job."""
+    columns, full = cluster.columns, 1 - float(fits.sum()) / pool.capacity
+    taken = columns.taken(pool.wanted)[pool.positions].sum()
+    return full**2 * float(jobs / taken) if taken else 0.0
 
 
 def supply_of(cluster: Cluster, pool: Pool, taken: tuple[int, ...]) -> Supply:
