@@ -1,5 +1,6 @@
 """What is known of a user's apps, laid out for a terminal."""
 
+import shlex
 import time
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ def print_apps(found: AppList) -> None:
     if not found.apps:
         print("Nothing has been learned of your apps yet. An app is listed some time after its first job ends.")
         return
-    table = plain_table("app", "your jobs", "last ended", "fastest on", "learned from")
+    table = plain_table("app", "your jobs", "last ended", "fastest on", "barred from", "learned from")
     for app in found.apps:
         speeds = {each.device: each.speed.value for each in app.devices if each.speed}
         fastest = max(speeds, key=speeds.__getitem__, default=UNKNOWN)
@@ -25,6 +26,7 @@ def print_apps(found: AppList) -> None:
             str(sum(each.jobs for each in app.devices)),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(app.last_job_end)) if app.last_job_end else UNKNOWN,
             fastest + " (no other timed)" * (len(speeds) == 1),
+            ", ".join(each.device for each in app.devices if each.barred_why) or UNKNOWN,
             runs_in_words(app.learned_from) or UNKNOWN,
         )
     plain_console().print(table)
@@ -52,7 +54,11 @@ def print_app(app: AppRow) -> None:
         + f" Speed is against {app.reference}." * bool(app.reference)
     )
     print("Sensitivity is its slowdown beside a usual job, and pressure is that job's beside it.")
-    for each in (each for each in app.devices if each.crashes):
+    for each in (each for each in app.devices if each.barred_why):
+        print(f"Your jobs keep off {each.device}: {each.barred_why}.")
+    if any(each.barred_why for each in app.devices):
+        print(f"If you have mended that, run: slurm-hetero apps forget {shlex.quote(printable(app.app))}")
+    for each in (each for each in app.devices if each.crashes and not each.barred_why):
         print(
             f"On {each.device}, {counted(each.crashes, 'job')} of yours failed at once, and none has succeeded since."
         )

@@ -45,6 +45,8 @@ class AppOnDevice(Message):
     device: str
     jobs: int = 0  # the caller's
     crashes: int = 0  # likewise, since one last ended well there
+    barred_for: Failure | None = None  # the caller's jobs keep off it, while they have another device
+    barred_why: str | None = None
     seconds: Figure | None = None  # of a usual job, alone
     speed: Figure | None = None  # over that on the app's `reference` device
     sensitivity: Figure | None = None

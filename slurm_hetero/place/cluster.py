@@ -113,17 +113,20 @@ class Cluster:
 
         return self._of_kinds("memory", lambda: {device: total for total, device in sorted(sizes(), reverse=True)})
 
-    def with_more_instructions(self, device: str) -> list[str]:
-        """The CPUs that have all of this one's instruction sets, and others too."""
+    @property
+    def newer(self) -> dict[str, list[str]]:
+        """For each CPU, those that have all of its instruction sets, and others too."""
 
-        def sets() -> set[tuple[str, frozenset[str]]]:
-            nodes = (host.node for host in self.columns.examples if host.node.cpu_model)
-            return {(node.device_for(Resources(1)), node.hardware.instructions) for node in nodes}
+        def find() -> dict[str, list[str]]:
+            sets: dict[str, set[frozenset[str]]] = defaultdict(set)
+            for node in (host.node for host in self.columns.examples if host.node.cpu_model):
+                sets[node.device_for(Resources(1))].add(node.hardware.instructions)
+            return {
+                name: sorted(other for other in sets if all(a and a < b for a in own for b in sets[other]))
+                for name, own in sets.items()
+            }
 
-        known = self._of_kinds("instructions", sets)
-        own = [each for name, each in known if name == device]
-        able = {name for name, _ in known if own and all(own)}
-        return sorted(able - {name for name, theirs in known if not all(each < theirs for each in own)})
+        return self._of_kinds("newer", find)
 
     def has_several_devices(self, partitions: tuple[str, ...]) -> bool:
         """Of one kind."""

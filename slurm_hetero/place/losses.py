@@ -24,20 +24,20 @@ if TYPE_CHECKING:
 
 FRESH_SECONDS = 300  # for which an answer holds, unless its app has news
 _APPS_A_USER, _USERS = 20, 500  # that say what a new app is like
-_PRIOR_SECONDS = 3600
+_PRIOR_SECONDS, _DAY = 3600, 86400
 _SITES_PRIOR_APPS, _USERS_PRIOR_APPS = 10, 3
 _AppKey = tuple[int, str | None]
 
 
 class Loss(NamedTuple):
     bar: Bar | None = None
-    chance: float = 0.0  # beyond that on the job's safest device
-    seconds: float = 0.0  # that it wastes, times that chance
+    seconds: float = 0.0  # that losing the job would waste, times the chance of that beyond its safest device's
 
 
 class Losses:
     def __init__(self) -> None:
-        self._ended = Attempts()  # a fit would come too late for the next job
+        self._ended, self._ended_before = Attempts(), Attempts()  # a fit would come too late for the next job
+        self._today = 0
         self._news = Counter[_AppKey]()
         self._known = FIFOCache[tuple[object, ...], tuple[float, Mapping[str, Loss]]](20_000)
         self._priors: dict[int | None, tuple[float, Array]] = {}
@@ -45,6 +45,9 @@ class Losses:
         self._resets = 0
 
     def note_ended(self, user: int, app: str | None, attempt: Attempt) -> None:
+        if (day := int((attempt.start + attempt.seconds) // _DAY)) > self._today and not attempt.failure:
+            self._today, self._ended, self._ended_before = day, Attempts(), self._ended  # the fits have the rest
+            self._resets, self._news = self._resets + max(self._news.values(), default=0) + 1, Counter()
         if app:
             self._ended.add(user, app, attempt)
             self.note_news(user, app)
@@ -65,7 +68,9 @@ class Losses:
     def ended(self, cluster: "Cluster", user: int, app: str | None) -> list[Attempt]:
         knowledge = cluster.forecast.knowledge
         since = knowledge.forgotten.get(app or "", -math.inf) - 1
-        both = joined(knowledge.experience.attempts.of(user, app), self._ended.of(user, app))
+        both = joined(
+            *(each.of(user, app) for each in (self._ended_before, knowledge.experience.attempts, self._ended))
+        )
         return [each for each in both if each.start > since]
 
     def on(
@@ -91,12 +96,9 @@ class Losses:
         def ratio(one: str, other: str) -> float | None:
             return math.exp(relative(one) - relative(other)) if predictor.has_compared(one, other) else None
 
-        more = cluster.with_more_instructions
-        found = {device: bars.bar_on(device, attempts, memory, cluster.now, more(device)) for device in limits}
+        found = {each: bars.bar_on(each, attempts, memory, cluster.now, cluster.newer.get(each, ())) for each in limits}
         able = {device: limit for device, limit in limits.items() if not found[device]} or limits
-        late = {device: bars.timeout_bar(device, attempts, limit, ratio) for device, limit in able.items()}
-        if all(late.values()):  # then its limit is to blame, and no device
-            late = {}
+        late = bars.timeout_bars(able, attempts, ratio)
         chances, prior = dict.fromkeys(able, 0.0), self._prior(cluster, user)
         for (kind, limit), devices in itertools.groupby(able, lambda each: (kind_of(each), able[each])):
             if math.isfinite(limit):
@@ -105,7 +107,7 @@ class Losses:
                 timed = [each for each in timed if each.failure not in CANNOT_RUN and not each.crashed]
                 shares = overrun.of_next_job(timed, slowness, limit, prior)
                 chances |= {each: overrun.chance_of_overrun(shares, slowness(each)) for each in own}
-        best = min(able, key=lambda each: (bool(late.get(each)), chances[each], relative(each)))
+        best = min(able, key=lambda each: (each in late, chances[each], relative(each)))
         losses = {device: Loss(bar) for device, bar in found.items()}
         for device, limit in able.items():
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
@@ -114,7 +116,7 @@ class Losses:
                 bar = Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}")
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
-            losses[device] = Loss(bar, min(1.0, chance + too_large), wasted + too_large * WEIGHTS.lost_job)
+            losses[device] = Loss(bar, wasted + too_large * WEIGHTS.lost_job)
         return losses
 
     def _prior(self, cluster: "Cluster", user: int | None) -> Array:
@@ -123,13 +125,9 @@ class Losses:
             stored = cluster.forecast.knowledge.experience.attempts
             users = itertools.islice(stored.users(), _USERS) if user is None else [user]
             apps = [app for each in users for app in itertools.islice(stored.apps_of(each), _APPS_A_USER)]
-            wider = (
-                (overrun.ANY_SITE, _SITES_PRIOR_APPS)
-                if user is None
-                else (self._prior(cluster, None), _USERS_PRIOR_APPS)
-            )
+            wider = overrun.ANY_SITE if user is None else self._prior(cluster, None)
             slowness = _slowness(cluster, lambda device: cluster.forecast.predictor.relative(None, None, device).centre)
-            shares = overrun.of_apps(apps, slowness, *wider)
+            shares = overrun.of_apps(apps, slowness, wider, _SITES_PRIOR_APPS if user is None else _USERS_PRIOR_APPS)
             known = self._priors[user] = cluster.now + _PRIOR_SECONDS, shares
         return known[1]
 

@@ -108,6 +108,7 @@ def _why_lost(each: Score, best: Score) -> str:
     gaps = {
         "a longer wait": (each.cost - each.running_cost) - (best.cost - best.running_cost),
         "slower there": each.seconds - best.seconds,
+        "more likely to be lost there": each.loss - best.loss,
         "more harm to neighbours": each.harm - best.harm,
     }
     reason = max(gaps, key=gaps.__getitem__)

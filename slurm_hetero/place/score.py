@@ -64,6 +64,7 @@ class Score(NamedTuple):
     trial: bool
     neighbours_lose: float  # together, for each of the job's seconds
     minds: bool  # the job, or a neighbour, is slowed by more than is in doubt
+    loss: float  # the part of its running cost that is for the chance of losing the job
 
     @property
     def has_room(self) -> bool:
@@ -120,7 +121,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
     running_cost = price * (own + harm - spared) * (WEIGHTS.move if pool.added else 1) + loss.seconds
     return Score(
         host, pool, opening, device, solo, wait, slowdown, reach, neighbour_slowdown,
-        price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial, lost, minds,
+        price * own, price * harm, running_cost, running_cost + waiting_cost, fault, trial, lost, minds, loss.seconds,
     )  # fmt: skip
 
 

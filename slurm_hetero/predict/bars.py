@@ -36,7 +36,13 @@ def bar_on(
     return _memory_bar(device, _since_change(attempts, Failure.GPU_MEMORY), memory) or _crash_bar(device, attempts, now)
 
 
-def timeout_bar(device: str, attempts: Sequence[Attempt], limit: float, ratio: Ratio) -> Bar | None:
+def timeout_bars(limits: Mapping[str, float], attempts: Sequence[Attempt], ratio: Ratio) -> dict[str, Bar]:
+    """None if the job would time out on all its devices, for then its limit is to blame."""
+    late = {device: bar for device, limit in limits.items() if (bar := _timeout_bar(device, attempts, limit, ratio))}
+    return late if len(late) < len(limits) else {}
+
+
+def _timeout_bar(device: str, attempts: Sequence[Attempt], limit: float, ratio: Ratio) -> Bar | None:
     """If a job that has timed out would do so here too, under this limit."""
     in_time = 0
     for each in reversed(attempts):

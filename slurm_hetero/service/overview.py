@@ -51,6 +51,7 @@ class Overview:
         self.nodes, self.states, self._polled = view.nodes, dict(states), view.jobs.poll.jobs
         self.modes = {host.node.name: host.policy.mode for host in view.cluster.hosts}
         self._stays = {host.node.name: tuple(host.stays) for host in view.cluster.hosts}
+        self.devices, self.gpu_memory, self.newer = view.cluster.devices, view.cluster.gpu_memory, view.cluster.newer
         self._until = time.monotonic() + FRESH_POLLS * view.period
 
     @cached_property

@@ -5,8 +5,15 @@ from dataclasses import replace
 import pytest
 from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 
+from slurm_hetero.cli.app_tables import print_app
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, State
+from slurm_hetero.model.run import JobSummary
+from slurm_hetero.model.sight import Sight
+from slurm_hetero.predict.attempts import attempt_of
+from slurm_hetero.predict.bars import bar_on
+from slurm_hetero.service.api.own_apps import app_list
+from slurm_hetero.service.overview import Overview
 
 MEMORY, ARCHITECTURE = Failure.GPU_MEMORY, Failure.ARCHITECTURE
 SIZES = {"tiny1": 8_000, "old1": 16_000, "new1": 80_000}
@@ -47,6 +54,23 @@ def test_one_failure_bars_the_device_for_a_new_leader_too(failure):
     assert story.node_of(job) == "new1"
     assert any(reason.startswith("job 1 of this app") for reason in story.reasons(job))
     assert run(story, "other") == "old1"
+
+
+@pytest.mark.parametrize(("sight", "devices"), [(Sight(nodes=True), ["gpu:old", "gpu:tiny"]), (Sight(), ["gpu:old"])])
+def test_apps_shows_each_bar_with_its_reason(sight, devices, capsys):
+    story = burnt(models=("old", "tiny", "new"))
+    run(story)
+    scheduler = story.service.scheduler
+    (app,) = app_list(USER, [f"{USER}/train"], scheduler.knowledge, sight, Overview(scheduler.view, {})).apps
+    assert {each.device: each.barred_for for each in app.devices} == dict.fromkeys(devices, MEMORY) | {"gpu:new": None}
+    print_app(app)
+    assert "Your jobs keep off gpu:old: job 1 of this app ran out of memory on gpu:old." in capsys.readouterr().out
+
+
+def test_running_out_of_memory_on_a_shared_gpu_may_be_a_neighbours_doing():
+    lost = dict(job=1, user=USER, end=9, app="a", node="n", device="gpu:a", succeeded=False, listed=False)
+    attempts = (attempt_of(JobSummary(**lost, failure=MEMORY, shared_its_gpu=each)) for each in (False, True))
+    assert [bool(bar_on("gpu:a", [each], {}, 10)) for each in attempts] == [True, False]
 
 
 def test_each_cpu_model_is_barred_by_itself():

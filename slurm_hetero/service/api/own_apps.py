@@ -2,16 +2,21 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Iterable, Sequence
 
+from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.own import MOST_APPS_LISTED, AppList, AppOnDevice, AppRow, Figure
 from slurm_hetero.model.run import PROFILING_APP
 from slurm_hetero.model.sight import Sight
-from slurm_hetero.predict.bars import crashes_on
+from slurm_hetero.predict import bars
+from slurm_hetero.predict.attempts import Attempt
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.experience import Use
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
+from slurm_hetero.predict.predictor import Predictor
+from slurm_hetero.service.overview import Overview
 
 _HALF_A_NODE = 0.5
 
@@ -24,15 +29,18 @@ def apps_of(user: int, knowledge: Knowledge, catalogue: Iterable[str]) -> list[s
     return sorted(apps, key=lambda app: (-uses.get(app, Use()).last_end, app))
 
 
-def app_list(user: int, apps: Sequence[str], knowledge: Knowledge, sight: Sight) -> AppList:
+def app_list(
+    user: int, apps: Sequence[str], knowledge: Knowledge, sight: Sight, site: Overview | None = None
+) -> AppList:
     uses = knowledge.experience.uses_by(user)
-    rows = (_row(user, app, uses.get(app, Use()), knowledge, sight) for app in apps[:MOST_APPS_LISTED])
+    rows = (_row(user, app, uses.get(app, Use()), knowledge, sight, site) for app in apps[:MOST_APPS_LISTED])
     return AppList(apps=tuple(rows), more=len(apps) > MOST_APPS_LISTED)
 
 
-def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> AppRow:
+def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight, site: Overview | None) -> AppRow:
     predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, user)
     attempts = [each for each in knowledge.experience.attempts.of(user, app) if use.jobs]
+    barred = _bars(attempts, predictor, user, app, site, sight)
     times = {device: predictor.seconds(app, device, (), user) for device in sorted(predictor.timed_devices(app, user))}
     doubts = {device: predictor.doubt(app, device, user) for device in times}
     reference = min(doubts, key=doubts.__getitem__, default=None)
@@ -51,7 +59,9 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> A
         return AppOnDevice(
             device=device,
             jobs=use.jobs[device],
-            crashes=len(crashes_on(device, attempts)),
+            crashes=len(bars.crashes_on(device, attempts)),
+            barred_for=barred[device].failure if device in barred else None,
+            barred_why=barred[device].why if device in barred else None,
             seconds=_figure(times[device]) if device in times and predictor.times_whole_jobs(app, user) else None,
             speed=speed(device),
             sensitivity=_figure(sensitivity) if suffered else None,
@@ -66,8 +76,24 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight) -> A
         last_job_end=use.last_end or None,
         learned_from=predictor.runs_by_source(app, user),
         reference=reference,
-        devices=tuple(map(on, sorted(times.keys() | use.jobs.keys()))),
+        devices=tuple(map(on, sorted(times.keys() | use.jobs.keys() | barred.keys()))),
     )
+
+
+def _bars(
+    attempts: Sequence[Attempt], predictor: Predictor, user: int, app: str, site: Overview | None, sight: Sight
+) -> dict[str, bars.Bar]:
+    """For a job with the time limit of the last one. Only those who may see the nodes learn of other devices."""
+    used, limit = {each.device for each in attempts}, attempts[-1].limit if attempts else None
+    kinds, (memory, newer) = set(map(kind_of, used)), (site.gpu_memory, site.newer) if site else ({}, {})
+    devices = used.union(each for each in (site.devices if site and sight.nodes else ()) if kind_of(each) in kinds)
+
+    def ratio(one: str, other: str) -> float | None:
+        return math.exp(predictor.ratio(app, user, one, other).centre) if predictor.has_compared(one, other) else None
+
+    found = {each: bars.bar_on(each, attempts, memory, time.time(), newer.get(each, ())) for each in devices}
+    late = bars.timeout_bars({each: limit or math.inf for each in devices if not found[each]}, attempts, ratio)
+    return {device: bar for device, bar in (found | late).items() if bar}
 
 
 def _figure(estimate: Estimate) -> Figure:
