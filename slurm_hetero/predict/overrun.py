@@ -22,8 +22,10 @@ _NEAR = np.exp(-0.5 * ((_LOG_SHARES[:, None] - _LOG_SHARES) / _SPREAD) ** 2)
 _NEAR /= _NEAR.sum(axis=1, keepdims=True)
 _FADING = 0.85  # for each later job
 _PRIOR_JOBS = 0.5
+_SLACK = 0.5  # the power of a rise in its limit that is taken for mere slack
+_NEVER_SURE = 1e-5
 # Public traces: the median job uses a few percent of its limit, and the spread is very wide.
-ANY_SITE: Array = np.exp(-0.5 * ((_LOG_SHARES + 3.5) / 2.5) ** 2) * (_LOG_SHARES < 0) + 1e-5
+ANY_SITE: Array = np.exp(-0.5 * ((_LOG_SHARES + 3.5) / 2.5) ** 2) * (_LOG_SHARES < 0) + _NEVER_SURE
 ANY_SITE /= ANY_SITE.sum()
 
 
@@ -38,6 +40,9 @@ def of_apps(apps: Iterable[Sequence[Attempt]], slowness: Slowness, prior: Array,
 
 def of_next_job(attempts: Sequence[Attempt], slowness: Slowness, limit: float, prior: Array) -> Array:
     """From its app's own times, whatever limits those had."""
+    longest = max((each.limit or limit for each in attempts[-LATEST:]), default=limit)
+    if places := max(0, round(_SLACK * math.log(limit / longest) / _STEP)):  # it asks for more than it used to
+        prior = _scaled(np.bincount((np.arange(_BINS) - places).clip(0), prior, _BINS) + _NEVER_SURE)
     shares = _PRIOR_JOBS * prior
     for age, each in enumerate(reversed(attempts[-LATEST:])):
         place, weight = _bin(each, slowness, limit), _FADING**age

@@ -312,3 +312,21 @@ def test_a_gpu_is_held_whole_or_in_shares(slurm):
     assert [slurm.gpus(slurm.job(job)) for job in jobs] == [*({"mixed1": (gpu,)} for gpu in (0, 1, 0)), {}]
     node = slurm.node("mixed1")
     assert ([each.count for each in node.free.gres], node.whole_gpus) == ([1, 0, 2, 2], (1,))
+
+
+def test_learned_limits_outlast_steering_are_not_the_owners_and_make_way_for_an_edit(slurm):
+    job, old = slurm.submit(**LATER), frozenset({"cpu1"})
+
+    def after(update):
+        assert slurm.update(slurm.job(job), update) is None
+        shown = slurm.job(job)
+        return shown.mark.barred, shown.excluded, shown.edited
+
+    assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
+    assert after(steering.narrow(slurm.job(job), frozenset({"cpu2"}), CPUS, NEVER)) == (old, frozenset(), False)
+    assert after(steering.undo(slurm.job(job))) == (old, frozenset(), False)
+    slurm.edit(job, "cores", 2)
+    assert (slurm.job(job).excluded, slurm.job(job).edited) == (frozenset(), True)
+    assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
+    slurm.edit(job, "eligible", slurm.job(job).submitted)
+    assert node_of(slurm, job) == "cpu2"

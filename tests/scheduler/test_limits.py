@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import pytest
+from builders import finished
 from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 
 from slurm_hetero.cli.app_tables import print_app
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, State
-from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.bars import bar_on
@@ -68,8 +68,8 @@ def test_apps_shows_each_bar_with_its_reason(sight, devices, capsys):
 
 
 def test_running_out_of_memory_on_a_shared_gpu_may_be_a_neighbours_doing():
-    lost = dict(job=1, user=USER, end=9, app="a", node="n", device="gpu:a", succeeded=False, listed=False)
-    attempts = (attempt_of(JobSummary(**lost, failure=MEMORY, shared_its_gpu=each)) for each in (False, True))
+    lost = finished("a", "gpu:a").model_copy(update={"succeeded": False, "failure": MEMORY})
+    attempts = (attempt_of(lost.model_copy(update={"shared_its_gpu": each})) for each in (False, True))
     assert [bool(bar_on("gpu:a", [each], {}, 10)) for each in attempts] == [True, False]
 
 
