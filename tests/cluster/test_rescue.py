@@ -76,12 +76,13 @@ def test_one_task_of_an_array_is_rescued(site):
 @pytest.mark.long
 def test_a_job_that_prints_its_way_to_a_timeout_is_rescued(site):
     site.teach(*((app, device, s) for app in "abcd" for device, s in (("gpu:k80", 100), ("gpu:a100", 10))))
-    other = fill_new(site)
+    site.run("scontrol", "update", "NodeName=new", "State=DRAIN", "Reason=test")  # or the job would wait for it
+    site.wait_for_pass()
     count = "for n in $(seq 300); do echo step $n/300; sleep 0.5; done"
-    job = site.submit(*RETRY, "--time=1", "--hetero-app=slow", script=count)
+    job = site.start(*RETRY, "--time=1", "--hetero-app=slow", script=count)
+    site.run("scontrol", "update", "NodeName=new", "State=RESUME")
     eventually(lambda: site.show(job)["Restarts"] == "1", 50)
     skip_the_wait_after_its_requeue(site, job)
-    site.run("scancel", other)
     assert (site.node_of(job), eventually(lambda: site.history.summary(int(job))).failure) == ("new", "time_limit")
 
 
