@@ -16,9 +16,11 @@ from slurm_hetero.place.host import Host
 from slurm_hetero.place.limits import limits_on, why_not_moved
 from slurm_hetero.place.packing import (
     KEPT_WHOLE,
+    apart_if_they_mind,
     is_scarce,
     kept_whole,
     may_join,
+    none_will_do,
     slurms_order,
     without_doubtful_faults,
 )
@@ -88,8 +90,12 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         )
 
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}
-    scores = without_doubtful_faults(list(_score_rooms(options, cluster, nodes)))
+    scores = list(_score_rooms(options, cluster, nodes))
+    if further := [pool for pool in pools if none_will_do(scores, pool, cluster)]:
+        scores = list(_score_rooms(options, cluster, nodes, further))
+    scores = without_doubtful_faults(scores)
     whole = kept_whole(scores, nodes, cluster)
+    scores = apart_if_they_mind(scores, whole)
     if (
         may_wait
         and cluster.policy.lookahead
@@ -168,14 +174,14 @@ def _scored(options: Options, cluster: Cluster, terms: Terms, position: int, lat
     return slot and score(options.request, cluster, terms, host, slot)
 
 
-def _score_rooms(options: Options, cluster: Cluster, nodes: int) -> Iterator[Score]:
+def _score_rooms(options: Options, cluster: Cluster, nodes: int, anywhere: Container[Pool] = ()) -> Iterator[Score]:
     shared = []
     for pool, terms in options.terms.items():
         if len((supply := options.supplies[pool]).with_room):
             for position in supply.empty[: _EMPTY_SCORED + nodes - 1].tolist():
                 if each := _scored(options, cluster, terms, position):
                     yield each
-            shared.append((terms, may_join(pool, supply.shared, nodes, cluster)))
+            shared.append((terms, supply.shared if pool in anywhere else may_join(pool, supply.shared, nodes, cluster)))
     sound = neighbours = 0
     enough = _NEIGHBOURS_SCORED if sum(len(each) for _, each in shared) < _MANY else _NEIGHBOURS_SCORED_AMONG_MANY
     for count, (terms, position) in enumerate(_most_promising(options, cluster, shared, nodes)):

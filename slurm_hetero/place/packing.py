@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score
 from slurm_hetero.place.sharing import PAST_NEIGHBOURS_LIMIT
+from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict.features import Array
 
 KEPT_WHOLE = "it is empty, and is kept whole for a job that needs all of it"
@@ -36,9 +38,38 @@ def kept_whole(rooms: Sequence[Score], nodes: int, cluster: Cluster) -> set[Pool
     for pool in {each.pool for each in rooms if not (each.opening.neighbours or each.pool.partition.spreads)}:
         alike = (each for each in rooms if each.pool.device == pool.device and each.pool.partition is pool.partition)
         shared = [each for each in alike if each.opening.neighbours and not each.fault]
-        if len(shared) >= nodes and (sum(not each.minds for each in shared) >= nodes or is_scarce(pool, cluster)):
+        if sum(_will_do(each, pool, cluster) for each in shared) >= nodes:
             kept.add(pool)
     return kept
+
+
+def _will_do(slot: Score, pool: Pool, cluster: Cluster) -> bool:
+    """For large jobs that are only expected, a job puts up with a mild slowdown. For one that waits, with any."""
+    if not (slot.minds and is_scarce(pool, cluster)):
+        return not slot.minds
+    by_each = max(slot.slowdown - 1, slot.neighbours_lose) / len(slot.opening.neighbours)
+    wide = (job for job in cluster.backlog.waiting if job.exclusive or job.node_count > 1)
+    return by_each < WEIGHTS.obvious or any(cluster.overlap(pool.partition.name, job.partitions) for job in wide)
+
+
+def apart_if_they_mind(rooms: list[Score], whole: set[Pool]) -> list[Score]:
+    """No credit makes a job join others on a host where it is known to mind them, while a node of the pool is idle."""
+    idle = {each.pool: each for each in rooms if not (each.opening.neighbours or each.fault or each.pool in whole)}
+
+    def dearer(each: Score) -> Score:
+        is_share = (accelerator := each.pool.wanted.accelerator) and accelerator.name in SHARE_NAMES
+        if not each.minds or is_share or each.pool not in idle:
+            return each
+        more = max(0.0, (1 + WEIGHTS.noticed) * idle[each.pool].cost - each.cost)
+        return each._replace(cost=each.cost + more, running_cost=each.running_cost + more)
+
+    return list(map(dearer, rooms))
+
+
+def none_will_do(rooms: Sequence[Score], pool: Pool, cluster: Cluster) -> bool:
+    """Whether `may_join` has left only nodes that will not do, so that the others in use must be scored."""
+    shared = [each for each in rooms if each.pool is pool and each.opening.neighbours]
+    return bool(shared) and not any(_will_do(each, pool, cluster) for each in shared) and is_scarce(pool, cluster)
 
 
 def may_join(pool: Pool, shared: Positions, nodes: int, cluster: Cluster) -> Positions:

@@ -229,9 +229,9 @@ def test_the_room_that_a_waiting_job_leaves_idle_is_counted():
     assert waited > 40 and (harm.idle_core_seconds, harm.wait_seconds) == pytest.approx((waited, waited), abs=2)
 
 
-def roomy(**settings):
+def roomy(slowed=200, **settings):
     story = Story(*(cpu(f"cpu{number}", 4) for number in range(4)), **settings)
-    story.teach(("hog", "cpu", 100), ("hog", "cpu", 200, "hog"))
+    story.teach(("hog", "cpu", 100), ("hog", "cpu", slowed, "hog"))
     story.teach(*((f"app{n}", "cpu", 100, *beside) for n in range(4) for beside in ((), ("app0",), ("app1",))))
     return story
 
@@ -246,10 +246,10 @@ def test_where_slurm_packs_only_jobs_that_clearly_mind_each_other_are_spread(app
 
 @pytest.mark.parametrize(
     ("large_jobs", "since", "policy", "nodes"),
-    [(3, 0, {}, 1), (2, 0, {}, 2), (3, 250, {}, 2), (3, 0, {"keep_whole_nodes": False}, 2)],
+    [(3, 0, {}, 1), (2, 0, {}, 2), (3, 250, {}, 2), (3, 0, {"keep_whole_nodes": False}, 2), (3, 0, {"slowed": 200}, 2)],
 )
-def test_even_those_are_packed_while_jobs_that_need_whole_nodes_keep_coming(large_jobs, since, policy, nodes):
-    story = roomy(**policy)
+def test_a_mild_slowdown_is_borne_while_jobs_that_need_whole_nodes_keep_coming(large_jobs, since, policy, nodes):
+    story = roomy(**{"slowed": 115} | policy)
     for _ in range(large_jobs):
         story.submit(marked=False, exclusive=True, seconds=20, wait=0)
     story.wait(25 + since)
