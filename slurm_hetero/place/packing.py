@@ -1,5 +1,6 @@
 """Slurm packs small jobs together, which keeps whole nodes free for large ones. Placement keeps to that."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,7 +48,8 @@ def _will_do(slot: Score, pool: Pool, cluster: Cluster) -> bool:
     """For large jobs that are only expected, a job puts up with a mild slowdown. For one that waits, with any."""
     if not (slot.minds and is_scarce(pool, cluster)):
         return not slot.minds
-    by_each = max(slot.slowdown - 1, slot.neighbours_lose) / len(slot.opening.neighbours)
+    at_least = max(slot.slowdown, 1 + slot.neighbours_lose) * math.exp(-slot.reach)
+    by_each = (at_least - 1) / len(slot.opening.neighbours)
     wide = (job for job in cluster.backlog.waiting if job.exclusive or job.node_count > 1)
     return by_each < WEIGHTS.obvious or any(cluster.overlap(pool.partition.name, job.partitions) for job in wide)
 
