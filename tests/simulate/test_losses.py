@@ -74,8 +74,8 @@ def test_without_ends_no_job_is_lost(site):
 
 
 def test_jobs_take_their_slots_and_slow_no_other(site):
-    scenario = site(*(f"{name},0,usual,1,6000,{slots},,," for name, slots in ((2, 1), (3, 1), (4, 2))))
-    ran = [("2", "new1", 0, 10), ("3", "new1", 0, 10), ("4", "old1", 0, 1000)]
+    scenario = site(*(f"{name},0,usual,1,6000,{slots},,," for name, slots in ((2, 2), (3, 1), (4, 1))))
+    ran = [("2", "new1", 0, 10), ("3", "old1", 0, 1000), ("4", "old1", 0, 1000)]
     assert [each[:4] for each in attempts(play_plain(scenario, packing))] == ran
 
 
