@@ -1,4 +1,4 @@
-"""A small campus on real Slurm, beside its simulation: `python benchmarks/campus_live.py`. It takes ten minutes.
+"""A small campus on real Slurm, beside its simulation: `python benchmarks/campus_live.py`. It takes 12 minutes.
 
 The models are stand-ins. Each job sleeps for as long as its node's model would take, or fails as it would there.
 """
