@@ -10,7 +10,7 @@ from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import RATES, JobSummary, Run
 from slurm_hetero.predict.estimate import Z90, Estimate, LogEstimate
 from slurm_hetero.predict.evidence import Company, Unit, gather, heard_by
-from slurm_hetero.predict.features import Features, Standardiser
+from slurm_hetero.predict.features import Features, standardised
 from slurm_hetero.predict.interference import Interference
 from slurm_hetero.predict.lengths import Length, LengthModel, Request, at_least
 from slurm_hetero.predict.load import Load, Neighbour
@@ -32,8 +32,8 @@ class Predictor:
         """Sampling the pair model is most of a fit, so that part can be taken over from an earlier predictor."""
         runs = list(runs)
         evidence, features, self._interference = gather(runs), features or {}, Interference(runs)
-        self._features, self._forgotten = Standardiser(features), frozenset[str]()
-        described = describe(evidence, self._features.by_app)
+        scaled, self._forgotten = standardised(features), frozenset[str]()
+        described = describe(evidence, scaled)
         alike = pairs_from and pairs_from._interference.shown == self._interference.shown
         earlier = (alike and pairs_from and pairs_from._slowdowns) or {}
         on_device, on_host = (
@@ -44,7 +44,7 @@ class Predictor:
             True: SlowdownModel(on_device, described, Load(features, on_host=False), earlier.get(True)),
             False: SlowdownModel(on_host, described, Load(features, on_host=True), earlier.get(False)),
         }
-        self._solo = SoloModel(runs, evidence, self._features.by_app, self._slowdown_of_run)
+        self._solo = SoloModel(runs, evidence, scaled, self._slowdown_of_run)
         self._runs = _counted(runs)
         heard = [(heard_by(each.owner, each.app), each) for each in evidence.ratios]
         self._suffered = Counter((user, each.app, each.device) for user, each in heard)
