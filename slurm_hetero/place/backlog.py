@@ -12,5 +12,6 @@ class Backlog:
     planned: tuple[int, ...] = ()  # the positions that Slurm's backfill keeps for some of them, or that run an epilog
     backfill_interval: float = 0.0  # the longest that a job which is made to wait holds up a later one
     whole_nodes: dict[str, int] = field(default_factory=dict)  # by partition: the most that a recent job took
+    waits: dict[tuple[str, ...], float] = field(default_factory=dict)  # for `usual_wait` to remember
     needed: frozenset[int] = frozenset()  # those that no job may wait on, since another needs what is free there
     no_waiting: frozenset[str] = frozenset()  # the partitions in which a wait would hold up another job

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import operator
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -94,6 +95,15 @@ class Cluster:
             and self.overlap(partition, other.partitions)
             for other in waiting
         )
+
+    def usual_wait(self, partitions: tuple[str, ...]) -> float:
+        """How long the first few jobs that wait for those nodes have waited."""
+        if partitions not in self.backlog.waits:
+            rivals = (job for job in self.backlog.waiting if any(self.overlap(p, job.partitions) for p in partitions))
+            self.backlog.waits[partitions] = statistics.median(
+                [self.now - (j.eligible or self.now) for j in rivals] or [0]
+            )
+        return self.backlog.waits[partitions]
 
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]

@@ -10,10 +10,12 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
 from slurm_hetero.place.losses import Loss
 from slurm_hetero.place.request import Request
+from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict import bars
 
 _SURVIVAL_SECONDS = 20  # a job that has run for less may yet fail at once
 _CRASHES_BEFORE_A_CHANGE = 2
+_HARDLY_SLOWER = 0.3
 
 
 class Limits(NamedTuple):
@@ -34,6 +36,9 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
         limit = (pool.time_limit(job) or math.inf) + pool.partition.overtime
         seconds |= {device: max(limit, seconds.get(device, 0)) for device in own}
     losses = cluster.losses.on(cluster, job.user, request.app, tuple(sorted(seconds.items())), job.may_be_rescued)
+    if any(each.overrun > WEIGHTS.least_overrun for each in losses.values()):
+        wait = cluster.usual_wait(job.partitions)
+        losses = {device: _with_risk_barred(each, device, wait) for device, each in losses.items()}
     barred = {pool: bar for pool, own in devices.items() for each in own if (bar := losses[each].bar)}
     own_pools, yielded = [pool for pool in pools if not pool.added], None
     if own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count:
@@ -71,6 +76,15 @@ def why_not_moved(request: Request, device: str, cluster: Cluster) -> str | None
     if failures + young >= bars.MOST_CRASHES and young == len(starts):
         return f"this app is not yet known to work on {device}, and other jobs are trying it"
     return None
+
+
+def _with_risk_barred(loss: Loss, device: str, wait: float) -> Loss:
+    """The slower a device is, the less is lost when it stands idle. The longer jobs wait, the more."""
+    allowed = max(WEIGHTS.least_overrun, WEIGHTS.usual_overrun / loss.slowness)
+    allowed *= 1 + wait / WEIGHTS.long_wait / max(_HARDLY_SLOWER, loss.slowness - 1)
+    if loss.bar or loss.overrun <= min(allowed, WEIGHTS.most_overrun):
+        return loss
+    return loss._replace(bar=bars.Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}"))
 
 
 def _has_worked(request: Request, cluster: Cluster, device: str) -> bool:

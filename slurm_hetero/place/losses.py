@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cachetools import FIFOCache
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.failure import CANNOT_RUN, Failure
+from slurm_hetero.model.failure import CANNOT_RUN
 from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict import bars, overrun
 from slurm_hetero.predict.attempts import LATEST, Attempt, Attempts, joined
@@ -32,6 +32,8 @@ _AppKey = tuple[int, str | None]
 class Loss(NamedTuple):
     bar: Bar | None = None
     seconds: float = 0.0  # that losing the job would waste, times the chance of that beyond its safest device's
+    overrun: float = 0.0  # that chance, of a timeout alone
+    slowness: float = 1.0  # its time there over that on its safest device
 
 
 class Losses:
@@ -40,7 +42,7 @@ class Losses:
         self._today = 0
         self._news = Counter[_AppKey]()
         self._known = FIFOCache[tuple[object, ...], tuple[float, Mapping[str, Loss]]](20_000)
-        self._priors: dict[int | None, tuple[float, Array]] = {}
+        self._habits: dict[int | None, tuple[float, overrun.Habits]] = {}
         self._state: object = None
         self._resets = 0
 
@@ -63,7 +65,7 @@ class Losses:
         """Its speeds come in as the answers age. A first fit, or a forgotten app, cannot wait for that."""
         state = bool(knowledge.runs or knowledge.experience.attempts.users()), dict(knowledge.forgotten)
         if state != self._state:
-            self._state, self._resets, self._priors = state, self._resets + 1, {}
+            self._state, self._resets, self._habits = state, self._resets + 1, {}
 
     def ended(self, cluster: "Cluster", user: int, app: str | None) -> list[Attempt]:
         knowledge = cluster.forecast.knowledge
@@ -99,36 +101,37 @@ class Losses:
         found = {each: bars.bar_on(each, attempts, memory, cluster.now, cluster.newer.get(each, ())) for each in limits}
         able = {device: limit for device, limit in limits.items() if not found[device]} or limits
         late = bars.timeout_bars(able, attempts, ratio)
-        chances, prior = dict.fromkeys(able, 0.0), self._prior(cluster, user)
+        chances = dict.fromkeys(able, 0.0)
         for (kind, limit), devices in itertools.groupby(able, lambda each: (kind_of(each), able[each])):
             if math.isfinite(limit):
                 own, slowness = list(devices), _slowness(cluster, relative, kind)
                 timed = [each for each in attempts if kind_of(each.device) == kind or ratio(each.device, own[0])]
                 timed = [each for each in timed if each.failure not in CANNOT_RUN and not each.crashed]
-                shares = overrun.of_next_job(timed, slowness, limit, prior)
+                shares = overrun.of_next_job(timed, slowness, limit, self._prior(cluster, user, limit))
                 chances |= {each: overrun.chance_of_overrun(shares, slowness(each)) for each in own}
         best = min(able, key=lambda each: (each in late, chances[each], relative(each)))
         losses = {device: Loss(bar) for device, bar in found.items()}
         for device, limit in able.items():
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
-            bar = found[device] or late.get(device)
-            if not bar and chance > max(WEIGHTS.least_overrun, WEIGHTS.most_overrun / slower):
-                bar = Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}")
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
-            losses[device] = Loss(bar, wasted + too_large * WEIGHTS.lost_job)
+            losses[device] = Loss(
+                found[device] or late.get(device), wasted + too_large * WEIGHTS.lost_job, chance, slower
+            )
         return losses
 
-    def _prior(self, cluster: "Cluster", user: int | None) -> Array:
-        """What a new app of this user is like, or with None, of anyone."""
-        if (known := self._priors.get(user)) is None or cluster.now >= known[0]:
+    def _prior(self, cluster: "Cluster", user: int, limit: float) -> Array:
+        """What a new app of this user is like."""
+        anyones = self._habits_of(cluster, None).under(limit, overrun.ANY_SITE, _SITES_PRIOR_APPS)
+        return self._habits_of(cluster, user).under(limit, anyones, _USERS_PRIOR_APPS)
+
+    def _habits_of(self, cluster: "Cluster", user: int | None) -> overrun.Habits:
+        if (known := self._habits.get(user)) is None or cluster.now >= known[0]:
             stored = cluster.forecast.knowledge.experience.attempts
             users = itertools.islice(stored.users(), _USERS) if user is None else [user]
             apps = [app for each in users for app in itertools.islice(stored.apps_of(each), _APPS_A_USER)]
-            wider = overrun.ANY_SITE if user is None else self._prior(cluster, None)
             slowness = _slowness(cluster, lambda device: cluster.forecast.predictor.relative(None, None, device).centre)
-            shares = overrun.of_apps(apps, slowness, wider, _SITES_PRIOR_APPS if user is None else _USERS_PRIOR_APPS)
-            known = self._priors[user] = cluster.now + _PRIOR_SECONDS, shares
+            known = self._habits[user] = cluster.now + _PRIOR_SECONDS, overrun.Habits(apps, slowness)
         return known[1]
 
 

@@ -23,8 +23,10 @@ class Weights:
     overrun: float = 0.05  # the chance that an awaited job outlasts its 90% interval
     noticed: float = 0.03  # a smaller slowdown is no reason to take an empty node
     obvious: float = 0.2  # a larger one is a reason, however much in doubt
-    most_overrun: float = 0.5  # a device is barred if the added chance of a timeout, times its slowness, is above this
-    least_overrun: float = 0.08  # but never for a smaller chance than this
+    usual_overrun: float = 0.2  # a device is barred if the added chance of a timeout, times its slowness, is above this
+    least_overrun: float = 0.02  # but never for a smaller chance than this
+    most_overrun: float = 0.5  # and always for a greater one
+    long_wait: float = 7200.0  # while jobs wait so long, twice the risk is taken on a device that is twice as slow
     lost_job: float = 3600.0  # the seconds that a lost job costs its owner, beside the time that it ran
     length: float = 0.5  # in a matching, gains are divided by this power of a job's length: a slot is used again
 

@@ -6,9 +6,11 @@ the share of the limit that a job would use on a device of usual speed.
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from slurm_hetero.predict.attempts import LATEST, Attempt
@@ -21,6 +23,7 @@ _SPREAD = 0.2  # of like jobs' lengths, and of a ratio of two devices
 _NEAR = np.exp(-0.5 * ((_LOG_SHARES[:, None] - _LOG_SHARES) / _SPREAD) ** 2)
 _NEAR /= _NEAR.sum(axis=1, keepdims=True)
 _FADING = 0.85  # for each later job
+_LIMITS_DIFFER = 1.5  # short limits are run into far more often than long ones
 _PRIOR_JOBS = 0.5
 _SLACK = 0.5  # the power of a rise in its limit that is taken for mere slack
 _NEVER_SURE = 1e-5
@@ -29,13 +32,19 @@ ANY_SITE: Array = np.exp(-0.5 * ((_LOG_SHARES + 3.5) / 2.5) ** 2) * (_LOG_SHARES
 ANY_SITE /= ANY_SITE.sum()
 
 
-def of_apps(apps: Iterable[Sequence[Attempt]], slowness: Slowness, prior: Array, prior_apps: float) -> Array:
-    """For a new app among these. Each counts once, however many jobs it has."""
-    counts = np.zeros(_BINS)
-    for own in ([each for each in attempts[-LATEST:] if each.limit] for attempts in apps):
-        for each in own:
-            counts[_bin(each, slowness, each.limit or 1)] += 1 / len(own)
-    return _scaled(counts @ _NEAR + prior_apps * prior)
+class Habits:
+    """What a group of apps shows of a new one. Each counts once, and the more the nearer its limit is."""
+
+    def __init__(self, apps: Iterable[Sequence[Attempt]], slowness: Slowness) -> None:
+        counts: dict[float, Array] = defaultdict(lambda: np.zeros(_BINS))
+        for own in ([each for each in attempts[-LATEST:] if each.limit] for attempts in apps):
+            for each in own:
+                counts[round(math.log(each.limit or 1), 1)][_bin(each, slowness, each.limit or 1)] += 1 / len(own)
+        self._log_limits, self._shares = np.array([*counts]), np.reshape([*counts.values()], (-1, _BINS)) @ _NEAR
+
+    def under(self, limit: float, prior: Array, prior_apps: float) -> Array:
+        nearness = np.exp(-_LIMITS_DIFFER * np.abs(self._log_limits - math.log(limit)))
+        return _scaled(nearness @ self._shares + prior_apps * prior)
 
 
 def of_next_job(attempts: Sequence[Attempt], slowness: Slowness, limit: float, prior: Array) -> Array:
@@ -68,5 +77,5 @@ def _bin(attempt: Attempt, slowness: Slowness, limit: float) -> int:
     return max(0, min(_BINS - 1, round((log_share - _LOWEST) / _STEP)))
 
 
-def _scaled(counts: Array) -> Array:
-    return np.asarray(counts / counts.sum())
+def _scaled(counts: ArrayLike) -> Array:
+    return np.asarray(np.divide(counts, np.sum(counts)), np.float64)
