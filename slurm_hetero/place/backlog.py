@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from slurm_hetero.model.job import Job
+from slurm_hetero.predict.features import Array
 
 
 @dataclass(slots=True)
@@ -13,5 +14,6 @@ class Backlog:
     backfill_interval: float = 0.0  # the longest that a job which is made to wait holds up a later one
     whole_nodes: dict[str, int] = field(default_factory=dict)  # by partition: the most that a recent job took
     waits: dict[tuple[str, ...], float] = field(default_factory=dict)  # for `usual_wait` to remember
+    confined: Array | None = None  # by position: the waiting jobs that have no choice of device, as they fall to it
     needed: frozenset[int] = frozenset()  # those that no job may wait on, since another needs what is free there
     no_waiting: frozenset[str] = frozenset()  # the partitions in which a wait would hold up another job

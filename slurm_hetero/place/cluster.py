@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from cachetools import FIFOCache
 
-from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.device import CPU, kind_of
 from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
@@ -140,14 +140,21 @@ class Cluster:
 
     def has_several_devices(self, partitions: tuple[str, ...]) -> bool:
         """Of one kind."""
+        return self._of_kinds(partitions, lambda: max(self._kinds_in(partitions).values(), default=0) > 1)
 
-        def count() -> bool:
+    def device_count(self, job: Job) -> int:
+        """In its partitions, of the kind that it asks for."""
+        wanted = job.request.accelerator
+        return self._kinds_in(job.partitions)[kind_of(wanted.device) if wanted else CPU]
+
+    def _kinds_in(self, partitions: tuple[str, ...]) -> Counter[str]:
+        def count() -> Counter[str]:
             masks = self.columns.by_value(lambda host: tuple(devices_on(host.node)))
             members = [self.members[name] for name in partitions if name in self.members]
             devices = {d for own, mask in masks.items() if any((mask & each).any() for each in members) for d in own}
-            return len(devices) > len(set(map(kind_of, devices)))
+            return Counter(map(kind_of, devices))
 
-        return self._of_kinds(partitions, count)
+        return self._of_kinds(("kinds", partitions), count)
 
     def nodes_with(self, job: Job, devices: frozenset[str]) -> frozenset[str]:
         """Those that would give the job one of these devices, and that it may be steered away from."""

@@ -33,7 +33,7 @@ class Supply:
         self.stranger = Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
         # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
         worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0
-        self.price = float(1 + WEIGHTS.scarcity * worth * _displaced(cluster, pool, fits, count))
+        self.price = float(1 + _displaced(cluster, pool, fits, count, worth))
         if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
             self.price = 1.0
         # The fewer nodes are empty, the more it is worth to leave one to a job that minds company.
@@ -61,11 +61,15 @@ class Supply:
         return self._last
 
 
-def _displaced(cluster: Cluster, pool: Pool, fits: Array, jobs: float) -> float:
-    """How many other jobs it should keep off the device: more the fuller that is, and the wider the job."""
+def _displaced(cluster: Cluster, pool: Pool, fits: Array, jobs: float, worth: float) -> float:
+    """What other jobs lose in a second: those that it keeps off the device, and those that wait for nothing else."""
     columns, full = cluster.columns, 1 - float(fits.sum()) / pool.capacity
     taken = columns.taken(pool.wanted)[pool.positions].sum()
-    return full**2 * float(jobs / taken) if taken else 0.0
+    waiting = 0.0 if cluster.backlog.confined is None else cluster.backlog.confined[pool.positions].sum()
+    is_shared = pool.wanted.accelerator is not None and pool.wanted.accelerator.name in SHARE_NAMES
+    scarcity = WEIGHTS.shared_scarcity if is_shared else WEIGHTS.scarcity
+    held_up = WEIGHTS.confined * waiting / pool.capacity
+    return float(held_up + (scarcity * worth * full**2 * jobs / taken if taken else 0.0))
 
 
 def supply_of(cluster: Cluster, pool: Pool, taken: tuple[int, ...]) -> Supply:

@@ -15,7 +15,9 @@ class Weights:
     speed_up: float = 0.7  # in unfairness: an uneven gain counts for less than an uneven loss
     empty_node: float = 0.85  # the credit for leaving an empty node to a later job, once nearly all are in use
     next_job: float = 0.15  # the credit for taking a slot, as a share of what an unknown job would have lost in it
-    scarcity: float = 2.0  # the most that a full device's price rises by
+    scarcity: float = 1.0  # what a full device's price rises by, for a job of the usual width
+    shared_scarcity: float = 2.0  # likewise for GPUs in shares, which are all in use long before they are full
+    confined: float = 2.0  # for each job that waits for that device alone, as more will queue behind it
     move: float = 1.1  # a move is final, so it must win by this factor
     wait: float = 2.0  # a second of waiting, in which a slot that was passed over may stand idle
     wait_caution: float = 0.03  # how far toward its longest a wait is priced

@@ -24,7 +24,7 @@ _NEAR = np.exp(-0.5 * ((_LOG_SHARES[:, None] - _LOG_SHARES) / _SPREAD) ** 2)
 _NEAR /= _NEAR.sum(axis=1, keepdims=True)
 _FADING = 0.85  # for each later job
 _LIMITS_DIFFER = 1.5  # short limits are run into far more often than long ones
-_PRIOR_JOBS = 0.5
+_PRIOR_JOBS, _FAILED_JOB = 0.5, 0.25  # what each counts as. A job that fails may have far to go.
 _SLACK = 0.5  # the power of a rise in its limit that is taken for mere slack
 _NEVER_SURE = 1e-5
 # Public traces: the median job uses a few percent of its limit, and the spread is very wide.
@@ -56,7 +56,7 @@ def of_next_job(attempts: Sequence[Attempt], slowness: Slowness, limit: float, p
     for age, each in enumerate(reversed(attempts[-LATEST:])):
         place, weight = _bin(each, slowness, limit), _FADING**age
         if each.is_whole:
-            shares += weight * _NEAR[place]
+            shares += weight * (1 if each.worked or not each.failure else _FAILED_JOB) * _NEAR[place]
         else:  # it counts as far as a new job would have ended by now
             longer = float(prior[place:].sum())
             shares[place:] += prior[place:] * (weight * (1 - longer) / longer)

@@ -5,19 +5,21 @@ told so. For any other job that has room, the wait is given up.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from slurm_hetero.model.job import Job
+from slurm_hetero.model.job import Job, State
 from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import filter_nodes
 from slurm_hetero.place.request import Request
 from slurm_hetero.predict.features import Array
 from slurm_hetero.scheduler.queues import Work
+from slurm_hetero.scheduler.tracked import TrackedJob
 
-_JOBS_LOOKED_AT = 40
+_JOBS_LOOKED_AT, _JOBS_COUNTED = 40, 1000
 _SLOWEST_BACKFILL_SECONDS = 60  # with rarer passes, a wait would hold up later jobs for too long
 _QUICK_POLL_SECONDS = 10  # with rarer polls, a job that needs a node's free cores would be noticed too late
 
@@ -31,6 +33,24 @@ def planned(work: Work, cluster: Cluster) -> tuple[int, ...]:
         for name in cluster.members.keys() & itertools.chain(*work.queues):
             positions.update((flagged & cluster.members[name]).nonzero()[0].tolist())
     return tuple(sorted(positions))
+
+
+def confined(pending: Iterable[TrackedJob], cluster: Cluster) -> Array | None:
+    """The waiting jobs that may use only some of their partitions' nodes, each dealt out evenly among those."""
+    alike: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in (each.job for each in itertools.islice(pending, _JOBS_COUNTED)):
+        if job.state is State.WAITING and cluster.has_several_devices(job.partitions):
+            barred = job.mark.barred if job.mark else None
+            alike[job.partitions, job.request.accelerator, job.features, job.excluded, barred].append(job)
+    counts = np.zeros(len(cluster.hosts))
+    for job, *others in sorted(alike.values(), key=len)[-_JOBS_LOOKED_AT:]:
+        pools = filter_nodes(Request(job, movable=False), cluster).pools
+        barred = job.mark.barred if job.mark else frozenset()
+        own = [pool for pool in pools if cluster.hosts[pool.positions[0]].node.name not in barred]
+        if own and len({pool.device for pool in own}) < cluster.device_count(job):
+            nodes = np.concatenate([pool.positions for pool in own])
+            counts[nodes] += (1 + len(others)) / len(nodes)
+    return counts if counts.any() else None
 
 
 def end_waits_in_the_way(work: Work, cluster: Cluster, poll_period: float) -> None:

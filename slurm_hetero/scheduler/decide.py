@@ -45,6 +45,7 @@ class Pass:
         view, cluster, work = self._view, self._cluster, self._work
         large = view.large_jobs.nodes_wanted(work.waiting, cluster.now) if cluster.policy.keep_whole_nodes else {}
         cluster.backlog = Backlog(work.waiting, backlog.planned(work, cluster), view.pace.backfill_interval, large)
+        cluster.backlog.confined = backlog.confined(view.jobs.pending, cluster)
         self._reserve_for_flights()
         queues = [self._unsettled(queue) for queue in queues]
         backlog.end_waits_in_the_way(work, cluster, view.period)

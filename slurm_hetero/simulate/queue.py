@@ -18,6 +18,7 @@ from slurm_hetero.simulate.timeline import Alarm, Timeline
 from slurm_hetero.simulate.versions import Quirks
 
 _MOST_BACKFILL_TESTS = 500
+_BACKFILL_WINDOW = 86400  # the default of bf_window: nothing is reserved for a job that would start later
 _Partitions = tuple[str, ...]
 
 
@@ -82,7 +83,7 @@ class Queue:
                 continue
             starts = ((nodes.frees_at(record.job, name, now), name) for name in nodes.allowed(record) - nodes.drained)
             starts = ((max(start, reserved.get(name, (0, 0))[1]), name) for start, name in starts)
-            if len(first := heapq.nsmallest(count, starts)) < count:
+            if len(first := heapq.nsmallest(count, starts)) < count or first[-1][0] > now + _BACKFILL_WINDOW:
                 continue
             start, _ = first[-1]
             for _, name in first:
