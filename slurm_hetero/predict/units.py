@@ -14,6 +14,7 @@ from slurm_hetero.predict.speeds import Measure, Measures
 Size = tuple[str, int | None]  # a kind of device, and a job's cores or GPUs there
 _INPUT_SPREAD = 0.15  # how far a ratio of two devices, as it was once measured, may be from that for the app's jobs
 _CONTRADICTION = 4.0  # standard deviations
+_ENOUGH_APPS = 5
 
 
 class Timed(NamedTuple):
@@ -30,6 +31,7 @@ class AppTimes(NamedTuple):
     measures: Measures
     best_known: str
     span: float  # the log of its slowest time over its fastest, as far as that is sure. Below 0, nothing compares.
+    wall_units: int  # how many of the measures are of wall times. They come first.
 
 
 def size_on(device: str, cores: int | None, gpus: int | None) -> Size:
@@ -45,6 +47,25 @@ def app_times(times: Sequence[SoloTime]) -> dict[int | None, AppTimes]:
     units = sorted((Timed(*key, _by_size(own)) for key, own in found.items()), key=_order)
     owners = dict.fromkeys(unit.owner for unit in units)
     return {owner: _as_one([unit for unit in units if unit.owner in (None, owner)]) for owner in owners}
+
+
+def site_measures(apps: Sequence[AppTimes]) -> list[Measures]:
+    """Without wall times where other apps have surer measures: if long jobs go to fast devices, all walls err alike."""
+    pairs = ({pair for unit in each.measures[each.wall_units :] for pair in _pairs(unit)} for each in apps)
+    sure = {pair for pair, count in Counter(itertools.chain.from_iterable(pairs)).items() if count >= _ENOUGH_APPS}
+    kept = (
+        [
+            unit
+            for index, unit in enumerate(each.measures)
+            if index >= each.wall_units or not sure.issuperset(_pairs(unit))
+        ]
+        for each in apps
+    )
+    return [own for own in kept if any(len(unit) > 1 for unit in own)]
+
+
+def _pairs(devices: Iterable[str]) -> Iterable[tuple[str, str]]:
+    return itertools.combinations(sorted(devices), 2)
 
 
 def _order(unit: Timed) -> tuple[object, ...]:
@@ -69,7 +90,8 @@ def _as_one(units: Sequence[Timed]) -> AppTimes:
     for device, measure in (each for unit in measures for each in unit.items()):
         precisions[device] += 1 / measure.variance
     span = max((_span(unit.values()) for unit in measures if len(unit) > 1), default=-1.0)
-    return AppTimes(units[0], measures, max(precisions, key=precisions.__getitem__), span)
+    wall_units = sum(len(unit.by_size) for unit in units if unit.source == WALL)
+    return AppTimes(units[0], measures, max(precisions, key=precisions.__getitem__), span, wall_units)
 
 
 def _measures(units: Sequence[Timed]) -> Measures:

@@ -59,6 +59,11 @@ def test_a_few_apps_rates_outweigh_many_noisy_wall_times_for_the_site_and_for_a_
     assert all(ratio(predictor, f"{user}/silent", user=user) > 1.5 for user in range(20, 32))
 
 
+def test_long_jobs_on_the_fast_device_do_not_fool_the_site_however_many_apps_have_them():
+    predictor = Predictor(sweeps(range(20, 120)) + printing(range(6)))
+    assert ratio(predictor, None) == pytest.approx(4, rel=0.1)
+
+
 def test_one_wall_time_on_each_of_two_models_is_no_evidence_and_one_rate_on_each_is():
     assert not Predictor(walls("7/a", OLD, 10) + walls("7/a", NEW, 900)).has_compared(OLD, NEW)
     predictor = Predictor(rates("7/a", OLD, 4) + rates("7/a", NEW, 1, first=9))
