@@ -3,6 +3,7 @@
 import pytest
 from builders import cluster, host, job, occupant, place, timed
 
+from slurm_hetero.model.resources import Gres
 from slurm_hetero.place.backlog import Backlog
 from slurm_hetero.place.request import Request
 
@@ -36,3 +37,15 @@ def test_a_scarce_node_is_not_taken_while_any_node_in_use_will_do():
     nodes = cluster(*hosts, predictor=hogs(200, calm * 3))
     nodes.backlog = Backlog(whole_nodes={"cpu": 1})
     assert place(Request(job(), "hog"), nodes).nodes == {"cpu2"}
+
+
+@pytest.mark.parametrize(("neighbour", "node"), [("a", "gpu1"), ("b", "gpu2")])
+def test_a_new_site_shares_a_gpu_among_jobs_of_one_app_and_seldom_with_a_stranger(neighbour, node):
+    def gres(model):
+        return [Gres("gpu", model, 1), Gres("shard", model, 2)]
+
+    shard = [Gres("shard", None, 1)]
+    there = occupant(None, 9000, gres=shard, app=neighbour, device="gpu:new", gpus=(0,))
+    hosts = host("gpu1", there, gres=gres("new")), host("gpu2", gres=gres("old"), weight=2)
+    nodes = cluster(*hosts, predictor=timed(("a", "gpu:new", 100), ("a", "gpu:old", 450)), spreads=True)
+    assert place(Request(job(gres=shard, partitions=("gpu",)), "a"), nodes).nodes == {node}
