@@ -38,7 +38,7 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
     losses = cluster.losses.on(cluster, job.user, request.app, tuple(sorted(seconds.items())), job.may_be_rescued)
     if any(each.overrun > WEIGHTS.least_overrun for each in losses.values()):
         wait = cluster.usual_wait(job.partitions)
-        losses = {device: _with_risk_barred(each, device, wait) for device, each in losses.items()}
+        losses = {device: _with_risk_barred(each, device, wait, seconds[device]) for device, each in losses.items()}
     barred = {pool: bar for pool, own in devices.items() for each in own if (bar := losses[each].bar)}
     own_pools, yielded = [pool for pool in pools if not pool.added], None
     if own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count:
@@ -78,10 +78,12 @@ def why_not_moved(request: Request, device: str, cluster: Cluster) -> str | None
     return None
 
 
-def _with_risk_barred(loss: Loss, device: str, wait: float) -> Loss:
+def _with_risk_barred(loss: Loss, device: str, wait: float, limit: float) -> Loss:
     """The slower a device is, the less is lost when it stands idle. The longer jobs wait, the more."""
     allowed = max(WEIGHTS.least_overrun, WEIGHTS.usual_overrun / loss.slowness)
     allowed *= 1 + wait / WEIGHTS.long_wait / max(_HARDLY_SLOWER, loss.slowness - 1)
+    if wait > limit:  # a timeout would cost less
+        allowed = math.inf
     if loss.bar or loss.overrun <= min(allowed, WEIGHTS.most_overrun):
         return loss
     return loss._replace(bar=bars.Bar(Failure.TIME_LIMIT, f"it is too likely to miss its time limit on {device}"))

@@ -32,7 +32,7 @@ _AppKey = tuple[int, str | None]
 class Loss(NamedTuple):
     bar: Bar | None = None
     seconds: float = 0.0  # that losing the job would waste, times the chance of that beyond its safest device's
-    overrun: float = 0.0  # that chance, of a timeout alone
+    overrun: float = 0.0  # that chance, of a timeout alone, once it rests on this site's jobs
     slowness: float = 1.0  # its time there over that on its safest device
 
 
@@ -110,13 +110,14 @@ class Losses:
                 shares = overrun.of_next_job(timed, slowness, limit, self._prior(cluster, user, limit))
                 chances |= {each: overrun.chance_of_overrun(shares, slowness(each)) for each in own}
         best = min(able, key=lambda each: (each in late, chances[each], relative(each)))
+        is_shown = bool(attempts) or self._habits_of(cluster, None).apps >= _SITES_PRIOR_APPS
         losses = {device: Loss(bar) for device, bar in found.items()}
         for device, limit in able.items():
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
             losses[device] = Loss(
-                found[device] or late.get(device), wasted + too_large * WEIGHTS.lost_job, chance, slower
+                found[device] or late.get(device), wasted + too_large * WEIGHTS.lost_job, chance * is_shown, slower
             )
         return losses
 

@@ -42,6 +42,10 @@ class Habits:
                 counts[round(math.log(each.limit or 1), 1)][_bin(each, slowness, each.limit or 1)] += 1 / len(own)
         self._log_limits, self._shares = np.array([*counts]), np.reshape([*counts.values()], (-1, _BINS)) @ _NEAR
 
+    @property
+    def apps(self) -> float:
+        return float(self._shares.sum())
+
     def under(self, limit: float, prior: Array, prior_apps: float) -> Array:
         nearness = np.exp(-_LIMITS_DIFFER * np.abs(self._log_limits - math.log(limit)))
         return _scaled(nearness @ self._shares + prior_apps * prior)

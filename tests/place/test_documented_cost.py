@@ -21,6 +21,6 @@ def test_the_example_in_the_manual_is_what_the_code_computes():
     hosts = host("cpu1", occupant(app="a", left=1e6)), host("cpu2", occupant(app="b", left=1e6))
     decision = decide(Request(job(), "new"), cluster(*hosts, predictor=Certain()))
     assert [(each.node, round(each.cost)) for each in (decision.chosen, *decision.runners_up)] == [
-        ("cpu1", 1372),
-        ("cpu2", 2041),
+        ("cpu1", 1143),
+        ("cpu2", 1701),
     ]

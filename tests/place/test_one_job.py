@@ -143,7 +143,7 @@ def test_waiting_for_a_better_device_is_weighed_against_starting_on_a_worse(left
 def test_a_wait_counts_that_the_awaited_job_may_overrun_once_the_free_slot_is_gone(limit, slots, step):
     awaited = occupant(left=100, gres=[GPU], time_limit=limit)
     hosts = host("gpu0", awaited, gres=[GPU]), *(host(f"gpu{n + 1}", gres=[OLD_GPU]) for n in range(slots))
-    predictor = timed(("a", "gpu:a100", 100), ("a", "gpu:k80", 700))
+    predictor = timed(("a", "gpu:a100", 100), ("a", "gpu:k80", 600))
     assert place(Request(job(**ANY_GPU), "a"), cluster(*hosts, predictor=predictor)).step is step
 
 

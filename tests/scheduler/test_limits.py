@@ -9,7 +9,10 @@ from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 from slurm_hetero.cli.app_tables import print_app
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, State
+from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.sight import Sight
+from slurm_hetero.place import limits
+from slurm_hetero.place.losses import Loss
 from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.bars import bar_on
 from slurm_hetero.service.api.own_apps import app_list
@@ -252,3 +255,49 @@ def test_a_device_on_which_its_last_jobs_would_have_timed_out_is_barred_before_a
     assert [run(story, seconds=2000, time_limit=600, on="new1") for _ in range(2)] == ["new1"] * 2
     story.occupy("new1")
     assert story.node_of(story.submit("train", gpus=1, time_limit=limit, wait=90)) == node
+
+
+@pytest.mark.parametrize(("others", "barred"), [(0, set()), (10, {"old1"})])
+def test_a_new_app_is_barred_only_once_the_sites_apps_have_shown_that_they_need_their_limits(others, barred):
+    story = Story(gpu("old1", "old"), gpu("new1", "new", 10), poll_seconds=20)
+    story.teach(*((app, device, seconds) for app in "ab" for device, seconds in (("gpu:old", 100), ("gpu:new", 10))))
+    for number in range(others):
+        story.submit(f"app{number}", gpus=1, on="new1", seconds=300, time_limit=600, wait=0)
+    story.wait(4000)
+    job = story.submit("train", gpus=1, time_limit=600, blocker=Blocker.HOLD, wait=60)
+    assert story.job(job).mark.barred == barred
+
+
+@pytest.mark.parametrize(
+    ("chance", "slowness", "wait", "is_barred"),
+    [
+        *((0.09, 2, 0, False), (0.11, 2, 0, True), (0.05, 5, 0, True), (0.015, 20, 0, False)),
+        *((0.19, 2, 7200, False), (0.19, 5, 7200, True), (0.49, 20, 90_000, False), (0.51, 2, 90_000, True)),
+    ],
+)
+def test_the_risk_that_is_taken_is_as_the_manual_says(chance, slowness, wait, is_barred):
+    loss = limits._with_risk_barred(Loss(overrun=chance, slowness=slowness), "gpu:old", wait, 86400)
+    assert bool(loss.bar) is is_barred
+
+
+@pytest.mark.parametrize(("cores", "node"), [(1, "fast1"), (8, "slow1")])
+def test_a_wide_job_leaves_a_busy_fast_model_to_narrow_ones(cores, node):
+    story = Story(cpu("fast1", 32, "fast"), replace(cpu("slow1", 32, "slow"), weight=2))
+    story.teach(*((app, device, seconds) for app in "ab" for device, seconds in (("cpu:fast", 100), ("cpu:slow", 180))))
+    for _ in range(24):
+        story.submit("b", on="fast1", marked=False, wait=0)
+    story.wait(5)
+    assert story.steered_to(story.submit("a", cores=cores)) == node
+
+
+@pytest.mark.parametrize(("waiting", "node"), [(0, "new1"), (6, "old1")])
+def test_a_job_with_a_choice_leaves_a_device_to_those_that_wait_for_it_alone(waiting, node):
+    story = site(count=3, models=("new", "old"), sizes={})
+    story.teach(*((app, device, seconds) for app in "ab" for device, seconds in (("gpu:new", 100), ("gpu:old", 200))))
+    story.occupy("new1", gpus=1, cores=1)
+    for _ in range(waiting):
+        story.submit("pinned", gpus=3, on="new1", marked=False, wait=0)
+    story.wait(5)
+    assert (
+        story.dry_run("a", partitions=("gpu",), request=Resources(1, gres=(Gres("gpu", None, 1),))).chosen.node == node
+    )

@@ -55,6 +55,10 @@ class Witness:
         self._start, self.slurm.on_start = self.slurm.on_start, self._check_start
         self._requeue, self.slurm.on_requeue = self.slurm.on_requeue, self._check_rescue
         self._failed_on = {}  # the model of each job that was rescued
+        self.tasks_asked = {}  # of an array's task that has started: an edit reaches it only while it waits again
+
+    def words_for(self, job):
+        return self.tasks_asked.get(job.raw_id) or self.asked[job.submission]
 
     def note(self, job, what):
         self._past[job.submission].append(f"{self.story.now:.2f} {job.id}: {what}")
@@ -78,7 +82,7 @@ class Witness:
         self.counts["stale" if refusal == STALE else "updated"] += 1
         if (job := self.slurm.job(seen.id)) and job.pending:
             self._check_words(job, self.slurm.allowed_nodes(job.id))
-            begin = self.asked[job.submission].begin
+            begin = self.words_for(job).begin
             is_kept = job.eligible in (begin, begin + 1)  # hetero.lua adds a second to one that equals the gate
             self.require(begin <= self.story.now or is_kept, job, "has lost its owner's begin time")
         return refusal
@@ -87,12 +91,14 @@ class Witness:
         asked = self.asked[job.submission]
         self.note(job, f"starts on {job.nodes}")
         self._check_words(job, job.nodes)
-        self.require(asked.begin <= self.story.now, job, "starts before its owner's begin time")
+        self.require(self.words_for(job).begin <= self.story.now, job, "starts before its owner's begin time")
         self.require((job.partitions == ("gpu",)) == bool(job.request.gres), job, "starts half moved")
         self.require(asked.runs_left > 0, job, "runs once too often")
         is_back = job.batch_node[:4] == self._failed_on.get(job.raw_id) and not asked.was_edited
         self.require(not is_back, job, "starts on the model that it was rescued from")
         asked.runs_left -= 1
+        if job.tasks:
+            self.tasks_asked.setdefault(job.raw_id, replace(asked))
         self.counts["moved"] += job.request.gres != asked.job.request.gres
         self._start(job)
 
@@ -106,7 +112,7 @@ class Witness:
         self._requeue(job)
 
     def _check_words(self, job, nodes):
-        own = self.asked[job.submission].job
+        own = self.words_for(job).job
         self.require(own.excluded.isdisjoint(nodes), job, "is let onto a node that its owner excluded")
         same = [getattr(job, name) == getattr(own, name) for name in ("user", "node_count", "features")]
         self.require(all(same), job, "has lost some of its request")
@@ -236,9 +242,11 @@ class Soak:
             self._later(30, partial(self.slurm.release, name))
             return
         self.slurm.edit(name, **edit)
-        asked.begin = edit.pop("eligible", asked.begin)
-        request = asked.job.request._replace(cores=edit.pop("cores", asked.job.request.cores))
-        asked.job = replace(asked.job, request=request, **edit)
+        tasks = (each for each in self.slurm.jobs() if each.pending and each.submission == job.submission)
+        begin, cores = edit.pop("eligible", None), edit.pop("cores", None)
+        for each in (asked, *map(self.witness.words_for, tasks)):
+            request = each.job.request._replace(cores=cores or each.job.request.cores)
+            each.begin, each.job = begin or each.begin, replace(each.job, request=request, **edit)
 
     def _cause_trouble(self):
         troubles = [self._meddle] * 4 + [self._drain, self._requeue, self._change_epilog] * 2
