@@ -7,9 +7,10 @@ def ran(device, succeeded=True, listed=True, user=1):
 
 
 def test_only_the_owners_successes_with_a_list_prove_a_device():
-    experience = Experience([ran("gpu"), ran("phi", listed=False), ran("cpu", user=2), ran("gpu:k80", succeeded=False)])
+    experience = Experience([ran("gpu"), ran("phi", listed=False), ran("cpu", user=2), ran("phi:knl", succeeded=False)])
     assert experience.proven_devices(1, "a") == {"gpu"}
-    assert Experience([ran("gpu"), ran("gpu", succeeded=False)]).proven_devices(1, "a") == set()
+    for failed_on in ("gpu", "gpu:k80"):  # a success under a bare kind may have been on that very model
+        assert Experience([ran("gpu"), ran(failed_on, succeeded=False)]).proven_devices(1, "a") == set()
 
 
 def test_trials_stay_within_their_budget_and_a_failed_one_counts():
