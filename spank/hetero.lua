@@ -336,6 +336,8 @@ local NO_NODES = " " -- Slurm takes "" from Lua as no change
 local FIT = [[contiguous core_spec cores_per_socket cpus_per_task cpus_per_tres features max_cpus max_nodes mem_per_tres
     min_cpus min_nodes ntasks_per_node num_tasks partition pn_min_cpus pn_min_memory pn_min_tmp_disk prefer req_nodes
     reservation shared sockets_per_node threads_per_core tres_per_job tres_per_node tres_per_socket tres_per_task]]
+-- With one of these, the owner may mean a node that a learned limit has barred.
+local CHOICE = "features partition prefer req_nodes reservation tres_per_job tres_per_node"
 
 local function mark_in(comment)
     local word, fields = (" " .. (comment or "")):match(".*%shetero1:(%S*)"), {}
@@ -370,8 +372,8 @@ local function is_stale(job_desc, job_rec)
     return revision and (job_rec.req_switch > 0 or revision ~= job_rec.wait4switch % IF_REVISION)
 end
 
-local function changes_fit(job_desc)
-    for name in FIT:gmatch("%S+") do
+local function changes_any(job_desc, names)
+    for name in names:gmatch("%S+") do
         if is_given(job_desc[name]) then
             return true
         end
@@ -380,16 +382,19 @@ end
 
 -- Takes steering off in the same update as an edit that it could harm. Slurm would find the job unrunnable, and send it
 -- to the back of the queue. Or it would start a half-moved job in the device's partition, without the device.
+-- Returns whether the exclusions are still ours.
 local function make_way(job_desc, job_rec, steering)
     local is_half_moved = steering.moved_to == job_rec.partition and not asks_for_one_of(job_rec, ANY_ACCELERATOR)
-    if not (changes_fit(job_desc) or is_half_moved and (job_desc.exc_nodes or job_desc.begin_time ~= 0)) then
+    if not (changes_any(job_desc, FIT) or is_half_moved and (job_desc.exc_nodes or job_desc.begin_time ~= 0)) then
         return
     end
     if is_half_moved and not job_desc.partition then
         change(job_desc, "partition", steering.partitions_before)
     end
     if not job_desc.exc_nodes then
-        change(job_desc, "exc_nodes", steering.excluded_before or NO_NODES)
+        local own, barred = steering.excluded_before, not changes_any(job_desc, CHOICE) and steering.barred
+        change(job_desc, "exc_nodes", own and barred and own .. "," .. barred or barred or own or NO_NODES)
+        return barred
     end
 end
 
@@ -407,13 +412,14 @@ local function revise(job_desc, job_rec)
     -- An update that brings a mark and no revision is from a service that has yet to be upgraded.
     local is_edit = not is_ours and not (job_desc.exc_nodes and mark_in(job_desc.admin_comment))
     own_partition = is_edit and job_desc.partition and OWN_PARTITION or own_partition
+    local keeps_bars = false
     if is_edit and author == OURS and (steering.to or steering.barred) and job_rec.job_state % 256 == 0 then -- pending
-        make_way(job_desc, job_rec, steering)
+        keeps_bars = make_way(job_desc, job_rec, steering)
     end
     if not (is_ours or job_desc.admin_comment) and job_desc.begin_time == tonumber(steering.gate or "") then
         change(job_desc, "begin_time", job_desc.begin_time + 1) -- or it would be taken for the gate, and opened
     end
-    if job_desc.exc_nodes then
+    if job_desc.exc_nodes and not keeps_bars then
         author = is_ours and OURS or is_edit and OWNERS or UNKNOWN
     end
     if is_ours or not is_given(job_desc.wait4switch) then

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from slurm_hetero.cli.explanation import runs_in_words
 from slurm_hetero.cli.terminal import UNKNOWN, plain_console, plain_table
 from slurm_hetero.diagnose.units import counted, duration
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.own import AppList, AppRow, Figure
 from slurm_hetero.model.text import printable
 
@@ -56,7 +57,9 @@ def print_app(app: AppRow) -> None:
     print("Sensitivity is its slowdown beside a usual job, and pressure is that job's beside it.")
     for each in (each for each in app.devices if each.barred_why):
         print(f"Your jobs keep off {each.device}: {each.barred_why}.")
-    if any(each.barred_why for each in app.devices):
+    if any(each.barred_for is Failure.TIME_LIMIT for each in app.devices):
+        print("A job with a longer --time may use a device on which one has run out of time.")
+    if any(each.barred_for not in (None, Failure.TIME_LIMIT) for each in app.devices):
         print(f"If you have mended that, run: slurm-hetero apps forget {shlex.quote(printable(app.app))}")
     for each in (each for each in app.devices if each.crashes and not each.barred_why):
         print(

@@ -112,4 +112,6 @@ def _while_blocked(job: Job, now: float) -> str:
     if job.yields or (job.mark and job.mark.late_gate and is_gated(job, now)):
         how = "it is kept to a full node" if job.yields else "its begin time is kept a few seconds ahead"
         return f"{waits}. Meanwhile {how}, so that it can be given a device on its list once it is free"
+    if job.mark and job.mark.barred:
+        waits += f". It is kept off {host_list(job.mark.barred)}, where it would probably be lost"
     return f"is not placed yet: it {waits}"

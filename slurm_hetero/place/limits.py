@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from slurm_hetero.model.device import is_listed
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
@@ -16,6 +17,7 @@ from slurm_hetero.predict import bars
 _SURVIVAL_SECONDS = 20  # a job that has run for less may yet fail at once
 _CRASHES_BEFORE_A_CHANGE = 2
 _HARDLY_SLOWER = 0.3
+_BARRED_BEFORE = bars.Bar(Failure.OWN, "it was barred for this job before the service started")
 
 
 class Limits(NamedTuple):
@@ -29,7 +31,7 @@ class Limits(NamedTuple):
 def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
     job, pools = request.job, filtered.pools
     devices = {pool: _devices(pool, cluster) for pool in pools}
-    if not pools or (len({device for own in devices.values() for device in own}) < 2 and filtered.has_own_nodes):
+    if not pools or not (cluster.has_several_devices(tuple(cluster.partitions)) or any(pool.added for pool in pools)):
         return Limits(filtered)
     seconds: dict[str, float] = {}
     for pool, own in devices.items():
@@ -40,6 +42,9 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
         wait = cluster.usual_wait(job.partitions)
         losses = {device: _with_risk_barred(each, device, wait, seconds[device]) for device, each in losses.items()}
     barred = {pool: bar for pool, own in devices.items() for each in own if (bar := losses[each].bar)}
+    if job.mark and job.mark.barred and not (cluster.losses.is_loaded and request.app):
+        first_nodes = ((pool, cluster.hosts[pool.positions[0]].node.name) for pool in pools if not pool.added)
+        barred = {pool: _BARRED_BEFORE for pool, name in first_nodes if name in job.mark.barred} | barred
     own_pools, yielded = [pool for pool in pools if not pool.added], None
     if own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count:
         hopeful = _least_hopeless([pool for pool in own_pools if pool in barred], barred, cluster)
@@ -92,7 +97,7 @@ def _with_risk_barred(loss: Loss, device: str, wait: float, limit: float) -> Los
 def _has_worked(request: Request, cluster: Cluster, device: str) -> bool:
     app, user = request.app or "", request.job.user
     attempts = cluster.losses.ended(cluster, user, app)
-    is_timed = device in cluster.forecast.predictor.timed_devices(app, user)
+    is_timed = is_listed(device, cluster.forecast.predictor.timed_devices(app, user))
     return is_timed or any(each.worked and each.device == device for each in attempts)
 
 

@@ -39,7 +39,7 @@ class Loss(NamedTuple):
 class Losses:
     def __init__(self) -> None:
         self._ended, self._ended_before = Attempts(), Attempts()  # a fit would come too late for the next job
-        self._today = 0
+        self._today, self.is_loaded = 0, True  # a service that has just started has yet to read its history
         self._news = Counter[_AppKey]()
         self._known = FIFOCache[tuple[object, ...], tuple[float, Mapping[str, Loss]]](20_000)
         self._habits: dict[int | None, tuple[float, overrun.Habits]] = {}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurm_hetero.model.device import is_listed
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
@@ -97,7 +98,7 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
 
     shared = sharing(request, cluster, host, opening, device, solo.likely)
     slowdown, reach, neighbour_slowdown, own, harm, presence, for_strangers, fault, lost, minds = shared
-    trial = start is None and request.tried is not None and device not in request.tried
+    trial = start is None and request.tried is not None and not is_listed(device, request.tried)
     if trial and solo.estimate:  # the more jobs an app has, the longer the odds that are worth taking
         odds = WEIGHTS.trial * math.log1p(cluster.forecast.knowledge.experience.successes(request.app or ""))
         trial = solo.likely <= terms.fastest * math.exp(odds * solo.doubt)

@@ -108,11 +108,12 @@ def undo(job: Job, spent_at: float | None = None) -> Update:
         partitions = mark.partitions_before
     own = replace(_own_mark(job), until=mark.until if spent_at is None else int(spent_at), unfit=frozenset())
     theirs = job.excluded | mark.unfit
-    own = replace(own, barred=frozenset()) if job.edited else own  # beside the owner's new list, no node may be left
+    if job.edited and job.excluded != mark.excluded_before:  # beside the owner's new list, no node may be left
+        own = replace(own, barred=frozenset())
     own = replace(own, excluded_before=theirs) if own.barred else own
     return Update(
         mark=replace(own, partitions_before=()) if is_moved(job) else own,
-        excluded=Exclusion(theirs, own.barred) if mark.unfit or (mark.excludes and not job.edited) else None,
+        excluded=Exclusion(theirs, own.barred) if mark.unfit or own.barred or (mark.to and not job.edited) else None,
         unpin=job.pinned,
         partitions=partitions,
     )

@@ -32,7 +32,9 @@ def bar_on(
     for tried in (device, *newer):
         if failed := _standing([each for each in of_this_build if each.device in (device, tried)]):
             nor = "" if failed.device == device else f", which has all the instructions of {device}"
-            return Bar(Failure.ARCHITECTURE, f"job {failed.job} of this app was not built for {failed.device}{nor}")
+            return Bar(
+                Failure.ARCHITECTURE, f"job {failed.job} showed that this app is not built for {failed.device}{nor}"
+            )
     return _memory_bar(device, _since_change(attempts, Failure.GPU_MEMORY), memory) or _crash_bar(device, attempts, now)
 
 
@@ -90,7 +92,9 @@ def _memory_bar(device: str, attempts: Sequence[Attempt], memory: Memory) -> Bar
     fitted = 0
     for each, fits in reversed(verdicts):
         if each.failure is Failure.GPU_MEMORY:
-            return Bar(Failure.GPU_MEMORY, f"job {each.job} of this app ran out of memory on {_where(each, device)}")
+            return Bar(
+                Failure.GPU_MEMORY, f"job {each.job} of this app ran out of GPU memory on {_where(each, device)}"
+            )
         if (fitted := fitted + fits) >= _HEALING_JOBS:
             break
     if verdicts and chance_too_large(device, attempts, memory) > _MOST_TOO_LARGE:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from slurm_hetero.model.device import is_cpu, kind_of
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER
@@ -89,12 +90,13 @@ class Experience:
             _blend_in(self._watts[summary.device], app, watts)
 
     def would_change_choices(self, summary: JobSummary) -> bool:
-        """Whether this job tells of a little known app or device, of more GPU memory, or for or against a move."""
+        """Whether this job tells of a little known app or device, of what loses it, or for or against a move."""
         if (app := summary.app) is None:
             return False
         proven = summary.device in self.proven_devices(summary.user, app)
         return (
             self._tried.get(app, Counter())[summary.device] < _FEW_JOBS
+            or summary.failure not in (None, Failure.OWN)
             or self.corrections.get((summary.user, summary.script or ""), summary.command) != summary.command
             or summary.usage.get(GPU_MEMORY_PEAK, 0) > _CLEARLY_MORE * self.gpu_memory_peak(app)
             or (summary.listed and not proven if summary.succeeded else proven)

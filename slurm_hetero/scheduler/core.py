@@ -69,6 +69,7 @@ class Scheduler:
             self._take(event)
             went_well = True
         self._refits.ask_if_due(self._rates.runs)
+        self.view.losses.is_loaded = self._refits.has_fitted
         if self._knowledge is not self._refits.knowledge:
             self._knowledge = self._refits.knowledge
             self.view.use(self._knowledge)

@@ -65,16 +65,19 @@ class Limiter:
         assert job.mark
         apps, now = self._view.apps, self._outbox.now
         app, has_choice = apps.of(tracked), cluster.has_several_devices(job.partitions)
-        if has_choice and apps.lacks_script(tracked):
+        if has_choice and apps.lacks_script(tracked) and not self._why_left(job):
             return None
         tracked.limited = Limited(now + FRESH_SECONDS, job, app, cluster.losses.news(job.user, app))
-        if job.state is State.STUCK or job.unsteerable or self._why_left(job) or not has_choice:
+        is_hopeless = job.state is State.STUCK and job.priority == 0  # else its nodes may only be kept for others
+        if is_hopeless or job.unsteerable or self._why_left(job) or not has_choice:
             return frozenset()
         request = Request(job, app, job.mark.devices, movable=False)
         filtered = filter_nodes(request, cluster)
         if not filtered.pools or steering.is_half_moved(job):  # as during maintenance, after which it starts at once
             return None
         barred = limits_on(request, cluster, filtered).barred
+        if not cluster.losses.is_loaded:
+            tracked.limited = None
         return cluster.nodes_with(job, frozenset(pool.device for pool in barred)) if barred else frozenset()
 
 

@@ -23,7 +23,7 @@ class Refits:
         self._fitted, self._hidden = self.knowledge, dict[str, float]()  # the apps that it has yet to forget
         self._timeout, self._longest_fit = _FIRST_TIMEOUT_SECONDS, 0.0
         self._fits_from = self._rests_until = self._next_look = -math.inf
-        self._fitting = False
+        self._fitting = self.has_fitted = False
 
     def note_evidence(self) -> None:
         self._next_look = -math.inf
@@ -57,6 +57,7 @@ class Refits:
             raise
         finally:
             self._fitting = False
+        self.has_fitted = True
         self._rests_until = self._outbox.now + _REST_PER_SECOND_OF_FIT * seconds
         if question.may_fit:  # news must not wait out the rest after a long fit
             self._fits_from = self._rests_until

@@ -116,7 +116,7 @@ class _Lesson(NamedTuple):
         if self.failure is Failure.GPU_MEMORY and other.memory and own.memory:
             return other.memory > _MORE_MEMORY * own.memory
         if self.failure is Failure.ARCHITECTURE and is_cpu(own.name) and other.instructions:
-            return not other.instructions <= own.instructions
+            return not other.instructions < own.instructions
         return self.seconds is None or self.seconds * self._ratio(other.name) < (self.job.time_limit or math.inf)
 
     def _ratio(self, device: str) -> float:

@@ -32,10 +32,14 @@ def guarded(job: Job, edit: dict[str, Any]) -> dict[str, Any]:
     return _making_way(job, edit) | edit
 
 
+def keeps_bars(edit: Mapping[str, Any]) -> bool:
+    return edit.keys().isdisjoint(["features", "partitions", "excluded"])
+
+
 def _making_way(job: Job, edit: Mapping[str, Any]) -> dict[str, Any]:
     """Takes steering off, if it could harm the edited job. The mark stays, since no user can write it."""
     mark = job.mark
-    if not (mark and mark.excludes) or job.edited:
+    if not (mark and mark.excludes) or (job.edited and not (mark.barred and job.excluded == mark.excluded_before)):
         return {}
     is_half_moved = job.partitions == (mark.moved_to,) and job.request.accelerator is None
     if is_half_moved and not edit.keys().isdisjoint({*_BEAR_ON_FIT, "excluded", "eligible"}):

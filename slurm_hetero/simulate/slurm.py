@@ -120,6 +120,8 @@ class SimulatedSlurm:
                 own = job_submit.guarded(job, own)
             if "excluded" in own:
                 record.excluded, own["edited"] = own["excluded"], bool(job.mark and job.mark.excludes)
+                if job.mark and job.mark.barred and job_submit.keeps_bars(fields):
+                    record.excluded, own["edited"] = record.excluded | job.mark.barred, bool(job.mark.to)
             self._revise(record, replace(job, **own))
 
     def hold(self, job_id: str) -> None:

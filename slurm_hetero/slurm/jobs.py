@@ -72,6 +72,8 @@ def job_from_row(row: Row) -> Job:
         mark = replace(mark, own_partition=True) if (digit := (revision or 0) % 10) in _OWN_PARTITION else mark
         ours = mark.excludes and digit not in _OWN_EXCLUSIONS and mark.excluded_digest == digest(row[EXCLUDED])
         excluded, edited = mark.excluded_before if ours else words.host_set(row[EXCLUDED]), mark.excludes and not ours
+        if edited and mark.barred and digit not in _OWN_EXCLUSIONS and excluded == mark.excluded_before | mark.barred:
+            excluded, edited = mark.excluded_before, bool(mark.to)  # hetero.lua has taken off all but its bars
     values = tuple(row[field] for field in requests.FIELDS)
     request, shape = requests.request_from(values, mark.options if mark else None, row["State"] == "PENDING")
     return Job(

@@ -325,8 +325,18 @@ def test_learned_limits_outlast_steering_are_not_the_owners_and_make_way_for_an_
     assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
     assert after(steering.narrow(slurm.job(job), frozenset({"cpu2"}), CPUS, NEVER)) == (old, frozenset(), False)
     assert after(steering.undo(slurm.job(job))) == (old, frozenset(), False)
-    slurm.edit(job, "cores", 2)
+    slurm.edit(job, "features", "cpu2")
     assert (slurm.job(job).excluded, slurm.job(job).edited) == (frozenset(), True)
     assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
+
+
+@pytest.mark.parametrize("is_steered", [False, True])
+def test_an_edit_of_its_size_leaves_a_job_its_learned_limits(slurm, is_steered):
+    job = slurm.submit(**LATER)
+    assert slurm.update(slurm.job(job), steering.with_bars(slurm.job(job), None, frozenset({"cpu1"}))) is None
+    if is_steered:
+        assert slurm.update(slurm.job(job), steering.narrow(slurm.job(job), frozenset({"cpu2"}), CPUS, NEVER)) is None
+    slurm.edit(job, "cores", 2)
+    assert (slurm.job(job).excluded, slurm.job(job).edited) in ((frozenset(), False), (frozenset(), is_steered))
     slurm.edit(job, "eligible", slurm.job(job).submitted)
     assert node_of(slurm, job) == "cpu2"

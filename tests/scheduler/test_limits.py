@@ -15,6 +15,7 @@ from slurm_hetero.place import limits
 from slurm_hetero.place.losses import Loss
 from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.bars import bar_on
+from slurm_hetero.scheduler.instructions import Fit
 from slurm_hetero.service.api.own_apps import app_list
 from slurm_hetero.service.overview import Overview
 
@@ -55,7 +56,7 @@ def test_one_failure_bars_the_device_for_a_new_leader_too(failure):
     story.restart_service(wait=10)
     job = story.submit("train", gpus=1)
     assert story.node_of(job) == "new1"
-    assert any(reason.startswith("job 1 of this app") for reason in story.reasons(job))
+    assert any(reason.startswith("job 1 ") for reason in story.reasons(job))
     assert run(story, "other") == "old1"
 
 
@@ -67,7 +68,7 @@ def test_apps_shows_each_bar_with_its_reason(sight, devices, capsys):
     (app,) = app_list(USER, [f"{USER}/train"], scheduler.knowledge, sight, Overview(scheduler.view, {})).apps
     assert {each.device: each.barred_for for each in app.devices} == dict.fromkeys(devices, MEMORY) | {"gpu:new": None}
     print_app(app)
-    assert "Your jobs keep off gpu:old: job 1 of this app ran out of memory on gpu:old." in capsys.readouterr().out
+    assert "Your jobs keep off gpu:old: job 1 of this app ran out of GPU memory on gpu:old." in capsys.readouterr().out
 
 
 def test_running_out_of_memory_on_a_shared_gpu_may_be_a_neighbours_doing():
@@ -177,7 +178,8 @@ def test_a_limit_yields_when_no_device_is_left_and_says_so():
     story = burnt()
     story.slurm.drain("new1")
     story.wait(2)
-    assert story.node_of(story.submit("train", gpus=1)) == "old1"
+    assert story.node_of(job := story.submit("train", gpus=1)) == "old1"
+    assert "No other device is left, though job 1" in story.decision(job).why
     story = burnt(ARCHITECTURE)
     story.fails_on["train", "gpu:new"] = ARCHITECTURE
     assert run(story) == "new1"
@@ -202,7 +204,39 @@ def test_an_owner_who_excludes_the_good_model_gets_the_other():
     assert story.node_of(job) == "old1"
 
 
-def test_an_owners_other_edit_costs_the_job_its_limit_only_until_the_next_poll():
+@pytest.mark.parametrize("wait", [3, 60])
+def test_an_edit_of_its_size_never_lets_a_job_onto_a_barred_device(wait):
+    story = burnt(count=2)
+    story.occupy("new1")
+    job = story.submit("train", gpus=1, wait=wait)
+    story.slurm.edit(job, cores=2)
+    story.wait(60)
+    assert (story.node_of(job), allowed(story, job), story.job(job).excluded) == (None, {"new1"}, frozenset())
+
+
+def test_a_waiting_job_keeps_its_limits_while_a_new_service_reads_its_history():
+    story = burnt()
+    story.wait(400)  # Slurm forgets the lost job
+    story.occupy("new1")
+    job = story.submit("train", gpus=1)
+    with story.slow(Fit):
+        story.restart_service(wait=10)
+        assert story.node_of(job) is None
+    story.wait(60)
+    assert (story.node_of(job), allowed(story, job)) == (None, {"new1"})
+
+
+def test_a_job_keeps_its_limits_while_slurm_shows_its_nodes_as_unavailable_for_anothers_sake():
+    story = burnt()
+    story.occupy("new1")
+    job = story.submit("train", gpus=1, wait=60)
+    shown = story.slurm.jobs
+    story.slurm.jobs = lambda: [replace(each, state=State.STUCK) if each.id == job else each for each in shown()]
+    story.wait(10)
+    assert (story.node_of(job), allowed(story, job)) == (None, {"new1"})
+
+
+def test_an_owners_new_constraint_costs_the_job_its_limit_only_until_the_next_poll():
     story = burnt()
     story.occupy("new1"), story.occupy("old1")
     job = story.submit("train", gpus=1, wait=60)

@@ -70,8 +70,8 @@ def test_a_job_that_lacks_memory_is_rescued_only_onto_more(mib, allowed):
     assert (story.decision(job).outcome == "not_rescued") == (allowed is None)
 
 
-@pytest.mark.parametrize(("sets", "restarts"), [({"sse4_2"}, 0), ({"avx", "avx2"}, 1)])
-def test_an_illegal_instruction_is_rescued_only_onto_a_processor_with_more_instructions(sets, restarts):
+@pytest.mark.parametrize(("sets", "restarts"), [({"sse4_2"}, 0), ({"avx", "avx2"}, 1), ({"sse4_2", "avx"}, 1)])
+def test_an_illegal_instruction_is_not_rescued_onto_a_processor_with_fewer_instructions(sets, restarts):
     has = {"old": {"sse4_2", "avx"}, "other": sets}
     nodes = [replace(cpu(name, 1, name), hardware=Hardware(name, (), frozenset(own))) for name, own in has.items()]
     story = Story(*nodes)

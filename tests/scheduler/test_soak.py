@@ -142,6 +142,7 @@ class Soak:
         story.slowdowns = {("easy", "noisy"): 3}
         story.before_update = self._race_with
         self._jobs_a_second, self._troubles_a_second = cpus * CORES / 50, troubles_a_minute / 60
+        self._pickies = 36 / cpus  # each holds a GPU for minutes, so more would leave none free for a move
         self._due = deque()  # the steps of a story let time pass, so none is taken from within the timeline
         self._recent, self._is_calm = deque(maxlen=40), False
 
@@ -178,7 +179,7 @@ class Soak:
         chance, story = self.chance, self.story
         forms = [{}, {"gpus": 1}, {"mark": LISTED}, {"mark": replace(LISTED, variants=(VARIANT,)), "cores": 2}]
         forms += [{"marked": False}, {"marked": False, "gpus": 1}, {"gpus": 1, "retry": True}]
-        (form,) = chance.choices(forms, [25, 8, 35, 12, 16, 4, 6])
+        (form,) = chance.choices(forms, [25, 8, 35, 12, 16, 4, self._pickies])
         extras = {
             "depends_on": (0.12, tuple(self._recent)[-chance.randint(1, 5) :][:1]),
             "blocker": (0.04, Blocker.HOLD),

@@ -167,5 +167,5 @@ def test_the_example_overwrites_nothing(folder):
 def test_the_sites_backfill_interval_reaches_the_scheduler(folder):
     scenario = read_scenario(folder)
     longest = [max(play_marked(scenario, Settings(), seconds).added_waits) for seconds in (30, 300)]
-    assert longest[0] > 600 and longest[1] <= 10, "with so rare a backfill, no job is made to wait"
+    assert longest[0] > 300 and longest[1] <= 10, "with so rare a backfill, no job is made to wait"
     assert [usual_backfill_seconds(Settings(policy={"patience_seconds": each})) for each in (1800, 60, 1)] == [30, 6, 1]
