@@ -29,14 +29,15 @@ SOLVER = ("--hetero-auto=cpu,gpu:big", "--hetero-app=solver", "--time=50")
 # A task that succeeded at once would show that no device is worth a wait.
 UNTIMED = "scancel ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; sleep 9"
 STEPS = "step1", "step2", "step3", "step4"  # likewise, so each job of a chain is an app of its own
+VARIED = {"--mem=3000": "varied1", "--mem-per-cpu=300": "varied2", "cpus": "varied3"}  # likewise
 DEVICE = 'echo "$HETERO_DEVICE"'
 
 
 @pytest.fixture(scope="module", autouse=True)
 def apps(shared_site):
     shared_site.teach(
-        *((app, "cpu", 900) for app in ("solver", "sweep", "noisy", "printenv", *STEPS)),
-        *((app, "gpu:big", 60) for app in ("solver", "sweep", *STEPS)),
+        *((app, "cpu", 900) for app in ("solver", "sweep", "noisy", "printenv", *STEPS, *VARIED.values())),
+        *((app, "gpu:big", 60) for app in ("solver", "sweep", *STEPS, *VARIED.values())),
         ("printenv", "cpu", 4000, "noisy"),
     )
 
@@ -134,6 +135,7 @@ def test_a_job_gets_any_gpu_or_slice_with_enough_memory_with_nothing_to_place_it
 def test_a_moved_job_runs_with_its_variant(site, memory):
     site.wait_for_pass()
     options = *SOLVER, "--cpus-per-task=8", memory, "--time=1-0", "--hetero-variant=gpu,cpus=2,mem=1G,time=20"
+    options += (f"--hetero-app={VARIED[memory]}",)
     job = site.submit(*options, script="srun printenv HETERO_DEVICE SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE")
     assert site.output(job).split() == ["gpu:big", "2", "1024"]
     assert (site.show(job)["NumCPUs"], site.show(job)["TimeLimit"]) == ("2", "00:20:00")
@@ -142,7 +144,7 @@ def test_a_moved_job_runs_with_its_variant(site, memory):
 def test_no_trace_of_the_cpus_before_a_variant_is_left_for_srun_to_trip_over(site):
     """The variable is given here as sbatch sets it from 23.11, for the Slurm before that."""
     options = *SOLVER, "--cpus-per-task=8", "--hetero-variant=gpu,cpus=2", "--export=ALL,SLURM_TRES_PER_TASK=cpu=8"
-    job = site.submit(*options, script="echo $SLURM_TRES_PER_TASK")
+    job = site.submit(*options, f"--hetero-app={VARIED['cpus']}", script="echo $SLURM_TRES_PER_TASK")
     assert re.split(r"[:= ]", f"{site.output(job)} {site.show(job).get('TresPerTask', 'cpu=2')}") == ["cpu", "2"] * 2
 
 

@@ -325,7 +325,7 @@ def test_learned_limits_outlast_steering_are_not_the_owners_and_make_way_for_an_
     assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
     assert after(steering.narrow(slurm.job(job), frozenset({"cpu2"}), CPUS, NEVER)) == (old, frozenset(), False)
     assert after(steering.undo(slurm.job(job))) == (old, frozenset(), False)
-    slurm.edit(job, "features", "cpu2")
+    slurm.edit(job, "features", "new")
     assert (slurm.job(job).excluded, slurm.job(job).edited) == (frozenset(), True)
     assert after(steering.with_bars(slurm.job(job), None, old)) == (old, frozenset(), False)
 
