@@ -36,6 +36,7 @@ class Limiter:
     def for_others(self, actions: list[Action], cluster: Cluster, may_add: bool) -> list[Action]:
         """Call it after each poll. Returns these actions, and those of the other jobs whose limits have changed."""
         by_job, now = {each.tracked: each for each in actions}, self._outbox.now
+        may_add = may_add and cluster.has_several_devices(tuple(cluster.partitions))
         due = (
             tracked
             for tracked in self._view.jobs.pending
@@ -67,9 +68,11 @@ class Limiter:
         app, has_choice = apps.of(tracked), cluster.has_several_devices(job.partitions)
         if has_choice and apps.lacks_script(tracked) and not self._why_left(job):
             return None
-        tracked.limited = Limited(now + FRESH_SECONDS, job, app, cluster.losses.news(job.user, app))
-        is_hopeless = job.state is State.STUCK and job.priority == 0  # else its nodes may only be kept for others
-        if is_hopeless or job.unsteerable or self._why_left(job) or not has_choice:
+        a_round = len(self._view.jobs.pending) / _JOBS_A_PASS * self._view.period  # or the last would never get a turn
+        tracked.limited = Limited(now + max(FRESH_SECONDS, 2 * a_round), job, app, cluster.losses.news(job.user, app))
+        # With its priority intact, its nodes may only be kept for others.
+        tracked.needs_all_nodes |= job.state is State.STUCK and job.priority == 0 and not job.mark.to
+        if tracked.needs_all_nodes or job.unsteerable or self._why_left(job) or not has_choice:
             return frozenset()
         request = Request(job, app, job.mark.devices, movable=False)
         filtered = filter_nodes(request, cluster)
@@ -81,7 +84,13 @@ class Limiter:
         return cluster.nodes_with(job, frozenset(pool.device for pool in barred)) if barred else frozenset()
 
 
+def _terms(job: Job) -> tuple[object, ...]:
+    return job.revision, job.mark, job.state, job.edited, job.priority == 0
+
+
 def _is_current(limited: Limited | None, job: Job, cluster: Cluster, now: float) -> bool:
-    if limited is None or now >= limited.until or limited.job is not job:
+    if limited is None or now >= limited.until:
+        return False
+    if limited.job is not job and _terms(limited.job) != _terms(job):  # its priority changes all the time
         return False
     return limited.news == cluster.losses.news(job.user, limited.app)

@@ -91,6 +91,7 @@ class TrackedJob:
     resets_age: bool = False  # with its next update
     cost: Cost | None = None
     limited: Limited | None = None
+    needs_all_nodes: bool = False  # Slurm has found no node for it, whatever we make of its request
     shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
     look: Look | None = None
     gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
