@@ -8,7 +8,7 @@ from cachetools import FIFOCache
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.place.weights import WEIGHTS
-from slurm_hetero.predict.estimate import Z90, Estimate
+from slurm_hetero.predict.estimate import Estimate
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
@@ -66,9 +66,7 @@ class Forecast:
         key = app, job.user, device, job.time_limit, job.request.cores, job.request.memory_mb, job.node_count, job.size
         if (solo := self._solos.get(key)) is None:
             if estimate := self.predictor.job_seconds(job, app, device):
-                reach = math.log(estimate.high / estimate.value)
-                to_its_mean = min(WEIGHTS.most_caution, reach / (2 * Z90**2))  # of a log-normal length
-                cautious = estimate.value * math.exp(reach * max(WEIGHTS.caution, to_its_mean))
+                cautious = estimate.value * (estimate.high / estimate.value) ** WEIGHTS.caution
                 solo = Solo(estimate, estimate.value, cautious, self.predictor.doubt(app, device, job.user))
             else:
                 guess = self.predictor.guess(job, device)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Weights:
     caution: float = 0.2  # how far toward the top of its 90% interval a solo time is priced
-    most_caution: float = 0.5  # and at most, where that interval is so wide that the mean lies further up
     slowdown_caution: float = 0.12  # likewise a slowdown
     proof: float = 0.8  # how far toward the top of its 90% interval a device must still beat one that Slurm prefers
     trial: float = 0.2  # a new device is tried within this × ln(the app's jobs) standard deviations of the best one
