@@ -21,7 +21,7 @@ NEUTRAL = {
     **dict.fromkeys(
         ("caution", "proof", "slowdown_caution", "unsure", "large_slowdown", "empty_node", "scarcity"), 0.0
     ),
-    **dict.fromkeys(("wait_caution", "overrun", "noticed", "next_job", "length"), 0.0),
+    **dict.fromkeys(("wait_caution", "overrun", "noticed", "next_job", "length", "shared_scarcity", "confined"), 0.0),
     **dict.fromkeys(("replaced", "speed_up", "move", "wait"), 1.0),
     **dict.fromkeys(("most_wait_doubt", "obvious"), math.inf),
     "trial": 20.0,  # so many standard deviations take in every device
