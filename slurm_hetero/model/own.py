@@ -26,6 +26,16 @@ class JobRow(Message):
     slowdown: float | None = None  # as measured
     saved_seconds: float | None = None  # of run time, as predicted
     added_wait_seconds: float | None = None
+    # Of a running job. Each is None if it is not known.
+    done: float | None = None  # from 0 to 1
+    expected_end: int | None = None  # if it had no limit
+    earliest_end: int | None = None  # with `latest_end`, the doubt of `expected_end`
+    latest_end: int | None = None
+    end_basis: Literal["progress", "history"] | None = None  # its own printed total, or a guess from its app's runs
+    limit_end: int | None = None  # when Slurm will end it
+    misses_limit: bool | None = None  # None too while the limit lies within the doubt
+    stalled: bool | None = None
+    gpu_idle: bool | None = None
 
 
 class JobList(Message):
