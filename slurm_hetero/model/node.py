@@ -83,6 +83,12 @@ class Node:
         kind, model = ACCELERATOR_KINDS[wanted.name], _gres_type(self.total.gres, wanted, gpus)
         return f"{kind}:{model}" if model else kind
 
+    def devices_for(self, request: Resources) -> list[str]:
+        """On a node with several models, Slurm may pick any that the request allows."""
+        wanted = request.accelerator
+        alike = (index for index, gpu in enumerate(self.gpus) if wanted and wanted.model in (None, gpu.model))
+        return sorted({self.device_for(request, (index,)) for index in alike}) or [self.device_for(request)]
+
     def typed(self, request: Resources, gpus: tuple[int, ...] = ()) -> Resources:
         """With the GRES type that it gets here. Limits and billing go by that, whatever an agent calls the device."""
         if (wanted := request.accelerator) is None:

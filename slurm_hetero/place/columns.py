@@ -53,6 +53,7 @@ class Columns:
         self._total |= {key: amounts[self._kind] for key, amounts in totals.items()}
         self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
         self.asleep: Mask = self.of("asleep", lambda host: host.node.asleep).astype(bool)
+        self.due_back: Mask = self.of("due back", lambda host: host.is_due_back).astype(bool)
         self.has_reservations = any(host.reserved_from < math.inf for host in self.examples)
         self.gres_kinds = list(
             dict.fromkeys((each.name, each.model) for h in self.examples for each in h.node.total.gres)
@@ -138,7 +139,8 @@ def _kind_of(host: Host) -> Hashable:
     node, policy, memory = host.node, host.policy, tuple(total for total, _ in host.gpu_memory)
     hardware = node.total, node.threads_per_core, node.features, node.disk_mb, memory, node.weight
     models = node.hardware, node.cpu_model, node.gpu_model, node.gpus
-    return *hardware, *models, node.available, node.asleep, policy.mode, policy.devices, host.reserved_from
+    state = node.available, node.asleep, host.reserved_from, host.is_due_back
+    return *hardware, *models, *state, policy.mode, policy.devices
 
 
 def _write(amounts: dict[_Key, Array], position: int, resources: Resources) -> None:

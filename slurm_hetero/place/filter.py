@@ -93,6 +93,7 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
     key = (
         *asks,
         request.in_shadow,
+        request.later,
         job.partitions,
         *closed.items(),
         *offers,
@@ -238,7 +239,8 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
     job, columns, device = request.job.with_needs(pool.needs), cluster.columns, pool.device
     if job.excluded:
         found.sift(left, _not_excluded(job, cluster), "the job excludes it")
-    found.sift(left, columns.available, "it is down, drained, reserved or powered off")
+    back = columns.due_back & request.later
+    found.sift(left, columns.available | back, "it is down, drained, reserved or powered off")
     if not job.features or all(job.features):
         suited = columns.of(job.features, lambda host: any(each <= host.node.features for each in job.features))
         found.sift(left, suited, "it lacks a feature of the job's constraint")
@@ -260,7 +262,8 @@ def _add_pool(found: Filtered, request: Request, cluster: Cluster, left: Mask, p
     forbidden = found.sift(left, offered, f"its policy does not offer {device}")
     if (busy_until := _busy_until(job, cluster)) is not None:
         starts = columns.of("reserved", lambda host: host.reserved_from)
-        found.sift(left, np.isinf(starts) | (starts >= busy_until), "it is reserved before the job's time limit is up")
+        is_clear = np.isinf(starts) | (starts >= busy_until) | back
+        found.sift(left, is_clear, "it is reserved before the job's time limit is up")
     if kind_of(device) == "gpu" and job.mark and (large := job.mark.gpu_models):
         has_it = columns.of((gres, large), lambda host: _has_gpu_memory(gres, host.node, large))
         forbidden |= found.sift(left, has_it, "its GPUs are not known to meet --hetero-gpu-mem")

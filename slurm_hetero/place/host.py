@@ -80,6 +80,7 @@ class Host:
     occupants: list[Occupant] = field(default_factory=list)
     gpu_memory: tuple[tuple[float, float], ...] = ()  # each GPU's bytes: in all, and in use
     reserved_from: float = math.inf  # the start of its next reservation
+    is_due_back: bool = False  # whatever keeps jobs off it should end soon
     stays: list[Stay] = field(default_factory=list)
     totals: Totals = field(default_factory=Totals)
     settled: float | None = None  # when the stays were worked out

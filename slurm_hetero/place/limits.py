@@ -14,6 +14,7 @@ from slurm_hetero.place.request import Request
 from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict import bars
 
+LONGEST_WAIT_FOR_NODES = 7 * 86400  # that are due back: a daily reservation may never leave a long job room
 _SURVIVAL_SECONDS = 20  # a job that has run for less may yet fail at once
 _CRASHES_BEFORE_A_CHANGE = 2
 _HARDLY_SLOWER = 0.3
@@ -30,10 +31,9 @@ class Limits(NamedTuple):
 
 def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
     job, pools = request.job, filtered.pools
-    devices = {pool: _devices(pool, cluster) for pool in pools}
     if not pools or not (cluster.has_several_devices(tuple(cluster.partitions)) or any(pool.added for pool in pools)):
         return Limits(filtered)
-    seconds: dict[str, float] = {}
+    devices, seconds = {pool: _devices(pool, cluster) for pool in pools}, dict[str, float]()
     for pool, own in devices.items():
         limit = (pool.time_limit(job) or math.inf) + pool.partition.overtime
         seconds |= {device: max(limit, seconds.get(device, 0)) for device in own}
@@ -46,7 +46,8 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
         first_nodes = ((pool, cluster.hosts[pool.positions[0]].node.name) for pool in pools if not pool.added)
         barred = {pool: _BARRED_BEFORE for pool, name in first_nodes if name in job.mark.barred} | barred
     own_pools, yielded = [pool for pool in pools if not pool.added], None
-    if own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count:
+    is_stranded = own_pools and _node_count([pool for pool in own_pools if pool not in barred]) < job.node_count
+    if is_stranded and not _has_nodes_due_back(request, cluster):
         hopeful = _least_hopeless([pool for pool in own_pools if pool in barred], barred, cluster)
         hopeful = hopeful if _node_count(hopeful) >= job.node_count else [each for each in own_pools if each in barred]
         yielded = next((barred[pool].why for pool in hopeful), None)
@@ -83,6 +84,15 @@ def why_not_moved(request: Request, device: str, cluster: Cluster) -> str | None
     return None
 
 
+def _has_nodes_due_back(request: Request, cluster: Cluster) -> bool:
+    """Whether its bars would leave it enough nodes, once those are."""
+    waited = cluster.now - (request.job.eligible or cluster.now)
+    if request.later or waited > LONGEST_WAIT_FOR_NODES or not cluster.columns.due_back.any():
+        return False
+    later = replace(request, later=True)
+    return not limits_on(later, cluster, filter_nodes(later, cluster)).yielded
+
+
 def _with_risk_barred(loss: Loss, device: str, wait: float, limit: float) -> Loss:
     """The slower a device is, the less is lost when it stands idle. The longer jobs wait, the more."""
     allowed = max(WEIGHTS.least_overrun, WEIGHTS.usual_overrun / loss.slowness)
@@ -113,10 +123,7 @@ def _to_try(request: Request, cluster: Cluster, devices: Sequence[str]) -> froze
 
 
 def _devices(pool: Pool, cluster: Cluster) -> list[str]:
-    """On a node with several models, Slurm may pick any that the request allows."""
-    node, wanted = cluster.hosts[pool.positions[0]].node, pool.wanted.accelerator
-    alike = (index for index, gpu in enumerate(node.gpus) if wanted and wanted.model in (None, gpu.model))
-    return sorted({node.device_for(pool.wanted, (index,)) for index in alike}) or [pool.device]
+    return cluster.hosts[pool.positions[0]].node.devices_for(pool.wanted)
 
 
 def _least_hopeless(pools: list[Pool], barred: Mapping[Pool, bars.Bar], cluster: Cluster) -> list[Pool]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cachetools import FIFOCache
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.failure import CANNOT_RUN
+from slurm_hetero.model.failure import CANNOT_RUN, Failure
 from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict import bars, overrun
 from slurm_hetero.predict.attempts import LATEST, Attempt, Attempts, joined
@@ -95,12 +95,10 @@ class Losses:
         def relative(device: str) -> float:
             return predictor.relative(app, user, device).centre
 
-        def ratio(one: str, other: str) -> float | None:
-            return math.exp(relative(one) - relative(other)) if predictor.has_compared(one, other) else None
-
-        found = {each: bars.bar_on(each, attempts, memory, cluster.now, cluster.newer.get(each, ())) for each in limits}
-        able = {device: limit for device, limit in limits.items() if not found[device]} or limits
-        late = bars.timeout_bars(able, attempts, ratio)
+        ratio = functools.cache(functools.partial(predictor.known_ratio, app, user))
+        found = bars.bars_on(limits, attempts, memory, cluster.newer, ratio, cluster.now)
+        unfit = {device for device, bar in found.items() if bar.failure is not Failure.TIME_LIMIT}
+        able = {device: limit for device, limit in limits.items() if device not in unfit} or limits
         chances = dict.fromkeys(able, 0.0)
         for (kind, limit), devices in itertools.groupby(able, lambda each: (kind_of(each), able[each])):
             if math.isfinite(limit):
@@ -109,16 +107,14 @@ class Losses:
                 timed = [each for each in timed if each.failure not in CANNOT_RUN and not each.crashed]
                 shares = overrun.of_next_job(timed, slowness, limit, self._prior(cluster, user, limit))
                 chances |= {each: overrun.chance_of_overrun(shares, slowness(each)) for each in own}
-        best = min(able, key=lambda each: (each in late, chances[each], relative(each)))
+        best = min(able, key=lambda each: (each in found, chances[each], relative(each)))
         is_shown = bool(attempts) or self._habits_of(cluster, None).apps >= _SITES_PRIOR_APPS
-        losses = {device: Loss(bar) for device, bar in found.items()}
+        losses = {device: Loss(found.get(device)) for device in limits}
         for device, limit in able.items():
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
-            losses[device] = Loss(
-                found[device] or late.get(device), wasted + too_large * WEIGHTS.lost_job, chance * is_shown, slower
-            )
+            losses[device] = Loss(found.get(device), wasted + too_large * WEIGHTS.lost_job, chance * is_shown, slower)
         return losses
 
     def _prior(self, cluster: "Cluster", user: int, limit: float) -> Array:

@@ -17,6 +17,7 @@ class Request:
     until: float | None = None  # when its patience ends, once that has begun
     doubted: frozenset[str] = frozenset()  # the devices that are due another trial
     movable: bool = True
+    later: bool = False  # the nodes that are due back count as usable
     behind: bool = False  # a job that is not steered is ahead of it, so only Slurm's backfill can start it
     minds_doubt: bool = True  # a kernel does not, since it cannot choose other neighbours
     in_shadow: bool = False  # nothing will be done, so nodes in shadow mode count as on

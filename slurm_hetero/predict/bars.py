@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.predict.attempts import LATEST, Attempt
 
@@ -16,6 +17,7 @@ _SAME_SIZE = 1.02
 _GREEDY, _SAME_SHARE = 0.7, 0.05  # of a GPU. TensorFlow and JAX take most of whichever they get.
 
 Memory = Mapping[str, float]  # the bytes of one GPU, by device
+Newer = Mapping[str, Sequence[str]]  # by CPU: those that have all of its instruction sets, and others too
 Ratio = Callable[[str, str], float | None]  # an app's time on one device over that on another, if known
 
 
@@ -24,10 +26,29 @@ class Bar(NamedTuple):
     why: str
 
 
+def bars_on(
+    limits: Mapping[str, float], attempts: Sequence[Attempt], memory: Memory, newer: Newer, ratio: Ratio, now: float
+) -> dict[str, Bar]:
+    """For a job with these time limits, by device. If it would time out on all that are left, its limit is to blame."""
+    unfit = {each: bar for each in limits if (bar := bar_on(each, attempts, memory, now, newer.get(each, ())))}
+    able = limits.keys() - unfit.keys()
+    late = {each: bar for each in sorted(able) if (bar := _timeout_bar(each, attempts, limits[each], ratio))}
+    return unfit | late if len(late) < len(able) else unfit
+
+
+def fails_likewise(failure: Failure, failed_on: str, device: str, memory: Memory, newer: Newer) -> bool:
+    """Whether a job that one device has failed cannot run on the other. A bare kind may be any of its models."""
+    if device in (failed_on, kind_of(failed_on)) or failed_on == kind_of(device):
+        return True
+    if failure is Failure.GPU_MEMORY:
+        return _is_no_larger(device, failed_on, memory)
+    return failure is Failure.ARCHITECTURE and failed_on in newer.get(device, ())
+
+
 def bar_on(
     device: str, attempts: Sequence[Attempt], memory: Memory, now: float, newer: Sequence[str] = ()
 ) -> Bar | None:
-    """Whatever a job's time limit is. What is not built for one of the `newer` devices is not for this one either."""
+    """Whatever a job's time limit is."""
     of_this_build = _since_change(attempts, Failure.ARCHITECTURE)
     for tried in (device, *newer):
         if failed := _standing([each for each in of_this_build if each.device in (device, tried)]):
@@ -36,12 +57,6 @@ def bar_on(
                 Failure.ARCHITECTURE, f"job {failed.job} showed that this app is not built for {failed.device}{nor}"
             )
     return _memory_bar(device, _since_change(attempts, Failure.GPU_MEMORY), memory) or _crash_bar(device, attempts, now)
-
-
-def timeout_bars(limits: Mapping[str, float], attempts: Sequence[Attempt], ratio: Ratio) -> dict[str, Bar]:
-    """None if the job would time out on all its devices, for then its limit is to blame."""
-    late = {device: bar for device, limit in limits.items() if (bar := _timeout_bar(device, attempts, limit, ratio))}
-    return late if len(late) < len(limits) else {}
 
 
 def _timeout_bar(device: str, attempts: Sequence[Attempt], limit: float, ratio: Ratio) -> Bar | None:
@@ -109,7 +124,7 @@ def _fits(device: str, attempts: Sequence[Attempt], memory: Memory) -> list[tupl
     for each in attempts:
         own_size, has_grown = memory.get(each.device), each.worked or each.seconds > _GROWN_SECONDS
         if each.failure is Failure.GPU_MEMORY:
-            if each.device == device or (size and own_size and size <= _SAME_SIZE * own_size):
+            if each.device == device or _is_no_larger(device, each.device, memory):
                 verdicts.append((each, False))
         elif each.device == device:
             verdicts += [(each, True)] * has_grown
@@ -120,6 +135,10 @@ def _fits(device: str, attempts: Sequence[Attempt], memory: Memory) -> list[tupl
         elif size and each.gpu_bytes and has_grown:
             verdicts.append((each, True))
     return verdicts
+
+
+def _is_no_larger(device: str, other: str, memory: Memory) -> bool:
+    return device in memory and other in memory and memory[device] <= _SAME_SIZE * memory[other]
 
 
 def _crash_bar(device: str, attempts: Sequence[Attempt], now: float) -> Bar | None:

@@ -134,6 +134,15 @@ class Predictor:
         centre = self._solo.relative(app, one, user) - self._solo.relative(app, other, user)
         return LogEstimate(centre, Z90 * math.sqrt(self._solo.speeds(app, user).variance(one, other)))
 
+    def known_ratio(
+        self, app: str | None, user: int | None, one: str, other: str, caution: float = 0.0
+    ) -> float | None:
+        """That ratio itself, taken so far toward the top of its interval. None if no runs compare the two."""
+        if not self.has_compared(one, other):
+            return None
+        centre, reach = self.ratio(app, user, one, other)
+        return math.exp(centre + caution * reach)
+
     def seconds(
         self,
         app: str,

@@ -69,7 +69,7 @@ class Limiter:
         if has_choice and apps.lacks_script(tracked) and not self._why_left(job):
             return None
         a_round = len(self._view.jobs.pending) / _JOBS_A_PASS * self._view.period  # or the last would never get a turn
-        tracked.limited = Limited(now + max(FRESH_SECONDS, 2 * a_round), job, app, cluster.losses.news(job.user, app))
+        tracked.limited = Limited(now + max(FRESH_SECONDS, 2 * a_round), job, app, _news(job, app, cluster))
         # With its priority intact, its nodes may only be kept for others.
         tracked.needs_all_nodes |= job.state is State.STUCK and job.priority == 0 and not job.mark.to
         if tracked.needs_all_nodes or job.unsteerable or self._why_left(job) or not has_choice:
@@ -93,4 +93,10 @@ def _is_current(limited: Limited | None, job: Job, cluster: Cluster, now: float)
         return False
     if limited.job is not job and _terms(limited.job) != _terms(job):  # its priority changes all the time
         return False
-    return limited.news == cluster.losses.news(job.user, limited.app)
+    return limited.news == _news(job, limited.app, cluster)
+
+
+def _news(job: Job, app: str | None, cluster: Cluster) -> int:
+    """No pass reaches a job whose nodes are all away, so it is looked at here when one is given up."""
+    away = int(cluster.columns.due_back.sum()) if job.state is State.STUCK else 0
+    return hash((cluster.losses.news(job.user, app), away))

@@ -2,19 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.failure import CANNOT_RUN, Failure, possible_for
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import filter_nodes
-from slurm_hetero.place.host import Host
 from slurm_hetero.place.limits import limits_on
 from slurm_hetero.place.request import request_for
+from slurm_hetero.predict.bars import fails_likewise
 from slurm_hetero.scheduler.actions import Action, Rescue
 from slurm_hetero.scheduler.decisions import with_no_slot
 from slurm_hetero.scheduler.outbox import Outbox
@@ -25,7 +23,6 @@ from slurm_hetero.scheduler.view import View
 _WATCHED_SHARE, _MOST_WATCHED_SECONDS = 0.2, 900  # of its limit, before its pace is believed
 _CLEAR_MISS = 1.15  # the time that it needs, over the time that it has left
 _CAUTION = 0.2  # of the reach of two devices' ratio. It is lost for certain where it is.
-_MORE_MEMORY = 1.02
 _REST_SECONDS = 5  # between two tries
 
 
@@ -56,14 +53,14 @@ class Rescues:
         if asked.unsteerable or self._why_left(asked) or view.mode_of(host.node.name) != "on":
             return None
         gpus, app = view.gpus.known(job.raw_id, host.node, job), view.apps.of(tracked, seen)
-        lesson = _Lesson(failure, _Device.on(host, job, gpus), needs, asked, app, cluster)
+        lesson = _Lesson(failure, host.node.device_for(job.request, gpus), needs, asked, app, cluster)
         if (unfit := _unfit_nodes(lesson)) is None:
             why = f"no other device that it may use should spare it this failure ({failure.words})"
             return None if needs else Action(tracked, job, None, with_no_slot(job, now, why, "not_rescued"), ())
         return Rescue(
             tracked,
             job,
-            Update(steering.for_rescue(job, lesson.device.name, failure, unfit | {host.node.name}, now)),
+            Update(steering.for_rescue(job, lesson.device, failure, unfit | {host.node.name}, now)),
             None,
             (),
         )
@@ -86,45 +83,25 @@ class Rescues:
         return ran + left if left > _CLEAR_MISS * (job.time_limit + grace - ran) else None
 
 
-class _Device(NamedTuple):
-    name: str
-    memory: float | None  # of one GPU
-    instructions: frozenset[str]  # of its CPU, if known
-
-    @classmethod
-    def on(cls, host: Host, job: Job, gpus: tuple[int, ...]) -> "_Device":
-        sizes = (total for index, (total, _) in enumerate(host.gpu_memory) if not gpus or index in gpus)
-        memory = min(filter(math.isfinite, sizes), default=None)
-        return cls(host.node.device_for(job.request, gpus), memory, host.node.hardware.instructions)
-
-
 class _Lesson(NamedTuple):
     """What the first attempt has shown."""
 
     failure: Failure
-    device: _Device
+    device: str
     seconds: float | None  # that it would need there, if that is too long
     job: Job
     app: str | None
     cluster: Cluster
 
-    def spares(self, other: _Device) -> bool:
-        """Whether it should not fail in the same way there. A bare kind may be any of its models."""
-        own = self.device
-        if other.name in (own.name, kind_of(own.name)) or own.name == kind_of(other.name):
+    def spares(self, other: str) -> bool:
+        """Whether it should not fail in the same way there."""
+        cluster, job = self.cluster, self.job
+        if fails_likewise(self.failure, self.device, other, cluster.gpu_memory, cluster.newer):
             return False
-        if self.failure is Failure.GPU_MEMORY and other.memory and own.memory:
-            return other.memory > _MORE_MEMORY * own.memory
-        if self.failure is Failure.ARCHITECTURE and is_cpu(own.name) and other.instructions:
-            return not other.instructions < own.instructions
-        return self.seconds is None or self.seconds * self._ratio(other.name) < (self.job.time_limit or math.inf)
-
-    def _ratio(self, device: str) -> float:
-        predictor = self.cluster.forecast.predictor
-        if not predictor.has_compared(self.device.name, device):
-            return math.inf
-        here, there = (predictor.relative(self.app, self.job.user, each) for each in (self.device.name, device))
-        return math.exp(there.centre - here.centre + _CAUTION * math.hypot(here.reach, there.reach))
+        if self.seconds is None:
+            return True
+        ratio = cluster.forecast.predictor.known_ratio(self.app, job.user, other, self.device, _CAUTION)
+        return ratio is not None and self.seconds * ratio < (job.time_limit or math.inf)
 
 
 def _as_it_waited(tracked: TrackedJob) -> Job:
@@ -144,14 +121,7 @@ def _unfit_nodes(lesson: _Lesson) -> frozenset[str] | None:
     unfit = frozenset(
         name
         for name in cluster.managed(job.partitions)
-        if any(each.name in barred or not spares(each) for each in _devices(cluster.host(name), job))
+        if any(each in barred or not spares(each) for each in cluster.host(name).node.devices_for(job.request))
     )
     usable = {cluster.hosts[each].node.name for pool in filtered.pools for each in pool.positions.tolist()}
     return unfit if len(usable - unfit) >= job.node_count else None
-
-
-def _devices(host: Host, job: Job) -> Iterator[_Device]:
-    """Each that Slurm could give the job there."""
-    wanted, gpus = job.request.accelerator, enumerate(host.node.gpus)
-    own: list[tuple[int, ...]] = [(index,) for index, gpu in gpus if wanted and wanted.model in (None, gpu.model)]
-    return (_Device.on(host, job, each) for each in own or [()])

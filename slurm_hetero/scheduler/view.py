@@ -22,6 +22,7 @@ from slurm_hetero.place.host import Host, Occupant
 from slurm_hetero.place.losses import Losses
 from slurm_hetero.predict.attempts import as_slurm_shows
 from slurm_hetero.predict.knowledge import Knowledge
+from slurm_hetero.scheduler.absences import Absences
 from slurm_hetero.scheduler.apps import Apps
 from slurm_hetero.scheduler.events import QueueRead
 from slurm_hetero.scheduler.gpus import Gpus
@@ -46,7 +47,7 @@ class View:
         self.polled, self.period = -math.inf, settings.poll_seconds
         self.pace, self.ageing, self.large_jobs, self.losses = Pace(), Ageing.FIXED, LargeJobs(), Losses()
         self.nodes: Mapping[str, Node] = {}
-        self._models = Models()
+        self._models, self._absences = Models(), Absences(settings.policy.patience_seconds)
         self.partitions: Mapping[str, Partition] = {}
         self.readings: dict[str, NodeReadings] = {}
         self.policies: Mapping[str, NodePolicy | None] = {}
@@ -84,6 +85,7 @@ class View:
         reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
         self.touch(changes.nodes.union(node.name for node in changed))
         self.touch(name for name, _ in reserved.items() ^ self._reserved_from.items())
+        self.touch(self._absences.note(nodes, poll.reservations, poll.asked))
         if cluster := self.cluster:
             outdated = np.flatnonzero(cluster.columns.outdated_at < poll.asked).tolist()
             self._dated |= dict.fromkeys(cluster.hosts[position].node.name for position in outdated)
@@ -191,7 +193,9 @@ class View:
             policy = self.policy_of(_UNREAD)
         free = functools.reduce(Resources.without, (each.holds for each in reserved), node.free)
         memory, reserved_from = (readings or _NO_READINGS).gpu_memory, self._reserved_from.get(node.name, math.inf)
-        host = Host(node, policy, free, [*running, *reserved], memory, reserved_from)
+        host = Host(
+            node, policy, free, [*running, *reserved], memory, reserved_from, node.name in self._absences.due_back
+        )
         host.settle(self._forecast, self._outbox.now)
         return host
 

@@ -9,10 +9,13 @@ from story_kit import UNDO_TIMER_SECONDS, USER, Story, cpu, gpu
 from slurm_hetero.cli.app_tables import print_app
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, State
+from slurm_hetero.model.node import Reservation
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.place import limits
+from slurm_hetero.place.filter import filter_nodes
 from slurm_hetero.place.losses import Loss
+from slurm_hetero.place.request import Request
 from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.bars import bar_on
 from slurm_hetero.scheduler.instructions import Fit
@@ -177,7 +180,7 @@ def test_a_bar_for_architecture_heals_when_the_app_changes(how):
 def test_a_limit_yields_when_no_device_is_left_and_says_so():
     story = burnt()
     story.slurm.drain("new1")
-    story.wait(2)
+    story.wait(25)
     assert story.node_of(job := story.submit("train", gpus=1)) == "old1"
     assert "No other device is left, though job 1" in story.decision(job).why
     story = burnt(ARCHITECTURE)
@@ -186,13 +189,38 @@ def test_a_limit_yields_when_no_device_is_left_and_says_so():
     assert "No other device is left, though job" in story.decision(story.submit("train", gpus=1)).why
 
 
-def test_a_waiting_jobs_limit_yields_when_its_last_node_is_drained():
+def test_a_waiting_jobs_limit_yields_once_its_last_node_has_been_drained_for_the_patience():
     story = burnt()
     story.occupy("new1")
     job = story.submit("train", gpus=1, wait=60)
     story.slurm.drain("new1")
-    story.wait(10)
+    story.wait(15)
+    assert story.node_of(job) is None
+    story.wait(15)
     assert story.node_of(job) == "old1"
+
+
+def test_a_short_outage_of_the_good_model_loses_no_job():
+    story = burnt(patience_seconds=1800)
+    story.slurm.drain("new1")
+    job = story.submit("train", gpus=1, wait=600)
+    assert (story.node_of(job), story.job(job).mark.barred) == (None, {"old1"})
+    story.slurm.resume("new1")
+    story.wait(10)
+    assert story.node_of(job) == "new1"
+
+
+@pytest.mark.parametrize(("days", "waited_days", "kept"), [(2, 0, True), (30, 0, False), (2, 8, False)])
+def test_a_job_waits_out_a_reservation_of_the_good_model_for_up_to_a_week(days, waited_days, kept):
+    story = burnt()
+    story.occupy("new1"), story.occupy("old1")
+    job, view = story.submit("train", gpus=1, time_limit=3600, wait=5), story.service.scheduler.view
+    now = view.cluster.now
+    reservation = Reservation(frozenset(["new1"]), int(now + 60), int(now + days * 86400))
+    view.take_poll(replace(view.jobs.poll, reservations=(reservation,)))
+    view.start_pass()
+    request = Request(replace(story.job(job), eligible=int(now - waited_days * 86400)), f"{USER}/train")
+    assert bool(limits.limits_on(request, view.cluster, filter_nodes(request, view.cluster)).barred) is kept
 
 
 def test_an_owner_who_excludes_the_good_model_gets_the_other():

@@ -1,6 +1,7 @@
 """What the model knows of one user's apps."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -87,13 +88,8 @@ def _bars(
     used, limit = {each.device for each in attempts}, attempts[-1].limit if attempts else None
     kinds, (memory, newer) = set(map(kind_of, used)), (site.gpu_memory, site.newer) if site else ({}, {})
     devices = used.union(each for each in (site.devices if site and sight.nodes else ()) if kind_of(each) in kinds)
-
-    def ratio(one: str, other: str) -> float | None:
-        return math.exp(predictor.ratio(app, user, one, other).centre) if predictor.has_compared(one, other) else None
-
-    found = {each: bars.bar_on(each, attempts, memory, time.time(), newer.get(each, ())) for each in devices}
-    late = bars.timeout_bars({each: limit or math.inf for each in devices if not found[each]}, attempts, ratio)
-    return {device: bar for device, bar in (found | late).items() if bar}
+    limits, ratio = dict.fromkeys(devices, limit or math.inf), functools.partial(predictor.known_ratio, app, user)
+    return bars.bars_on(limits, attempts, memory, newer, ratio, time.time())
 
 
 def _figure(estimate: Estimate) -> Figure:
