@@ -6,7 +6,7 @@ from slurm_hetero.model.base import Message
 from slurm_hetero.model.case import Traits
 from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.failure import Failure
-from slurm_hetero.model.run import Allocation, Sharing
+from slurm_hetero.model.run import Allocation, Sharing, Submitted
 from slurm_hetero.model.sample import Readings, Timeline
 
 
@@ -31,6 +31,10 @@ class JobFacts(Message):
     failure: Failure | None = None
     seconds_left: float | None = None  # when it ended, by the total that it printed
     timeline: Timeline | None = None
+    id: str | None = None  # as its owner writes it
+    start: int | None = None
+    end: int | None = None
+    submitted: Submitted = Submitted()
 
 
 class Outlook(Message):

@@ -119,6 +119,7 @@ class Job:
     ntasks: int = 1
     nodes: tuple[str, ...] = ()
     batch_node: str | None = None
+    logs: tuple[str, ...] = ()  # the paths of its output file, and of its error file if that is another
     planned_nodes: tuple[str, ...] = ()  # those that Slurm's backfill keeps for it
     mark: Mark | None = None
     site_comment: str = ""  # the rest of AdminComment
@@ -133,6 +134,11 @@ class Job:
     @property
     def finished(self) -> bool:
         return self.state in (State.SUCCEEDED, State.FAILED)
+
+    @property
+    def home_node(self) -> str | None:
+        """The one that runs its script, or the first of a job that has none."""
+        return self.batch_node if self.batch else next(iter(self.nodes), None)
 
     @property
     def crashed(self) -> bool:

@@ -27,6 +27,7 @@ TIMEOUT = "timeout"  # the whole job, which would have taken longer than this
 NEAR_LIMIT = 0.95  # of its time limit: a job that runs so long may have stopped itself
 UNKNOWN_APP = "unknown"
 PROFILING_APP = "hetero-profile"
+_LONGEST_PATH = 1024
 
 
 @dataclass(frozen=True, slots=True, config=ConfigDict(extra="ignore", allow_inf_nan=False))
@@ -83,6 +84,21 @@ class Allocation(Message):
         )
 
 
+class Submitted(Message):
+    """What its owner needs to look into a job, once Slurm has forgotten it."""
+
+    batch: bool = True
+    marked: bool = False
+    retry: bool = False
+    logs: tuple[str, ...] = ()  # paths only
+
+    @classmethod
+    def of(cls, job: Job) -> "Submitted":
+        can_be_stored = all(len(path) <= _LONGEST_PATH and path.isprintable() for path in job.logs)
+        retry = bool(job.mark and job.mark.retry)
+        return cls(batch=job.batch, marked=bool(job.mark), retry=retry, logs=job.logs if can_be_stored else ())
+
+
 class Sharing(Message):
     """Shares of a job's time."""
 
@@ -136,12 +152,14 @@ class JobSummary(Message):
     saved_seconds: float | None = None  # of its run time by its placement, as predicted
     seconds_left: float | None = None  # by the total that it printed
     timeline: Timeline | None = None
-    forgotten: bool = False  # its app was forgotten after it began, so nothing is learned from it
+    forgotten: bool = False  # nothing is learned from it: its app was forgotten after it began, or it was interactive
+    submitted: Submitted | None = None
 
     def for_learning(self) -> "JobSummary":
         """Without what only its owner looks at. The service holds tens of thousands of these."""
         usage = {name: self.usage[name] for name in (POWER, GPU_POWER, GPU_MEMORY_PEAK) if name in self.usage}
         absent = dict.fromkeys(("sharing", "id", "ending", "wait_seconds", "saved_seconds", "timeline"))
+        absent["submitted"] = None
         kept = {"usage": usage, "node_readings": {}, "devices": (), "allocation": _shared(self.allocation)}
         return self.model_copy(update=kept | absent)
 

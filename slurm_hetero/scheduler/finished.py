@@ -4,7 +4,7 @@ import itertools
 
 from slurm_hetero.model.forgetting import ran_old_code
 from slurm_hetero.model.node import Node
-from slurm_hetero.model.run import UNKNOWN_APP, JobSummary
+from slurm_hetero.model.run import UNKNOWN_APP, JobSummary, Submitted
 from slurm_hetero.model.sample import JobReport
 from slurm_hetero.place.host import shares_device
 from slurm_hetero.predict.attempts import attempt_of
@@ -48,7 +48,7 @@ class FinishedJobs:
     def _store(self, tracked: TrackedJob) -> Steps[bool]:
         """False if its agent's report may yet come."""
         job, view, asked = tracked.job, self._view, self._outbox.now
-        if (node := view.nodes.get(job.batch_node or "")) is None:
+        if (node := view.nodes.get(job.home_node or "")) is None:
             return True
         records = yield from FetchRecords(job, node.name).ask()
         if records.report is None and node.name in view.readings and asked < (job.end or 0) + _REPORT_WAIT_SECONDS:
@@ -61,12 +61,14 @@ class FinishedJobs:
         script, command = view.apps.correction(tracked, report)
         more = {"id": job.id, "harm": harm_to(tracked), "script": script, "command": command}
         saved = saved_seconds(summary, records.decision, knowledge.for_showing(summary.app, job.user))
-        summary = summary.model_copy(update=more | {"saved_seconds": saved})
-        if ran_old_code(knowledge.forgotten, summary.app, job.start):
+        summary = summary.model_copy(update=more | {"saved_seconds": saved, "submitted": Submitted.of(job)})
+        # An interactive job lasts for as long as a person sits at it.
+        if not job.batch or ran_old_code(knowledge.forgotten, summary.app, job.start):
             summary, runs = summary.model_copy(update={"forgotten": True}), []
         if records.decision and records.decision.time >= (job.start or 0):
             summary = summary.model_copy(update={"saving": records.decision.saving})
-        view.losses.note_ended(job.user, summary.app, attempt_of(summary))
+        if job.batch:
+            view.losses.note_ended(job.user, summary.app, attempt_of(summary))
         yield from StoreFinished(job.id, summary, runs).ask()
         self._refits.note_evidence()
         return True

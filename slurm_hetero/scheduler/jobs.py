@@ -123,7 +123,7 @@ class Jobs:
             self.last_start[job.partitions[0]] = max(self.last_start.get(job.partitions[0], 0), job.start or 0)
         if job.finished and not (before and before.finished):
             self._changes.ended.append(tracked)
-            if not job.batch_node or len(self.unstored) > _MOST_UNSTORED:
+            if not job.home_node or len(self.unstored) > _MOST_UNSTORED:
                 self.note_stored(tracked)
         # Slurm would count its age from its first gate, and not from now.
         was_freed = before and before.blocker is Blocker.DEPENDENCY and job.pending and job.blocker is None

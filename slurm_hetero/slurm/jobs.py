@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from slurm_hetero.model.device import SHARE_NAMES
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
-from slurm_hetero.slurm import requests, words
+from slurm_hetero.slurm import log_paths, requests, words
 from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.slurm.comment import read_comment
 from slurm_hetero.slurm.host_digest import digest
@@ -20,7 +20,7 @@ _FIELDS = (
     *("Partition", "Reservation", "ReqNodes", "Feature", "Prefer", "OverSubscribe", "Contiguous", "ReqSwitch"),
     *("NTPerSocket", "CoreSpec", "BurstBuffer", "Reboot", "Wait4Switch", "SchedNodes", "exit_code", *requests.FIELDS),
     *("TimeLimit", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "Deadline", "NodeList", "BatchHost"),
-    "Requeue",
+    *("Requeue", *log_paths.FIELDS),
 )
 EXCLUDED = "ExcNodes"
 Row = Mapping[str, str]
@@ -108,7 +108,8 @@ def job_from_row(row: Row) -> Job:
         restarts=int(row["RestartCnt"]),
         may_requeue=row["Requeue"] == "1",
         nodes=words.hosts(row["NodeList"]),
-        batch_node=words.present(row["BatchHost"]),
+        batch_node=words.present(row["BatchHost"]) if row["BatchFlag"] != "0" else None,  # or it is where srun runs
+        logs=log_paths.log_paths(row),
         planned_nodes=words.hosts(row["SchedNodes"]) if state is State.WAITING else (),
         mark=mark,
         site_comment=site_comment,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from slurm_hetero.model.device import CPU, kind_of
 from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
 from slurm_hetero.model.forgetting import ran_old_code
-from slurm_hetero.model.run import Allocation, JobSummary
+from slurm_hetero.model.run import Allocation, JobSummary, Submitted
 from slurm_hetero.model.sample import PEAK_BANDWIDTH, NodeSample
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.model.signals import power_readings, sharing_now
@@ -24,12 +24,14 @@ def running_summary(name: str, overview: Overview, live: LiveStore) -> JobSummar
     """As if the job ended now, and had always been as in its last sample."""
     for node, everyone in overview.running.items():
         for job, app, device, _, predicted in everyone:
-            if name not in (job.id, str(job.raw_id)) or node != (job.batch_node or node):
+            if name not in (job.id, str(job.raw_id)) or node != (job.home_node or node):
                 continue
             sample = live.samples([node]).get(node, NodeSample())
             readings = sample.jobs[job.raw_id].readings if job.raw_id in sample.jobs else {}
             return JobSummary(
                 job=job.raw_id,
+                id=job.id,
+                submitted=Submitted.of(job),
                 user=job.user,
                 start=job.start,
                 end=round(time.time()),
@@ -77,6 +79,10 @@ def _facts(job: JobSummary, running: bool = False) -> JobFacts:
         alike = [each for each in alike if model and all(word in each.name.lower() for word in words)]
     return JobFacts(
         job=job.job,
+        id=job.id,
+        start=job.start,
+        end=None if running else job.end,
+        submitted=job.submitted or Submitted(marked=job.harm is not None),
         app=job.app and job.app.removeprefix(f"{job.user}/"),
         node=job.node,
         device=job.device,
