@@ -51,6 +51,19 @@ class Figure(Message):
     high: float
 
 
+class Sizing(Message):
+    """What some jobs took, and the request that fits them all."""
+
+    completed: int
+    out_of_time: int = 0
+    out_of_memory: int = 0
+    usual_seconds: float | None = None  # the median, of those that completed
+    longest_seconds: float | None = None
+    peak_memory_bytes: float | None = None  # on the node that ran the script, as sampled
+    ask_seconds: int | None = None
+    ask_memory_mb: int | None = None  # for each node
+
+
 class AppOnDevice(Message):
     device: str
     jobs: int = 0  # the caller's
@@ -63,6 +76,7 @@ class AppOnDevice(Message):
     sensitivity_measures: int = 0
     pressure: Figure | None = None
     pressure_measures: int = 0
+    sizing: Sizing | None = None  # from the caller's recent jobs there
 
 
 class AppRow(Message):
@@ -72,6 +86,7 @@ class AppRow(Message):
     learned_from: dict[str, int] = Field(default_factory=dict)  # its runs, by source
     reference: str | None = None
     devices: tuple[AppOnDevice, ...] = ()
+    sizing: Sizing | None = None  # from the caller's recent jobs, on any device
 
 
 class AppList(Message):

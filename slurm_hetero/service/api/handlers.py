@@ -108,7 +108,8 @@ class Handlers:
         apps = [app for app in self._apps_of(caller, knowledge) if not name or app in (f"{caller}/{name}", name)]
         if name and not apps:
             raise Refusal(HTTPStatus.NOT_FOUND, _NO_APP)
-        found = app_list(caller, apps, knowledge, self.access.sight(caller), self.metrics.overview)
+        jobs = self.history.summaries_of(caller, MOST_JOBS_LISTED)
+        found = app_list(caller, apps, knowledge, self.access.sight(caller), self.metrics.overview, jobs)
         return found.model_dump_json().encode()
 
     def forget(self, caller: int, body: bytes) -> bytes:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterable, Sequence
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.own import MOST_APPS_LISTED, AppList, AppOnDevice, AppRow, Figure
-from slurm_hetero.model.run import PROFILING_APP
+from slurm_hetero.model.forgetting import ran_old_code
+from slurm_hetero.model.own import MOST_APPS_LISTED, AppList, AppOnDevice, AppRow, Figure, Sizing
+from slurm_hetero.model.run import PROFILING_APP, JobSummary
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.predict import bars
 from slurm_hetero.predict.attempts import Attempt
@@ -17,6 +18,7 @@ from slurm_hetero.predict.experience import Use
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.predict.load import Neighbour
 from slurm_hetero.predict.predictor import Predictor
+from slurm_hetero.predict.sizing import Took, recent, sizing_of
 from slurm_hetero.service.overview import Overview
 
 _HALF_A_NODE = 0.5
@@ -31,14 +33,38 @@ def apps_of(user: int, knowledge: Knowledge, catalogue: Iterable[str]) -> list[s
 
 
 def app_list(
-    user: int, apps: Sequence[str], knowledge: Knowledge, sight: Sight, site: Overview | None = None
+    user: int,
+    apps: Sequence[str],
+    knowledge: Knowledge,
+    sight: Sight,
+    site: Overview | None = None,
+    jobs: Sequence[JobSummary] = (),
 ) -> AppList:
+    """`jobs` are the user's last ones, of any app."""
     uses = knowledge.experience.uses_by(user)
-    rows = (_row(user, app, uses.get(app, Use()), knowledge, sight, site) for app in apps[:MOST_APPS_LISTED])
+    rows = (_row(user, app, uses.get(app, Use()), knowledge, sight, site, jobs) for app in apps[:MOST_APPS_LISTED])
     return AppList(apps=tuple(rows), more=len(apps) > MOST_APPS_LISTED)
 
 
-def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight, site: Overview | None) -> AppRow:
+def app_sizing(user: int, app: str, jobs: Iterable[JobSummary], knowledge: Knowledge) -> Sizing | None:
+    """What the recent ones among these jobs of the user's took, if they ran the app, and what to ask for."""
+    own = [job for job in jobs if job.app == app and not job.forgotten]
+    own = recent([job for job in own if not ran_old_code(knowledge.forgotten, app, job.start)])
+    predictor = knowledge.for_showing(app, user)
+    timed = predictor.timed_devices(app, user)
+
+    @functools.cache
+    def slower(device: str) -> float:
+        alike = (each for each in timed if device in timed and kind_of(each) == kind_of(device))
+        return max((math.exp(predictor.ratio(app, user, each, device).centre) for each in alike), default=1.0)
+
+    return sizing_of(Took.of(job, slower(job.device)) for job in own)
+
+
+def _row(
+    user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight, site: Overview | None, jobs: Sequence[JobSummary]
+) -> AppRow:
+    jobs = [job for job in jobs if job.app == app]
     predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, user)
     attempts = [each for each in knowledge.experience.attempts.of(user, app) if use.jobs]
     barred = _bars(attempts, predictor, user, app, site, sight)
@@ -69,6 +95,7 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight, site
             sensitivity_measures=suffered,
             pressure=_figure(pressure) if pressed else None,
             pressure_measures=pressed,
+            sizing=app_sizing(user, app, (job for job in jobs if job.device == device), knowledge),
         )
 
     return AppRow(
@@ -78,6 +105,7 @@ def _row(user: int, app: str, use: Use, knowledge: Knowledge, sight: Sight, site
         learned_from=predictor.runs_by_source(app, user),
         reference=reference,
         devices=tuple(map(on, sorted(times.keys() | use.jobs.keys() | barred.keys()))),
+        sizing=app_sizing(user, app, jobs, knowledge),
     )
 
 
