@@ -1,11 +1,20 @@
 """Divides what is known of each GPU among the jobs that have a process on it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurm_hetero.agent.sources import LocalJob, Measured
-from slurm_hetero.model.sample import GPU_ACTIVITY, GPU_MEMORY, GPU_MEMORY_ACTIVITY, GPU_NEIGHBOURS, GPU_POWER, Readings
+from slurm_hetero.model.sample import (
+    GPU_ACTIVITY,
+    GPU_MEMORY,
+    GPU_MEMORY_ACTIVITY,
+    GPU_NEIGHBOURS,
+    GPU_POWER,
+    IDLE_GPUS,
+    STRAY_GPUS,
+    Readings,
+)
 
 SENT, RECEIVED = "pcie_from_gpu_bytes_per_second", "pcie_to_gpu_bytes_per_second"
 _SHARES_OF_TIME = (GPU_ACTIVITY, GPU_MEMORY_ACTIVITY)
@@ -34,12 +43,25 @@ def divide(gpus: Sequence[Gpu], jobs: Sequence[LocalJob]) -> Measured:
             own = (whole if len(by_job) == 1 else {}) | own | {GPU_NEIGHBOURS: len(by_job) - 1}
             if GPU_POWER in gpu.readings:
                 own[GPU_POWER] = gpu.readings[GPU_POWER] / len(by_job)
+            if GPU_ACTIVITY in own:
+                own[IDLE_GPUS] = own[GPU_ACTIVITY] == 0
             on_each[job].append(own)
     measured = Measured(jobs={job: _over_gpus(each) for job, each in on_each.items()})
+    if gpus:
+        measured.node[STRAY_GPUS] = sum(_is_stray(gpu, job_of) for gpu in gpus)
     for gpu in gpus:
         measured.gpus.setdefault(gpu.file, []).append(gpu.readings)
         measured.gpu_models.setdefault(gpu.file, []).append(gpu.model)
     return measured
+
+
+def _is_stray(gpu: Gpu, job_of: Mapping[int, int]) -> bool:
+    """Whether it may work for a job in a way that cannot be traced: through a daemon, or as a graphics card."""
+    if (activity := gpu.readings.get(GPU_ACTIVITY)) == 0:
+        return False
+    if gpu.processes:
+        return any(own.get(GPU_ACTIVITY) != 0 for pid, own in gpu.processes.items() if pid not in job_of)
+    return activity is not None or GPU_MEMORY not in gpu.readings
 
 
 def _over_gpus(readings: Sequence[Readings]) -> Readings:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from slurm_hetero.agent.course import Course
 from slurm_hetero.agent.pace import Pace
 from slurm_hetero.agent.timeline import Recorder
 from slurm_hetero.model.run import GPU_WORK
@@ -83,7 +84,7 @@ class Tracker:
         self._peaks: Readings = {}
         self._neighbours: tuple[int, ...] = ()
         self._neighbours_since = self._read = now
-        self.pace, self._recorder = Pace(), Recorder()
+        self.pace, self._course, self._recorder = Pace(), Course(), Recorder()
         self._counter: str | None = None
 
     def note_start(self, started: float) -> None:
@@ -115,6 +116,7 @@ class Tracker:
         seconds = min(window, now - self._neighbours_since)
         self._recorder.add_readings(now - window, now, job)
         self.pace.add(self._neighbours, self._neighbours_since, job)
+        self._course.add(now, job)
         if slowdown := core_wait_slowdown(job):
             totals.measured_seconds += seconds
             totals.work_seconds += seconds / slowdown
@@ -150,7 +152,7 @@ class Tracker:
         """`since_1970` turns a time of this tracker's into one that another host can use."""
         end, rate = self.pace.end, self.pace.seconds_per_count(self._neighbours)
         ahead = {EXPECTED_END: end and round(end + since_1970, 1), SECONDS_PER_COUNT: rate and float(f"{rate:.4g}")}
-        return self.live | {name: value for name, value in ahead.items() if value}
+        return self.live | self._course.readings(since_1970) | {name: value for name, value in ahead.items() if value}
 
     def report(
         self, ended: float | None, node: Readings | None = None, devices: Iterable[DeviceSample] = ()

@@ -15,6 +15,7 @@ from slurm_hetero.model.sample import (
     PRINTED,
     PRINTED_LEFT,
     PRINTED_TIME,
+    PRINTED_TOTAL,
     PRINTED_UNIT,
     JobSample,
     NodeSample,
@@ -40,7 +41,8 @@ class _Watched:
     tracker: Tracker
     job: Arrival
     gpus: GpuUse | None
-    left: float  # counts, at the start of the segment
+    total: float  # counts
+    left: float  # at the start of the segment
     count: float = 0.0  # likewise
     speed: float = 0.0  # counts a second
     noise: float = 1.0
@@ -64,7 +66,7 @@ class SimulatedAgents:
     def note_start(self, node: str, raw_id: int, job: Arrival, work: float, gpus: GpuUse | None = None) -> None:
         tracker = Tracker(self._timeline.now)
         tracker.note_start(self._timeline.now)
-        self._jobs[node][raw_id] = watched = _Watched(tracker, job, gpus, work / job.step)
+        self._jobs[node][raw_id] = watched = _Watched(tracker, job, gpus, work / job.step, work / job.step)
         self._publish(node)
         if self.follows_jobs and work and (gpus or job.shows != "nothing"):
             self._look_in(_FIRST_LOOK_SECONDS, node, raw_id, watched)
@@ -134,8 +136,8 @@ class SimulatedAgents:
                 for moment in moments:
                     time, done = now - (seconds - moment), each.speed * moment
                     printed = {PRINTED: each.count + done / each.noise, PRINTED_TIME: time, PRINTED_UNIT: 1}
-                    left = {PRINTED_LEFT: max(0.0, each.left - done)} if each.job.shows == "fraction" else {}
-                    each.readings = memory | printed | left
+                    whole = {PRINTED_LEFT: max(0.0, each.left - done), PRINTED_TOTAL: each.total}
+                    each.readings = memory | printed | (whole if each.job.shows == "fraction" else {})
                     each.tracker.add(time, neighbours, each.readings, {})
 
     def _publish(self, node: str) -> None:

@@ -34,6 +34,7 @@ def test_amd_gpus_one_of_which_is_asleep(tmp_path):
         1: {
             "gpus": 1,
             "gpu_neighbours": 0,
+            "idle_gpus": 0,
             "gpu_memory_bytes": 8,
             "gpu_power_watts": 250,
             "gpu_activity": 0.75,

@@ -73,6 +73,7 @@ def test_a_job_alone_on_a_gpu_has_its_traffic_and_gpus_are_in_the_order_of_the_b
         1: {
             "gpus": 1,
             "gpu_neighbours": 0,
+            "idle_gpus": 0,
             "gpu_memory_bytes": 7,
             "gpu_power_watts": 300,
             "gpu_activity": 0.8,
@@ -88,8 +89,8 @@ def test_jobs_on_shards_of_one_gpu_divide_its_power_and_have_no_traffic_of_their
     driver.add("3b", 0, processes=f"11 3 21 {2**64 - 1}", busy="11 70")  # the second one's memory is not known
     jobs = driver.source.read(JOBS, 0).jobs
     shared = {"gpus": 1, "gpu_neighbours": 1, "gpu_power_watts": 150}
-    assert jobs[1] == shared | {"gpu_memory_bytes": 3, "gpu_activity": 0.7, "gpu_memory_activity": 0.1}
-    assert jobs[2] == shared | {"gpu_activity": 0, "gpu_memory_activity": 0}
+    assert jobs[1] == shared | {"gpu_memory_bytes": 3, "gpu_activity": 0.7, "gpu_memory_activity": 0.1, "idle_gpus": 0}
+    assert jobs[2] == shared | {"gpu_activity": 0, "gpu_memory_activity": 0, "idle_gpus": 1}
 
 
 def test_under_mps_the_servers_activity_is_no_clients(driver):

@@ -73,7 +73,8 @@ def test_a_printed_total_foretells_the_end_and_another_count_starts_afresh():
         tracker.add(now, (), printed(count, now), {})
     for now, count in ((5, 0), (15, 20)):
         tracker.add(now, (), printed(count, now, unit=2, progress_printed_left=100 - count), {})
-    assert tracker.live_readings(1000) == {"progress_end": 1055, "progress_seconds_per_count": 0.5}
+    pauses = {"progress_quiet_seconds": 0, "progress_longest_pause_seconds": 10}
+    assert tracker.live_readings(1000) == {"progress_end": 1055, "progress_seconds_per_count": 0.5} | pauses
     assert (tracker.report(15).printed, tracker.report(15).segments[0].seconds_per_count) == (True, 0.5)
 
 

@@ -14,7 +14,7 @@ from slurm_hetero.agent.as_owner import CannotActAsOwner, open_as
 from slurm_hetero.agent.output_files import OutputFile, find_output, is_marked
 from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.sources import LocalJob, Measured, Printed, is_look_due
-from slurm_hetero.model.sample import PRINTED, PRINTED_LEFT, PRINTED_TIME, PRINTED_UNIT, Readings
+from slurm_hetero.model.sample import PRINTED, PRINTED_LEFT, PRINTED_TIME, PRINTED_TOTAL, PRINTED_UNIT, Readings
 from slurm_hetero.printed.reader import Reader
 
 _MOST_BYTES = 32 * 1024  # of one file at one sample: its end
@@ -78,7 +78,9 @@ class Output:
             own.looked, own.readings = now, {}
             if not own.is_switched_off and (found := own.reader.progress()):
                 own.readings = {PRINTED: found.advance, PRINTED_TIME: found.time, PRINTED_UNIT: found.number}
-                own.readings |= {} if found.left is None else {PRINTED_LEFT: found.left}
+                own.readings |= (
+                    {} if found.left is None else {PRINTED_LEFT: found.left, PRINTED_TOTAL: found.total or 0}
+                )
         readings = {job_id: own.readings for job_id, own in self._jobs.items() if own.readings}
         printed = {job.id: self._jobs[job.id].printed for job in due}
         return Measured(jobs=readings, printed=printed, lacking=self._lacks_rights or (_HUNG if self._hung else None))
