@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 def test_a_command_gets_the_promised_cluster_and_its_status_comes_back(tmp_path):
     script = """
     echo "$HETERO_DEMO_DIR"; ls "$HETERO_DEMO_DIR" > files; sinfo -hN -o '%N %P %c' > nodes
-    sbatch --hetero-auto --wait -o device --wrap 'echo $HETERO_DEVICE' >/dev/null
+    sbatch --hetero-auto --wait -o device --wrap 'env -u SLURM_CONF srun -Q printenv HETERO_DEVICE' >/dev/null
     slurm-hetero explain 1 --json > explanation; exit 5
     """
     done = subprocess.run([*HETERO, "demo", "--", "sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
@@ -32,7 +32,7 @@ def test_a_command_gets_the_promised_cluster_and_its_status_comes_back(tmp_path)
     daemons = ["service", "agent-cpu1", "agent-cpu2", "agent-gpu1", "agent-phi1"]
     promised = {"redis.pid", *(f"{name}.{kind}" for name in daemons for kind in ("pid", "toml"))}
     assert promised <= set((tmp_path / "files").read_text().split())
-    assert (tmp_path / "device").read_text() == "cpu\n"
+    assert (tmp_path / "device").read_text() == "cpu\n", "srun finds the cluster, as Snakemake calls it"
     assert json.loads((tmp_path / "explanation").read_text())["decision"]["outcome"] == "steered"
     assert not Path(done.stdout.strip()).exists()
 

@@ -1,12 +1,13 @@
 """The recipes of docs/recipes.md, with the real tools, on a private cluster. Run it with scripts/test-workflows."""
 
+import json
 import os
 import re
-import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from site_kit import private_site
+from site_kit import HETERO, private_site
 from waiting import eventually
 
 from slurm_hetero.client.service import ServiceClient
@@ -76,22 +77,25 @@ def test_a_python_tool(site, tmp_path, tool, name):
     assert jobs == [(f"{name} score", "cpu")] * 2 + [(f"{name} train", "cpu")] * 2
 
 
-def test_snakemake(site, tmp_path):
-    command, train = recipe("Snakemake")
+def test_snakemake_on_the_demo(tmp_path):
+    command, *recipes = recipe("Snakemake")
     rules = """
 rule all:
-    input: "model.txt", "a.sorted", "b.sorted"
+    input: "model.txt", "folded.txt", "a.sorted", "b.sorted"
 rule sort:
     output: "{sample}.sorted"
     shell: "echo $HETERO_DEVICE > {output}"
 """
-    (tmp_path / "Snakefile").write_text(rules + train)
+    (tmp_path / "Snakefile").write_text(rules + "".join(recipes))
     (tmp_path / "train.py").write_text("import sys\nprint(sys.argv[-1])\n")
-    # Snakemake drops SLURM_CONF before it calls srun, and a private cluster has no slurm.conf in the usual place.
-    srun = f'SLURM_CONF={site.folder}/slurm.conf exec {shutil.which("srun")} "$@"'
-    (tmp_path / "srun").touch(mode=0o755)
-    (tmp_path / "srun").write_text(f"#!/bin/sh\n{srun}\n")
-    site.teach(("snakemake train", "cpu", 900), ("snakemake train", "gpu", 60))
-    _, jobs = run(site, tmp_path, command)
-    assert jobs == [("snakemake sort", "cpu")] * 2 + [("snakemake train", "gpu")]
-    assert [(tmp_path / name).read_text() for name in ("model.txt", "a.sorted")] == ["gpu\n", "cpu\n"]
+    (tmp_path / "fold.py").write_text("import os\nprint(os.environ['HETERO_DEVICE'])\n")
+    explain = "for job in $(squeue -h -t all -o %i); do slurm-hetero explain $job --json > $job.json; done"
+    own = {"PATH": f"{TOOLS}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(tmp_path)}
+    demo = *HETERO, "demo", "--", "bash", "-ec", f"timeout 300 {command}{explain}"
+    subprocess.run(demo, cwd=tmp_path, env=os.environ | own, check=True, timeout=380)
+    decisions = [json.loads(each.read_text())["decision"] for each in tmp_path.glob("*.json")]
+    assert {each["outcome"] for each in decisions} <= {"steered", "moved"}
+    placed = sorted((each["app"].partition(" ")[2], each["chosen"]["device"]) for each in decisions)
+    trained_on = (tmp_path / "model.txt").read_text().strip()
+    assert placed == [("fold", "gpu"), ("sort", "cpu"), ("sort", "cpu"), ("train", trained_on)]
+    assert [(tmp_path / name).read_text() for name in ("folded.txt", "a.sorted")] == ["gpu\n", "cpu\n"]
