@@ -186,7 +186,10 @@ class _Narrower:
 
     def _unknown_model(self, there: set[str], kind: str) -> str:
         if self._trouble:
-            return f"no node is known to have such a device. {self._trouble}"
+            return (
+                f"no node is known to have such a device. {self._trouble}. Or write {kind} in the list with no model, "
+                "and choose the nodes by --partition or by a feature that `sinfo --format=%f` shows"
+            )
         if not there:
             return f"no models of {kind} are known here. Write {kind} in the list, with no model"
         return f"no node has such a device. This cluster has {', '.join(sorted(there))}. List one of those"

@@ -40,7 +40,7 @@ def ask_for_reported(service: ServiceClient, cluster: str) -> tuple[Reported, st
     try:
         answer = service.gpu_memory()
     except HeteroError:
-        return kept, "The service did not answer. Check HETERO_URL, or ask by --gres or --constraint"
+        return kept, "The service did not answer. Check HETERO_URL, or submit again later"
     if answer.cluster != cluster:
         return kept, f"Set HETERO_URL to the service of {cluster}, or ask by --gres or --constraint"
     if (known := kept.updated(_unpacked(answer))) != kept:

@@ -88,3 +88,8 @@ def test_a_list_holds_with_the_service_and_the_agents_dead(site):
     assert [site.show(job)["JobState"] for job in jobs] == ["PENDING"] * 2
     site.run("scancel", blocker)
     eventually(lambda: list(map(site.output, jobs)) == ["rome", "a100-80gb"])
+
+    uncached = site.cluster.environment | {"XDG_CACHE_HOME": str(site.folder / "empty")}
+    refusal = site.run("sbatch", BOTH, "--hetero-auto=cpu:rome", "--wrap=true", check=False, env=uncached).stderr
+    assert "submit again later. Or write cpu in the list with no model" in refusal
+    assert site.output(site.submit("--partition=new", "--hetero-auto=cpu", "--begin=now", script="echo ran")) == "ran"
