@@ -87,6 +87,12 @@ local function is_given(value)
     return value ~= nil and value ~= slurm.NO_VAL and value ~= slurm.NO_VAL16 and value ~= slurm.NO_VAL64
 end
 
+-- Nextflow writes process.queue as `-p`, looks for the job with `squeue -p`, and takes it for dead if it is not there.
+local function is_watched_in_its_partition(job_desc)
+    local script = job_desc.script or ""
+    return script:find("\nNXF_ENTRY=", 1, true) and script:find("\n#SBATCH -p ", 1, true)
+end
+
 local function may_move(job_desc, list)
     local kinds = listed_kinds(list or NO_LIST) or {}
     return kinds.cpu and (kinds.gpu or kinds.phi) and not asks_for_one_of(job_desc, ANY_ACCELERATOR)
@@ -287,6 +293,9 @@ local function mark(job_desc, part_list)
     -- The site's rules have run, and may have filled the partition in. A job that the site marks is never moved.
     if not list or (job_desc.partition and (not names or has_option(names, "partition"))) then
         table.insert(fields, "own_partition=1")
+    end
+    if list and is_watched_in_its_partition(job_desc) then
+        table.insert(fields, "watched=1")
     end
     if job_desc.batch_features then
         table.insert(fields, "own_batch_node=1")

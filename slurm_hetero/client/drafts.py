@@ -7,11 +7,11 @@ from slurm_hetero.naming.script import Reading
 from slurm_hetero.slurm import words
 from slurm_hetero.slurm.client import Tested
 from slurm_hetero.slurm.option_classes import unmodelled_option
-from slurm_hetero.slurm.requests import request_of
+from slurm_hetero.slurm.requests import gpus_named, request_of
 
 
 def why_left(options: Mapping[str, str], node_count: int) -> str | None:
-    if option := unmodelled_option(tuple(options), node_count > 1):
+    if option := unmodelled_option(tuple(options), node_count > 1, gpus_named(options) > 0):
         return f"it has --{option}"
     if (sharing := options.get("exclusive")) in ("user", "mcs", "topo"):
         return f"it has --exclusive={sharing}"

@@ -67,5 +67,9 @@ def _draft(script: Script, tested: Tested, default_seconds: float | None, narrow
     size = float(own["hetero-size"]) if "hetero-size" in own else None
     reading, app = read_script(script.text), own.get("hetero-app") or None
     draft = draft_of(tested, default_seconds, reading, _devices(script), app, size)
-    own_fields = {"variants": own.get("hetero-variant", "").split(), "gpu_models": narrowing.gpu_models}
+    own_fields: dict[str, object] = {
+        "variants": own.get("hetero-variant", "").split(),
+        "gpu_models": narrowing.gpu_models,
+    }
+    own_fields["watched"] = "\nNXF_ENTRY=" in script.text and "\n#SBATCH -p " in script.text  # as in hetero.lua
     return Draft.model_validate(dict(draft) | own_fields)

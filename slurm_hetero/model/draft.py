@@ -16,6 +16,7 @@ class Draft(Message):
 
     partitions: tuple[_Word, ...] = Field(min_length=1, max_length=32)
     own_partition: bool = False
+    watched: bool = False
     node_count: int = Field(1, ge=1, le=100_000)
     cores: int = Field(ge=1, le=100_000)
     memory_mb: int = Field(0, ge=0, le=2**40)

@@ -39,6 +39,7 @@ class Mark:
     devices: tuple[str, ...] = ()  # empty for the bare flag
     app: str | None = None
     own_partition: bool = False
+    watched: bool = False  # by a Nextflow that looks for it in its own partitions alone
     own_batch_node: bool = False
     gate: int | None = None  # the begin time that the gate set
     until: int | None = None  # when steering expires

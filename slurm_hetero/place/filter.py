@@ -88,6 +88,7 @@ def filter_nodes(request: Request, cluster: Cluster) -> Filtered:
         request.listed,
         request.known_devices,
         gpu_models,
+        job.mark and job.mark.watched,
         variants and (variants, job.time_limit, job.account, job.qos, int(cluster.now // 60)),
     )
     key = (
@@ -222,6 +223,8 @@ def _not_excluded(job: Job, cluster: Cluster) -> Mask:
 
 
 def _why_no_move(job: Job, offered: str, offer: DeviceOffer, partition: Partition) -> str | None:
+    if job.mark and job.mark.watched and partition.name not in job.partitions:
+        return "Nextflow would lose sight of the job outside its process.queue"
     if job.request.cores > (offer.max_cores or math.inf) or job.request.memory_mb > (offer.max_memory_mb or math.inf):
         return f"the job is larger than the site allows for one {offered}"
     return _why_closed(job, partition)

@@ -41,6 +41,7 @@ def given_options(commands: Commands, job: Job) -> Options:
     given = {*_ALWAYS_SENT, *(_IF_UNTOLD if mark.options is None else mark.options)}
     given |= {"time"} if any(each.needs.seconds for each in mark.variants) else set()
     given |= set() if shape.default_cpus else {"cpus-per-task"}
+    given |= {"ntasks"} if "ntasks-per-gpu" in given else set()
     shown = read_fields(commands, job, sorted({field for name, field in _IN_SQUEUE.items() if name in given}))
     if job.raw_id and not given.isdisjoint(_IN_SCONTROL):
         text = commands.run("scontrol", "show", "job", str(job.raw_id))

@@ -62,6 +62,8 @@ def gpus_by_node(details: str) -> dict[str, tuple[int, ...]]:
 def job_from_row(row: Row) -> Job:
     """Raises ValueError for a row that makes no sense."""
     mark, site_comment = read_comment(words.present(row["admin_comment"]) or "")
+    if mark and row["State"] == "PENDING" and "ntasks-per-gpu" in (mark.options or ()):
+        row = requests.with_fewest_nodes(row)
     features = words.feature_sets(row["Feature"])
     tasks = ArrayTasks(int(row["ArrayJobID"]), *words.array_indexes(row["ArrayTaskID"]))
     state, node_count = _state(row, mark), requests.node_count(row)
@@ -189,5 +191,6 @@ def _why_unsteerable(row: Row, mark: Mark | None, features_understood: bool, pin
         f"exclusive={sharing.lower()}": sharing in ("USER", "MCS", "TOPO"),
     }
     given = (*(mark.options or ()), *(name for name, is_set in set_fields.items() if is_set))
-    option = unmodelled_option(given, is_wide)
+    gres = words.gres_list(row["tres-per-node"]) + words.gres_list(row["tres-per-job"])
+    option = unmodelled_option(given, is_wide, any(each.name == "gpu" for each in gres))
     return option and sys.intern(f"it has --{option}, which placement does not model")

@@ -7,7 +7,8 @@ MODELLED = frozenset(
     """
     account array begin constraint cpus-per-gpu cpus-per-task dependency exclude exclusive gpus gpus-per-node
     gpus-per-task gres hint hold licenses mem mem-per-cpu mem-per-gpu mincpus nice nodes ntasks ntasks-per-core
-    ntasks-per-node partition priority qos tasks-per-node threads-per-core time time-min tmp tres-per-task
+    ntasks-per-gpu ntasks-per-node partition priority qos tasks-per-node threads-per-core time time-min tmp
+    tres-per-task
     """.split()  # noqa: SIM905
 )
 NO_BEARING = frozenset(
@@ -24,7 +25,7 @@ LEFT_ON_SEVERAL_NODES = frozenset(["consolidate-segments", "contiguous", "segmen
 LEFT_TO_SLURM = frozenset(
     """
     batch bb bbf core-spec cores-per-socket deadline external extra extra-node-info gpus-per-socket gres-flags mcs-label
-    network nodefile nodelist ntasks-per-gpu ntasks-per-socket ntasks-per-tres overcommit oversubscribe power prefer
+    network nodefile nodelist ntasks-per-socket ntasks-per-tres overcommit oversubscribe power prefer
     reboot reservation resources resv-ports sockets-per-node spread-job switches thread-spec
     """.split()  # noqa: SIM905
 )
@@ -41,7 +42,9 @@ ALL = _PLACED | LEFT_ON_SEVERAL_NODES | LEFT_TO_SLURM
 
 
 @functools.lru_cache(maxsize=1024)
-def unmodelled_option(options: tuple[str, ...], several_nodes: bool) -> str | None:
+def unmodelled_option(options: tuple[str, ...], several_nodes: bool, names_gpus: bool = False) -> str | None:
     """The first of them for which a job is left to Slurm."""
+    if "ntasks-per-gpu" in options and (several_nodes or not names_gpus):
+        return "ntasks-per-gpu"  # squeue shows the tasks that Slurm works out from GPUs, but not the reverse
     unplaced = (name for name in options if name not in _PLACED)
     return next((name for name in unplaced if several_nodes or name not in LEFT_ON_SEVERAL_NODES), None)

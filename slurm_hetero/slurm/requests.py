@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.shape import Memory, Per, Shape
 from slurm_hetero.slurm import words
+from slurm_hetero.slurm.gres_options import accelerators_asked
 
 FIELDS = (
     *("NumNodes", "MaxNodes", "NumCPUs", "MinCPUs", "NumTasks", "cpus-per-task", "NTPerCore", "SCT", "cpus-per-tres"),
@@ -20,6 +21,11 @@ _MEMORY_OPTIONS = frozenset(["mem", "mem-per-cpu", "mem-per-gpu"])
 def node_count(row: Mapping[str, str]) -> int:
     """For a waiting job, NumNodes is Slurm's guess, which can be above the most that it will give."""
     return max(1, min(int(row["NumNodes"]), words.number(row["MaxNodes"]) or sys.maxsize))
+
+
+def with_fewest_nodes(row: Mapping[str, str]) -> Mapping[str, str]:
+    """With --ntasks-per-gpu and --cpus-per-task, Slurm guesses at several nodes for a job that it then gives one."""
+    return {**row, "NumNodes": words.fields(row["tres-alloc"].replace(",", " ")).get("node", row["NumNodes"])}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -58,6 +64,8 @@ def request_of(given: Mapping[str, str], nodes: int) -> tuple[Resources, Shape]:
     """For a job that has not been submitted, from its options as sbatch prints them."""
     per_node = int(given.get("ntasks-per-node") or given.get("tasks-per-node") or 1)
     tasks, per_task = int(given.get("ntasks", nodes * per_node)), int(given.get("cpus-per-task", 1))
+    if "ntasks-per-gpu" in given:
+        tasks = int(given["ntasks-per-gpu"]) * gpus_named(given) or tasks
     cpus = tasks * per_task
     one_thread = given.get("hint") == "nomultithread"
     memory = words.megabytes(given.get("mem") or given.get("mem-per-cpu") or "0")
@@ -89,6 +97,12 @@ def request_of(given: Mapping[str, str], nodes: int) -> tuple[Resources, Shape]:
     }
     request, shape = request_from(tuple(str(row[field]) for field in FIELDS), tuple(given), True)
     return request, shape._replace(memory=None) if shape.default_memory else shape
+
+
+def gpus_named(given: Mapping[str, str]) -> int:
+    """By the options of a job on one node."""
+    asked = (gres for option, gres in accelerators_asked(given) if option != "ntasks-per-gpu")
+    return sum(gres.count for gres in asked if gres.name == "gpu")
 
 
 def _gres(row: dict[str, str], nodes: int) -> tuple[Gres, ...]:

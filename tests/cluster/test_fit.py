@@ -82,6 +82,8 @@ def draw_request(chance, has_gpus):
             )
         ]
         options += sometimes(chance, 0.3, "--cpus-per-gpu=2", "--cpus-per-gpu=3")
+        if not any(each.startswith(("-n", "-N2", "--ntasks-per-node")) for each in options):
+            options += sometimes(chance, 0.6, "--ntasks-per-gpu=1", "--ntasks-per-gpu=1", "--ntasks-per-gpu=2")
         memory = sometimes(chance, 0.2, "--mem-per-gpu=2000") or memory
     options += memory or sometimes(chance, 0.1, "--mem=0")
     return options + sometimes(chance, 0.25, "--tmp=500", "--constraint=a", "--constraint=b", "--exclusive")

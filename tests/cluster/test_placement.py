@@ -113,3 +113,25 @@ def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
     # Two busy jobs halve each other's speed, and the waiting one keeps its own.
     eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)
     eventually(lambda: (site.metric("hetero_node_fairness_ratio", basis="measured", node="cpu1") or 0) > 0.8)
+
+
+def test_a_gpu_job_of_snakemakes_is_placed(site):
+    options = "--partition=gpu", "--gpus=1", "--ntasks-per-gpu=1", "--cpus-per-task=2", "--hetero-auto"
+    job = site.finish(*options, script="echo $HETERO_DEVICE $SLURM_NTASKS $SLURM_CPUS_ON_NODE")
+    assert (site.history.decision(job).outcome, site.output(job)) == ("steered", "gpu 1 2")
+    unnamed = site.submit("--partition=gpu", "--ntasks=1", "--ntasks-per-gpu=1", "--hetero-auto", "--hold")
+    assert "--ntasks-per-gpu" in site.cluster.slurm.job(unnamed).unsteerable, "squeue does not show its GPU"
+
+
+@pytest.mark.parametrize(("queue", "device"), [("cpu", "cpu"), ("cpu,gpu", "gpu"), (None, "gpu")])
+def test_nextflow_keeps_sight_of_its_job(site, queue, device):
+    """The header and the poll are those of its SlurmExecutor."""
+    site.teach(("nextflow TRAIN", "cpu", 900), ("nextflow TRAIN", "gpu", 60))
+    header = [f"-p {queue}" if queue else "--partition=cpu", "--no-requeue", "--hetero-auto=cpu,gpu"]
+    body = "### name: 'TRAIN (1)'", "NXF_ENTRY=${1:-nxf_main}", WAITING
+    (site.folder / "task").write_text("\n".join(["#!/bin/bash", *(f"#SBATCH {each}" for each in header), *body]))
+    job = site.run("sbatch", "--parsable", "task").stdout.strip()
+    assert site.node_of(job).startswith(device)
+    poll = "squeue", "--noheader", "-o", "%i %t", "-t", "all", *(["-p", queue] if queue else [])
+    assert f"{job} R" in site.run(*poll).stdout.splitlines()
+    assert ("process.queue" in str(eventually(lambda: site.history.decision(job)).rejected)) == (queue == "cpu")

@@ -34,6 +34,7 @@ TIMES = st.none() | st.integers(1, 2**40)
         devices=st.lists(st.sampled_from(["cpu", "gpu:a100", "phi"]), max_size=3).map(tuple),
         app=st.none() | st.text(min_size=1),
         own_partition=st.booleans(),
+        watched=st.booleans(),
         gate=TIMES,
         until=TIMES,
         to=NODES,

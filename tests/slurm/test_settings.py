@@ -22,6 +22,11 @@ def test_an_option_in_no_class_leaves_a_job_to_slurm():
     assert [unmodelled_option(("segment",), several) for several in (False, True)] == [None, "segment"]
 
 
+def test_tasks_for_each_gpu_are_followed_on_one_node_where_the_gpus_are_named():
+    cases = (False, True), (True, True), (False, False)
+    assert [unmodelled_option(("ntasks-per-gpu",), *each) for each in cases] == [None, *["ntasks-per-gpu"] * 2]
+
+
 @pytest.mark.parametrize(
     ("words", "settings", "named"),
     [

@@ -38,6 +38,7 @@ def job_of(draft: Draft, user: int) -> Job:
             draft.devices,
             draft.claimed,
             draft.own_partition,
+            watched=draft.watched,
             size=draft.size,
             variants=variants,
             gpu_models=draft.gpu_models,
