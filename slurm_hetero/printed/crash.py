@@ -10,24 +10,26 @@ _MOST_LINES, _LONGEST_LINE = 400, 400
 _MOST_OTHER_LINES, _MOST_OTHER_LINES_IF_FAILED, _MOST_WORK_LINES_IF_FAILED = 4, 60, 2
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     """Lines are matched in lower case, which is several times faster than a pattern that ignores case."""
     return re.compile("|".join(patterns))
 
 
-_ARCHITECTURE = _any_of(
+OTHER_CPU = any_of(
     r"(?<!an )illegal (?:hardware )?instruction|\bsigill\b|illegal operand",  # "an illegal …" is a GPU kernel's bug
     r"isa level is lower|cpu does not support x86-64-v|exec format error",
     r"operating system and the processor support|does not meet the minimum requirements for use of",
     r"(?:compiled|built) (?:to use|with|for|using) .{0,60}(?:aren't available|(?:machine|cpu) do\w* ?n.t support)",
     r"(?:cpu|processor) do\w* ?n.t support .{0,30}(?:avx|sse|fma)",
+)
+_OTHER_GPU = any_of(
     r"no kernel image is available|invalid ?device ?function|no_?binary_?for_?gpu|nokernelimagefordevice",
     r"_status_arch_mismatch|hsa_status_error_invalid_isa|tensilelibrary.{0,80}for gpu arch",
     r"(?:only support\w*|requires?|needs?) .{0,60}(?:compute capability|ampere|hopper|sm_?\d\d)",
     r"(?:device|gpu|setup) do\w* ?n.t support (?:bf16|bfloat16|fp8)|too old to be supported by the triton",
     r"binary does not include support for the|compiled for (?:compute capability|a different gpu)",
 )
-_GPU_MEMORY = _any_of(
+_GPU_MEMORY = any_of(
     r"\b(?:cuda|hip|xpu|gpu)\w*\b.{0,80}out of memory|out of (?:gpu|device) memory",
     r"(?:torch|cuda|cupy)[\w.]*\.outofmemoryerror|cudaerrormemoryallocation|hiperroroutofmemory",
     r"(?:cuda|cl|ze_result)_(?:error_out_of_(?:device_)?memory|mem_object_allocation_failure)",
@@ -36,20 +38,20 @@ _GPU_MEMORY = _any_of(
     r"(?:cuda|hip)malloc\w*\W.{0,40}failed|accelerator fatal error.{0,40}out of memory",
 )
 # Every line that matters has one of these, and they are quick to look for.
-_SUSPECT = _any_of(
+_SUSPECT = any_of(
     "err|illegal|sigill|memory|alloc|support|requir|need|compiled|built|kernel|invalid|binary|arch|isa|line |dumped",
     "fault|abort|terminat|signal|severe|halted|oom|exited|panicked|exception|open file",
 )
-_HOST_MEMORY = _any_of(r"allocator cpu|device:cpu|cpuallocator|pinned|mallochost|hostalloc|host memory")
-_WARNING = _any_of(r"warn|^\W*(?:[\d:. -]+ )?[wi]\d* |\binfo\b|not a failure|^\++ ")
-_GPU_PASSED_OVER = _any_of(r"binary does not include support")  # GROMACS only warns, and then dies for want of a GPU
-_RECOVERY = _any_of(
+_HOST_MEMORY = any_of(r"allocator cpu|device:cpu|cpuallocator|pinned|mallochost|hostalloc|host memory")
+WARNING = any_of(r"warn|^\W*(?:[\d:. -]+ )?[wi]\d* |\binfo\b|not a failure|^\++ ")
+_GPU_PASSED_OVER = any_of(r"binary does not include support")  # GROMACS only warns, and then dies for want of a GPU
+_RECOVERY = any_of(
     r"retry|trying (?:again|batch|with)|fall(?:ing|s)? ?back|skipping|recover(?:ed|ing)|restarting|resuming",
     r"(?:reduc|halv|lower|decreas)(?:ing|ed) (?:the )?batch|batch.size\W+\d+ (?:failed|succeeded)",
 )
-_WORK = _any_of(r"(?:epoch|step|iter\w*|batch|loss|acc\w*)\W{0,4}\d|\d%\||\d+/\d+ \[")
+WORK = any_of(r"(?:epoch|step|iter\w*|batch|loss|acc\w*)\W{0,4}\d|\d%\||\d+/\d+ \[")
 # Nothing that goes on running prints these.
-_DEATH = _any_of(
+DEATH = any_of(
     r"line \d+: +\d+ (?:illegal|segmentation|aborted|bus error|floating point)|\(core dumped\)",
     r"^(?:illegal instruction|segmentation fault|aborted|bus error)$|terminate called|program received signal",
     r"^fatal (?:python |glibc )?error|mkl fatal error|^forrtl: severe|^execution halted|^error: loaderror|^error stop",
@@ -58,23 +60,23 @@ _DEATH = _any_of(
     r"isa level is lower|operating system and the processor support|exec format error|^rocblas error",
     r"error while loading shared libraries",
 )
-_NOT_STARTED = _any_of(
+NOT_STARTED = any_of(
     r"line \d+: .*(?:command not found|no such file or directory|permission denied)", "can't open file"
 )
-_TRACEBACK = "traceback (most recent call last)"
-_HARMLESS_TRACEBACK = _any_of(r"exception ignored|logging error|atexit")
-_CHAINED = _any_of(r"during handling of the above|direct cause of the following")
-_MAIN_FRAME = _any_of(r"<module>|runpy")
+TRACEBACK = "traceback (most recent call last)"
+HARMLESS_TRACEBACK = any_of(r"exception ignored|logging error|atexit")
+_CHAINED = any_of(r"during handling of the above|direct cause of the following")
+_MAIN_FRAME = any_of(r"<module>|runpy")
 # What one program's death makes another raise
-_KNOCK_ON = _any_of(
+_KNOCK_ON = any_of(
     r"childfailed|calledprocess|process\w*exception|filenotfound|nccl|distbackend|connection|brokenp|eoferror|signalexc",
     r"resourceexhausted|engine|worker",
 )
-_AFTERMATH = _any_of(
+AFTERMATH = any_of(
     r"^\s|^[^a-z]*$|^[|+#]|^(?:srun|slurmstepd|wandb|mpirun|mpiexec|real|user|sys)\b|error|frame #|^\[\S+:\d+\]",
     r"cuda_launch_blocking|_dsa\b|for more information|website at|traceback|warn|nccl|elastic",
 )
-_RANK = re.compile(r"^(?: *\d+: |\[rank\d+\]: ?|\[\d+,\d+\]<std\w+>: ?)+|\x1b\[[\d;]*m")
+RANK = re.compile(r"^(?: *\d+: |\[rank\d+\]: ?|\[\d+,\d+\]<std\w+>: ?)+|\x1b\[[\d;]*m")
 
 
 @dataclass(slots=True)
@@ -99,7 +101,7 @@ def crash_in(text: str, has_failed: bool, is_brief: bool = False) -> Failure | N
     """
     reader = _Reader(has_failed, is_brief)
     for line in text.lower().splitlines()[-_MOST_LINES:]:
-        if line := _RANK.sub("", line[:_LONGEST_LINE]).rstrip():
+        if line := RANK.sub("", line[:_LONGEST_LINE]).rstrip():
             reader.take(line)
     return reader.crash.failure if reader.crash and (has_failed or reader.crash.is_fatal) else None
 
@@ -113,8 +115,8 @@ class _Reader:
 
     def take(self, line: str) -> None:
         before, self._before, traceback = self._before, line, self._traceback
-        if _TRACEBACK in line:
-            self._traceback = _Traceback(bool(_HARMLESS_TRACEBACK.search(before)), bool(_CHAINED.search(before)))
+        if TRACEBACK in line:
+            self._traceback = _Traceback(bool(HARMLESS_TRACEBACK.search(before)), bool(_CHAINED.search(before)))
         elif traceback and line[0].isspace():
             if traceback.is_main is None and 'file "' in line:
                 traceback.is_main = bool(_MAIN_FRAME.search(line))
@@ -127,7 +129,7 @@ class _Reader:
 
     def _take_exception(self, line: str, traceback: _Traceback) -> None:
         crash = self.crash
-        if failure := _device_failure(line):
+        if failure := device_failure(line):
             self.crash = _Crash(failure, True)
         elif crash and crash.failure in CANNOT_RUN and (traceback.is_chained or _KNOCK_ON.search(line)):
             self.crash = _Crash(crash.failure, True)
@@ -138,9 +140,9 @@ class _Reader:
         crash = self.crash
         if not crash and not _SUSPECT.search(line):
             return
-        is_death = bool(_DEATH.search(line) or (self._is_brief and _NOT_STARTED.search(line)))
-        failure = _device_failure(line)
-        is_warning = _WARNING.search(line) and not _GPU_PASSED_OVER.search(line)
+        is_death = bool(DEATH.search(line) or (self._is_brief and NOT_STARTED.search(line)))
+        failure = device_failure(line)
+        is_warning = WARNING.search(line) and not _GPU_PASSED_OVER.search(line)
         if failure and not is_death and (is_warning or _RECOVERY.search(line)):
             return
         if failure:
@@ -153,15 +155,15 @@ class _Reader:
     def _has_gone_on(self, crash: _Crash, line: str) -> bool:
         if _RECOVERY.search(line):
             return True
-        if not (_AFTERMATH.search(line) and "%|" not in line) and not _CHAINED.search(line):
+        if not (AFTERMATH.search(line) and "%|" not in line) and not _CHAINED.search(line):
             crash.other_lines += 1
-            crash.work_lines += bool(_WORK.search(line))
+            crash.work_lines += bool(WORK.search(line))
         if self._has_failed:
             return crash.other_lines > _MOST_OTHER_LINES_IF_FAILED or crash.work_lines > _MOST_WORK_LINES_IF_FAILED
         return crash.other_lines > _MOST_OTHER_LINES or crash.work_lines > 0
 
 
-def _device_failure(line: str) -> Failure | None:
-    if _ARCHITECTURE.search(line):
+def device_failure(line: str) -> Failure | None:
+    if OTHER_CPU.search(line) or _OTHER_GPU.search(line):
         return Failure.ARCHITECTURE
     return Failure.GPU_MEMORY if _GPU_MEMORY.search(line) and not _HOST_MEMORY.search(line) else None
