@@ -15,7 +15,7 @@ from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.case import Case
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Advice, Draft
-from slurm_hetero.model.facts import JobFile
+from slurm_hetero.model.facts import JobFile, TaskPage
 from slurm_hetero.model.learned import Learned
 from slurm_hetero.model.narrowing import Limits, Narrowing, ReportedNodes
 from slurm_hetero.model.own import AppList, AppName, JobList
@@ -27,7 +27,7 @@ from slurm_hetero.slurm.munge import Munge
 T = TypeVar("T")
 DECISIONS, DEVICES, NODES, PROFILES = "/v1/decisions/", "/v1/devices", "/v1/nodes", "/v1/profiles"
 CASES, DRY_RUN, HEALTH, JOBS = "/v1/cases", "/v1/dry-run", "/v1/health", "/v1/jobs/"
-ADVICE, NEIGHBOURS = "/v1/advice", "/v1/neighbours/"
+ADVICE, ARRAYS, NEIGHBOURS = "/v1/advice", "/v1/arrays/", "/v1/neighbours/"
 OWN_JOBS, APPS, FORGET = "/v1/jobs", "/v1/apps", "/v1/apps/forget"
 GPU_MEMORY, NARROWING = "/v1/gpu-memory", "/v1/narrowing"
 OFFERS = TypeAdapter(dict[str, DeviceOffer])
@@ -74,6 +74,9 @@ class ServiceClient:
             return self._call(TypeAdapter(JobFile), JOBS + job)
         except _NotFound:
             return None
+
+    def tasks(self, array: int, first: int) -> TaskPage:
+        return self._call(TypeAdapter(TaskPage), f"{ARRAYS}{array}/{first}")
 
     def learned(self, job: str, node: str) -> Learned:
         return self._call(TypeAdapter(Learned), NEIGHBOURS + urllib.parse.quote(f"{job}/{node}"))

@@ -51,3 +51,10 @@ class JobFile(Message):
     facts: JobFacts
     elsewhere: tuple[Outlook, ...] = ()
     traits: Traits | None = None  # from a short case of its app
+
+
+class TaskPage(Message):
+    """An array's finished tasks, from some index on. Of their readings, only those of what they used."""
+
+    tasks: tuple[JobFacts, ...]
+    next: int  # the first index that was not looked for

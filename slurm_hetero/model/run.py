@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.failure import Failure
-from slurm_hetero.model.job import Job
+from slurm_hetero.model.job import Job, Mark
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.sample import GPU_MEMORY_PEAK, GPU_POWER, POWER, DeviceSample, Timeline
 
@@ -90,13 +90,14 @@ class Submitted(Message):
     batch: bool = True
     marked: bool = False
     retry: bool = False
+    devices: tuple[str, ...] = ()  # its list
     logs: tuple[str, ...] = ()  # paths only
 
     @classmethod
     def of(cls, job: Job) -> "Submitted":
         can_be_stored = all(len(path) <= _LONGEST_PATH and path.isprintable() for path in job.logs)
-        retry = bool(job.mark and job.mark.retry)
-        return cls(batch=job.batch, marked=bool(job.mark), retry=retry, logs=job.logs if can_be_stored else ())
+        mark, logs = job.mark or Mark(), job.logs if can_be_stored else ()
+        return cls(batch=job.batch, marked=bool(job.mark), retry=mark.retry, devices=mark.devices, logs=logs)
 
 
 class Sharing(Message):

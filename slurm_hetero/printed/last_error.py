@@ -13,9 +13,10 @@ _MOST_LINES, _LONGEST_LINE, _MOST_SHOWN = 1000, 400, 3
 _MOST_WORK_LINES = 2  # after an error that the job did not get over
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\0+")
 _ERROR = any_of(
-    r"(?:error|exception|fatal|severe)(?:\W{0,3}[:!\]>*]|\W*$| in | on | at | - | #?\(?\d+\W+[a-z])|^\W*(?:error|fatal)\b",
+    r"(?:error|exception|fatal|severe)(?:\W{0,3}[:!\]>*]|\W*$| in | on | at | - | #?\(?\d+\W+[a-z])",
+    r"^\W*(?:error|fatal)\b|undefined (?:sym|ref)",
     r"\bfailed\b|\bcannot\b|\bcan't\b|\bcould ?n.t\b|\bunable to\b|not found|no such|not exist|denied|\binvalid\b",
-    r"unrecogni[sz]ed|unknown (?:option|argument|command)|^usage:|\bassertion\b|what\(\):|\bpanic|undefined (?:sym|ref)",
+    r"unrecogni[sz]ed|unknown (?:option|argument|command)|^usage:|\bassertion\b|what\(\):|\bpanic",
     r"no space left|quota exceeded|out of memory|\bkilled\b|segmentation|(?:script|\bsh|bash): (?:line )?\d+: ",
 )
 _NO_ERROR = any_of(

@@ -163,6 +163,14 @@ class History:
         found = self._summary_at(f"{PREFIX}:task:{name}")
         return found if found and found.id in (name, None) else None  # or else its raw id has been used again
 
+    def summaries_of_tasks(self, array: int, indexes: range) -> list[JobSummary]:
+        with self._connection.use() as client:
+            stored = client.mget([f"{PREFIX}:task:{array}_{index}" for index in indexes])
+            jobs = {f"{array}_{index}": decoded(int, job) for index, job in zip(indexes, stored, strict=True) if job}
+            values = client.mget([f"{PREFIX}:summary:{job}" for job in jobs.values()]) if jobs else []
+        found = ((name, decoded(JobSummary, value)) for name, value in zip(jobs, values, strict=True))
+        return [each.model_copy(update={"id": name}) for name, each in found if each and each.id in (name, None)]
+
     def summaries_of(self, user: int, newest: int) -> list[JobSummary]:
         """Of the user's jobs that ended last, those whose records are still there, and whose ids are still theirs."""
         entries = Tail(self._connection, _jobs_key(user), int, _FOREVER, None).read_on()

@@ -28,7 +28,7 @@ from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.scheduler.events import AppsForgotten, DryRunAsked, EvidenceAdded
 from slurm_hetero.service.api.access import Access, Refusal
 from slurm_hetero.service.api.drafts import job_of
-from slurm_hetero.service.api.job_files import job_file, running_summary
+from slurm_hetero.service.api.job_files import job_file, running_summary, task_page
 from slurm_hetero.service.api.neighbours import learned_of
 from slurm_hetero.service.api.nodes import cluster_status
 from slurm_hetero.service.api.own_apps import app_list, apps_of
@@ -85,6 +85,10 @@ class Handlers:
             raise Refusal(HTTPStatus.NOT_FOUND, "no running or finished job of yours with this id")
         found = job_file(summary, summary is running, self.history, self.knowledge(), self.config.devices, sight)
         return found.model_dump_json().encode()
+
+    def array(self, caller: int, array: int, first: int) -> bytes:
+        owner = None if self.access.sight(caller).is_operator else caller
+        return task_page(array, first, self.history, owner).model_dump_json(exclude_defaults=True).encode()
 
     def neighbours(self, caller: int, job: str, node: str) -> bytes:
         everyone = self._overview().running.get(node, [])

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Iterator
 
 from slurm_hetero.model.device import CPU, kind_of
-from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
+from slurm_hetero.model.facts import JobFacts, JobFile, Outlook, TaskPage
 from slurm_hetero.model.forgetting import ran_old_code
 from slurm_hetero.model.run import Allocation, JobSummary, Submitted
-from slurm_hetero.model.sample import PEAK_BANDWIDTH, NodeSample
+from slurm_hetero.model.sample import GPU_ACTIVITY, GPU_MEMORY_PEAK, MEMORY_PEAK, PEAK_BANDWIDTH, NodeSample
 from slurm_hetero.model.sight import Sight
 from slurm_hetero.model.signals import power_readings, sharing_now
 from slurm_hetero.predict.knowledge import Knowledge
@@ -18,6 +18,8 @@ from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
 
 _MOST_DEVICES = 12
+_TASKS_A_READ, _INDEXES_A_PAGE = 500, 20_000
+_OF_A_TASK = ("cpu_cores", "waiting_cores", MEMORY_PEAK, "gpus", GPU_ACTIVITY, GPU_MEMORY_PEAK)
 
 
 def running_summary(name: str, overview: Overview, live: LiveStore) -> JobSummary | None:
@@ -61,6 +63,19 @@ def job_file(
         elsewhere=tuple(_outlooks(job, job.app, history, knowledge, offered, sight)),
         traits=history.traits(f"{job.user}/{job.app}") or history.traits(job.app),
     )
+
+
+def task_page(array: int, first: int, history: History, owner: int | None) -> TaskPage:
+    """Of anyone's array, for no `owner`. The pages of another user's are as those of no array."""
+    tasks, at = list[JobFacts](), first
+    while at < first + _INDEXES_A_PAGE and len(tasks) < _TASKS_A_READ:
+        for task in history.summaries_of_tasks(array, range(at, at + _TASKS_A_READ)):
+            if owner in (None, task.user):
+                usage = {name: task.usage[name] for name in _OF_A_TASK if name in task.usage}
+                brief = {"usage": usage, "timeline": None, "predicted_slowdown": None}
+                tasks.append(_facts(task.model_copy(update=brief)))
+        at += _TASKS_A_READ
+    return TaskPage(tasks=tuple(tasks), next=at)
 
 
 def _screened(job: JobSummary, sight: Sight, knowledge: Knowledge) -> JobSummary:

@@ -14,6 +14,7 @@ from werkzeug.routing import BaseConverter
 from slurm_hetero.client.service import (
     ADVICE,
     APPS,
+    ARRAYS,
     CASES,
     DECISIONS,
     DEVICES,
@@ -63,6 +64,7 @@ def make_app(handlers: Handlers, leader: Leader) -> Flask:
 
     route("GET", f"{DECISIONS}<job:job>", handlers.decision)
     route("GET", f"{JOBS}<job:job>", handlers.job, needs_leader=True)
+    route("GET", f"{ARRAYS}<int(max=4294967295):array>/<int(max=4294967295):first>", handlers.array)
     route("GET", f"{NEIGHBOURS}<job:job>/<node>", handlers.neighbours, needs_leader=True)
     route("GET", OWN_JOBS, lambda caller: handlers.own_jobs(caller, request.args.to_dict()), needs_leader=True)
     route("GET", APPS, lambda caller: handlers.apps(caller, request.args.get("name", "")), needs_leader=True)
