@@ -26,6 +26,7 @@ class Option(Message):
     billing: float | None  # billing units times minutes
     cost: float | None
     lost_because: str | None = None
+    slowdown_doubt: float | None = None  # of its log, as half of a 90% interval
 
 
 class Rejection(Message):

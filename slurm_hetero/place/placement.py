@@ -161,4 +161,5 @@ def option_of(each: Score, lost_because: str | None = None, now: float = 0.0) ->
         billing=each.billing if estimate else None,
         cost=each.cost,
         lost_because=lost_because,
+        slowdown_doubt=round(each.reach, 3),
     )

@@ -1,5 +1,6 @@
 """Where a job that Slurm has placed would have gone, had it been steered."""
 
+import math
 from dataclasses import replace
 
 from slurm_hetero.model.decision import Decision
@@ -10,6 +11,7 @@ from slurm_hetero.place.request import Request
 from slurm_hetero.place.score import Score, score
 from slurm_hetero.place.slots import opening
 from slurm_hetero.place.wide import best_nodes
+from slurm_hetero.predict.saving import is_borne_out
 
 
 def shadow_decision(request: Request, cluster: Cluster) -> Decision:
@@ -39,11 +41,18 @@ def _decide(options: Options, cluster: Cluster) -> Decision:
     why = "no slot was found to compare" if best is None else "this slot would have cost least"
     changes = {"outcome": "shadow", "why": "Slurm chose a slot as good as any" if best and best is actual else why}
     if actual and best:
-        before, after = (each.seconds * (1 + each.neighbours_lose) for each in (actual, best))
-        return _decision(
-            options, cluster, best, **changes, actual=option_of(actual), saving=(before - after) / actual.seconds
-        )
+        saving = _saving(options.request, cluster, actual, best)
+        return _decision(options, cluster, best, **changes, actual=option_of(actual), saving=saving)
     return _decision(options, cluster, best, **changes)
+
+
+def _saving(request: Request, cluster: Cluster, actual: Score, best: Score) -> float | None:
+    """None if the job's own part of it would be a guess."""
+    before, after = (each.seconds * (1 + each.neighbours_lose) for each in (actual, best))
+    speeds = cluster.forecast.predictor.ratio(request.app, request.job.user, best.device, actual.device)
+    ratio, reach = best.seconds / actual.seconds, math.hypot(actual.reach, best.reach, speeds.reach)
+    is_known = best is actual or is_borne_out(1 - ratio, ratio * math.expm1(reach))
+    return (before - after) / actual.seconds if is_known else None
 
 
 def _decision(options: Options, cluster: Cluster, best: Score | None, **changes: object) -> Decision:

@@ -1,6 +1,7 @@
 """Shadow mode, on a cluster with neither the plugin nor the Lua module."""
 
 import json
+import os
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from site_kit import HOG
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.model.run import Run
 
 pytestmark = pytest.mark.cluster
 
@@ -21,6 +23,9 @@ LAYOUT = Layout(
 
 def test_every_job_is_decided_and_reported_and_none_is_changed(site):
     assert site.run("sbatch", "--hetero-auto", "--wrap=true", check=False).returncode != 0
+    app = f"{os.geteuid()}/sha256sum"  # with no runs, its saving would be a guess
+    site.history.add_runs([Run(app, "cpu", 100), Run(app, "cpu", 400, (app,))] * 5)
+    site.finish(script="sleep 2")
     first = site.start_measured("cpu1", HOG)
     site.wait_for_pass()
     second = site.start(script=f"timeout 6 {HOG}; true")

@@ -43,7 +43,7 @@ def _may_tell(reason: str, sight: Sight) -> bool:
 
 
 def _screened_option(option: Option, sight: Sight, shared: bool, from_any_runs: bool) -> Option:
-    changes: dict[str, object] = {}
+    changes: dict[str, object] = {"slowdown_doubt": None}  # it tells how well a neighbour is known
     if option.wait_seconds:  # it is when another job is predicted to end
         changes["wait_seconds"] = None
     # A cost is made of the app's time by all runs, and of when each neighbour will end.
