@@ -11,6 +11,7 @@ from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.profile import PROBES, Profile, Trial
+from slurm_hetero.model.text import counted
 from slurm_hetero.naming.script import real_command
 from slurm_hetero.profile.jobs import options_by_device, read_single_job, run_job
 from slurm_hetero.slurm.client import Slurm
@@ -55,7 +56,7 @@ def _profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, f
             _print_profile(shown := profile.on(plan))
             if for_json:
                 print(json.dumps({"probes": [row._asdict() for row in _rows(shown)]}, indent=2), file=for_json)
-            print(f"Stored {service.store_profile(profile)} runs.")
+            print(f"Stored {counted(service.store_profile(profile), 'run')}.")
 
 
 def _is_confirmed() -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slurm_hetero.cli.redis_certificate import make_certificate, with_certificate
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 from slurm_hetero.slurm.words import hosts_from_a_user
 from slurm_hetero.store import acl
 from slurm_hetero.store.sentinel import Address, address_of, is_sentinel_url
@@ -50,7 +51,7 @@ def write_users(host_list: str, url: str, folder: Path, certificate: bool = Fals
         (folder / "users.acl").write_text("\n".join([acl.DEFAULT_RULE, *rules]) + "\n")
     except OSError as error:
         raise HeteroError(f"{error.filename}: {error.strerror}") from error
-    print(f"Wrote {folder}/users.acl for Redis, service.url, and nodes/NODE.url for {len(everyone):,} nodes.")
+    print(f"Wrote {folder}/users.acl for Redis, service.url, and nodes/NODE.url for {counted(len(everyone), 'node')}.")
     if sentinels:
         print("Add server.conf to each server's redis.conf, and sentinel.conf to each sentinel's.")
 

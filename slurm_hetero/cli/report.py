@@ -6,6 +6,7 @@ import typer
 
 from slurm_hetero.cli.site import ConfigOption, connect
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 
 
 def report(
@@ -23,6 +24,8 @@ def report(
     summaries.refresh()
     runs.refresh()
     if not (jobs := [job for job in summaries.items if job.end >= since]):
-        raise HeteroError(f"the service has seen no job end in the last {days:g} days. Let it run, or raise --days")
+        raise HeteroError(
+            f"the service has seen no job end in the last {days:g} day{'s' * (days != 1)}. Let it run, or raise --days"
+        )
     report_page(jobs, [run for run in runs.items if (run.time or since) >= since]).save(file)
-    print(f"Wrote {file}, on {len(jobs):,} jobs.")
+    print(f"Wrote {file}, on {counted(len(jobs), 'job')}.")

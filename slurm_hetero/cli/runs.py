@@ -10,6 +10,7 @@ import typer
 from slurm_hetero.cli.explain import JsonOption
 from slurm_hetero.cli.site import ConfigOption, connect
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 
 runs = typer.Typer(help="The site's runs as CSV.", no_args_is_help=True)
 
@@ -59,4 +60,5 @@ def import_runs(file: Annotated[Path, typer.Argument(metavar="FILE")], config: C
         if unmatched[run] < 0:
             new.append(run)
     history.add_runs(new)
-    print(f"Added {len(new)} runs; {len(given) - len(new)} were stored already.")
+    old = len(given) - len(new)
+    print(f"Added {counted(len(new), 'run')}; {old} {'was' if old == 1 else 'were'} stored already.")

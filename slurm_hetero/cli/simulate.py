@@ -10,6 +10,7 @@ import typer
 
 from slurm_hetero.cli.explain import JsonOption
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 
 if TYPE_CHECKING:
     from slurm_hetero.simulate.hardware import Result
@@ -75,7 +76,7 @@ def simulate(
             notes.append(
                 f"For so short a patience, backfill is taken to run every {usual:g} s. Give --backfill-seconds."
             )
-        with Console(stderr=True).status(f"Playing {len(scenario.work):,} jobs under each policy"):
+        with Console(stderr=True).status(f"Playing {counted(len(scenario.work), 'job')} under each policy"):
             results = compare(scenario, settings, backfill_seconds or usual)
         (_print_json if as_json else _print)(scenario, results, [*notes, *Site(scenario).notes])
         if schedule:
@@ -100,7 +101,7 @@ def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None, exampl
         scenario, notes = replay(jobs, list(map(in_lower_case, read_runs(runs))))
         return scenario, [
             *notes,
-            *[f"{skipped:,} jobs that did not start, or had not ended, are left out."] * bool(skipped),
+            *[f"Left out: {counted(skipped, 'job')} that did not start, or had not ended."] * bool(skipped),
         ]
     if folder:
         return read_scenario(folder), [examples.NOTE] * (folder / examples.LABEL).exists()

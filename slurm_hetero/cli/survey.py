@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 
 
 def survey(
@@ -40,4 +41,4 @@ def survey(
             described = described or described_kinds(past.nodes_shown(Commands()), "scontrol")
             history = history_of(read_export(Path(export.name)), described, "Slurm's accounting")
     survey(history, described).save(page)
-    print(f"Wrote {page}, on {len(history.start):,} jobs. It names users and their jobs.")
+    print(f"Wrote {page}, on {counted(len(history.start), 'job')}. It names users and their jobs.")

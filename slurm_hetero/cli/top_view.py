@@ -12,7 +12,7 @@ from slurm_hetero.cli.terminal import UNKNOWN, plain_console, plain_table
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.status import MOST_NODES_SHOWN, ClusterStatus, NodeStatus
-from slurm_hetero.model.text import printable
+from slurm_hetero.model.text import counted, printable
 
 _RESOURCES = ("cpu", "cache", "bandwidth", "memory", "io", "gpu")
 
@@ -45,7 +45,8 @@ def _view(status: ClusterStatus) -> Iterator[RenderableType]:
     if status.node_count is None or status.job_count is None:
         yield Text("The site's PrivateData hides the rest of the cluster. A dash is hidden, or not measured.\n")
     else:
-        yield Text(f"{status.node_count} nodes, {status.job_count} jobs{fairness}. A dash is not measured.\n")
+        counts = f"{counted(status.node_count, 'node')}, {counted(status.job_count, 'job')}"
+        yield Text(f"{counts}{fairness}. A dash is not measured.\n")
     resources = [name for name in _RESOURCES if any(name in node.pressure for node in status.nodes)]
     nodes = plain_table("node", "mode", "devices", "jobs", *resources, "")
     for node in status.nodes:

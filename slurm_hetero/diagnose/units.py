@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from slurm_hetero.model.text import counted as counted
+
 
 def scaled(amount: float, unit: str) -> str:
     """Such as `1.5 GB/s`."""
@@ -24,12 +26,6 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s" if seconds >= 0.95 else f"{seconds * 1000:.0f} ms"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def counted(count: float, noun: str) -> str:
-    """A mean count has one decimal."""
-    shown = f"{count:.1f}".removesuffix(".0")
-    return f"{shown} {noun}{'' if shown == '1' else 's'}"
 
 
 def listed(words: Sequence[object], most: int = 4) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slurm_hetero.doctor.finding import Finding
+from slurm_hetero.model.text import counted
 from slurm_hetero.place import steering
 from slurm_hetero.slurm import plugstack
 from slurm_hetero.slurm.client import Slurm
@@ -57,12 +58,15 @@ def check_timer(slurm: Slurm) -> Iterator[Finding]:
     late = [job for job in slurm.pending_jobs() if steering.release(job, time.time() - _LATE_SECONDS, False)]
     overdue = [job.id for job in late if not steering.is_half_moved(job)]
     if stranded := [job.id for job in late if steering.is_half_moved(job)]:
-        what = f"{len(stranded)} jobs cannot start, since their move was left half made, such as {stranded[0]}"
+        what = f"{counted(len(stranded), 'job')} cannot start, since a move was left half made, such as {stranded[0]}"
         yield Finding("moved jobs", "fault", what, "On the controller: slurm-hetero release --expired")
     seconds = Switch().seconds_since_release()
     if overdue:
         yield Finding(
-            "undo timer", "fault", f"{len(overdue)} jobs are steered past their expiry, such as {overdue[0]}", _TIMER
+            "undo timer",
+            "fault",
+            f"{counted(len(overdue), 'job')} stayed steered past expiry, such as {overdue[0]}",
+            _TIMER,
         )
     elif seconds is None:
         yield Finding("undo timer", "warning", "it has never run on this host", f"{_TIMER}, and run doctor there")

@@ -8,6 +8,12 @@ def decoded_text(content: bytes) -> str:
     return str(webencodings.decode(content, "utf-8", errors="strict")[0])
 
 
+def counted(count: float, noun: str) -> str:
+    """A mean count has one decimal."""
+    shown = f"{count:,.1f}".removesuffix(".0")
+    return f"{shown} {noun}{'' if shown == '1' else 's'}"
+
+
 def printable(text: str) -> str:
     """Without the characters that would steer a terminal, or that are no UTF-8."""
     return "".join(each if each.isprintable() else "?" for each in text)

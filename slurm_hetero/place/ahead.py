@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.resources import Resources
+from slurm_hetero.model.text import counted
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.gpus import pick, room_on_gpus
@@ -60,7 +61,7 @@ def place_array(request: Request, cluster: Cluster) -> Placement:
     for _, host, _, _, score in free[: max(0, at_once - running.total())]:
         if score and (slot := opening(host, score.pool.wanted)) and slot.start is None:
             reserve(request, cluster, host, slot)
-    why = f"the array is kept to the {len(nodes)} best nodes, which hold {at_once} of its tasks at once"
+    why = f"the array is kept to the best {counted(len(nodes), 'node')}, with room for {at_once} of its tasks at once"
     return Placement(options, Step.START, why, next(iter(_slots(best)), None), nodes, slots=_slots(best))
 
 

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.model.text import counted
 from slurm_hetero.page import Page
 from slurm_hetero.predict.accuracy import accuracy_of
 from slurm_hetero.predict.knowledge import learn
@@ -22,7 +23,7 @@ _ROWS, _BINS, _MOST_POINTS = 10, 30, 2000
 def report_page(jobs: Sequence[JobSummary], runs: Sequence[Run]) -> Page:
     page, lost = Page("Interference between jobs"), losses(jobs)
     first, last = (datetime.fromtimestamp(pick(job.end for job in jobs)).astimezone() for pick in (min, max))
-    page.text(f"{len(jobs):,} jobs that ended from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M %Z}.")
+    page.text(f"{counted(len(jobs), 'job')} that ended from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M %Z}.")
     _time_lost(page, lost)
     _savings(page, lost)
     _harm(page, jobs)
@@ -45,7 +46,8 @@ def _time_lost(page: Page, lost: Sequence[Loss]) -> None:
     known = sum(each.job.slowdown is not None for each in lost)
     page.text(
         f"Of {_hours(total)} of run time, neighbours cost {_hours(measured)} ({measured / total:.1%}) in the "
-        f"{known:,} jobs whose slowdown was measured, and a predicted {_hours(predicted)} ({predicted / total:.1%}) "
+        f"{counted(known, 'job')} whose slowdown was measured, and a predicted {_hours(predicted)} "
+        f"({predicted / total:.1%}) "
         f"in the other {len(lost) - known:,}."
     )
 
@@ -78,12 +80,16 @@ def _savings(page: Page, lost: Sequence[Loss]) -> None:
     page.heading("What placement would have saved (predicted)")
     weighed = [(each.hours, each.job.saving) for each in lost if each.job.saving is not None]
     if not weighed:
-        page.text('No job was weighed in shadow mode. Set mode = "shadow" in the [policy] of the service or of a node.')
+        page.text(
+            "No job was weighed in shadow mode, or its apps are too little known yet. "
+            'For that mode, set mode = "shadow" in the [policy] of the service or of a node.'
+        )
         return
     total, saved = sum(hours for hours, _ in weighed), sum(hours * saving for hours, saving in weighed)
     page.text(
-        f"A predicted {_hours(saved)}, or {saved / total:.1%} of the run time of the {len(weighed):,} jobs that were "
-        f"weighed in shadow mode. {sum(saving > 0.02 for _, saving in weighed):,} of them had a better slot free. "
+        f"A predicted {_hours(saved)}, or {saved / total:.1%} of the run time of the {counted(len(weighed), 'job')} "
+        "weighed in shadow mode, without those whose saving would be a guess. "
+        f"{sum(saving > 0.02 for _, saving in weighed):,} of them had a better slot free. "
         "This counts each job and its neighbours, with all other jobs where Slurm had put them. Two jobs can be "
         "credited with the same free slot, and no job is made to wait for one, so a real trial will differ."
     )
@@ -101,7 +107,9 @@ def _harm(page: Page, jobs: Sequence[JobSummary]) -> None:
         page.text("No marked job has ended yet.")
         return
     waits = [each.wait_seconds for each in harms]
-    page.text(f"Of {len(harms):,} jobs with --hetero-auto. A wait that was chosen for a better slot counts too.")
+    page.text(
+        f"Of {counted(len(harms), 'job')} with --hetero-auto. A wait that was chosen for a better slot counts too."
+    )
     page.table(
         ["cost", "amount"],
         [
@@ -167,7 +175,8 @@ def _error(page: Page, jobs: Sequence[JobSummary]) -> None:
         page.text("No job with neighbours has been checked yet, so take the predicted figures above as guesses.")
         return
     page.text(
-        f"On {found.jobs:,} jobs, each predicted before it was learned from, the mean error was {found.error:.1%}. "
+        f"On {counted(found.jobs, 'job')}, each predicted before it was learned from, the mean error was "
+        f"{found.error:.1%}. "
         f"Ignoring neighbours would have erred by {found.error_ignoring_neighbours:.1%}. {found.coverage:.0%} of the "
         "jobs were inside their 90% interval."
     )

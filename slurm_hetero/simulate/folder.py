@@ -9,6 +9,7 @@ from typing import TextIO
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import CPU, checked_device, kind_of
+from slurm_hetero.model.text import counted
 from slurm_hetero.simulate.hardware import Outcome
 from slurm_hetero.simulate.scenario import ENDS, SHOWS, Arrival, Fate, Measured, Scenario, SimNode
 from slurm_hetero.tables.reader import Table, as_text, read_table
@@ -138,7 +139,9 @@ def _users(table: Table) -> list[int]:
 def _names(table: Table, column: str, most: int) -> list[str]:
     names, seen = table.texts(column, required=True), set()
     if not 0 < len(names) <= most:
-        raise HeteroError(f"{table.path}: {len(names):,} rows below the header. A scenario takes from 1 to {most:,}")
+        raise HeteroError(
+            f"{table.path}: {counted(len(names), 'row')} below the header. A scenario takes from 1 to {most:,}"
+        )
     for row, name in enumerate(names):
         if name in seen:
             raise table.error(row, f"{column} {name!r} is on an earlier line too. Give each its own name")

@@ -11,6 +11,7 @@ from slurm_hetero.model.node import Node, Partition, gpus_of
 from slurm_hetero.model.policy import CatalogueApp, DeviceOffer
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.run import PROGRESS, Run
+from slurm_hetero.model.text import counted
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.scenario import Arrival, Scenario, SimNode
 
@@ -46,7 +47,8 @@ class Site:
         scenario, kind, notes = self._scenario, self._own_kind, []
         if unfit := sum(len(scenario.seconds_alone(job)) < len(own) for job, own in scenario.devices.items()):
             notes.append(
-                f"{unfit:,} of {len(scenario.work):,} jobs fail on some device, for which truth.csv has no row."
+                f"{unfit:,} of {counted(len(scenario.work), 'job')} fail on some device, "
+                "for which truth.csv has no row."
             )
         if len(self._kinds) > 1 and kind != CPU and not all(job.device for job in scenario.work):
             notes.append(f"Only a job in its CPU form can be moved, and no node is a cpu. Ours all ask for a {kind}.")

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from slurm_hetero.model.device import CPU
-from slurm_hetero.model.text import printable
+from slurm_hetero.model.text import counted, printable
 from slurm_hetero.page import Page
 from slurm_hetero.survey.gain import gain_from_choice, lost_to_neighbours
 from slurm_hetero.survey.history import SHORTEST_SECONDS, History
@@ -146,7 +146,8 @@ def _sharing(page: Page, history: History, shared: Sharing) -> None:
     page.table(["kind of node", "nodes", "busy node-hours", "shared", "jobs at once"], rows)
     if overall := shared.overall:
         page.text(
-            f"Over {overall.pairs:,} pairs of like jobs on one kind of node, the one that started beside others took "
+            f"Over {counted(overall.pairs, 'pair')} of like jobs on one kind of node, the one that started "
+            f"beside others took "
             f"{_ratio(overall)} as long as the one that started alone."
         )
     if shown := _foremost(page, shared.by_app):
@@ -178,7 +179,8 @@ def _plot(page: Page, what: str, labels: Sequence[str], ratios: Sequence[Ratio])
 def _doubts(page: Page, history: History, users: int, undescribed: int) -> None:
     page.heading("How far to trust this")
     page.text(
-        f"Times come from the {history.timed.sum():,} batch jobs that completed and took {SHORTEST_SECONDS} s or more. "
+        f"Times come from the {counted(history.timed.sum(), 'batch job')} that completed and took "
+        f"{SHORTEST_SECONDS} s or more. "
         "Like jobs have the same app, cores, devices, number of nodes and time limit. Each is paired with the next one "
         "that was submitted, if that ran on another kind of node, or if only one of them started alone. A difference "
         "is sure if it is 5% or more, and chance is an unlikely cause even among so many comparisons."

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.model.text import decoded_text
+from slurm_hetero.model.text import counted, decoded_text
 
 MAX_BYTES = 256 << 20
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_LINES = 30, 5000
@@ -102,7 +102,7 @@ def read_in_parts(path: Path, lines: Iterator[str], required: Sequence[str], siz
         table.lines.append(line)
         if any(cells[len(names) :]):
             fix = "Quote a cell that holds the delimiter, such as a number with a decimal comma"
-            raise table.error(-1, f"{len(cells)} cells, but the header has {len(names)}. {fix}")
+            raise table.error(-1, f"{counted(len(cells), 'cell')}, but the header has {len(names)}. {fix}")
         for name, cell in itertools.zip_longest(names, cells[: len(names)], fillvalue=""):
             if name:
                 table.columns[name].append(cell)

@@ -57,6 +57,6 @@ def test_an_undo_timer_that_has_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("HETERO_CONTROL_DIR", str(tmp_path))
     assert found() == ("warning", "it has never run on this host")
     (tmp_path / "released").touch()
-    assert found(job(mark=Mark(to=frozenset("n"), until=1)))[1].startswith("1 jobs are steered past their expiry")
+    assert found(job(mark=Mark(to=frozenset("n"), until=1)))[1].startswith("1 job stayed steered past expiry")
     os.utime(tmp_path / "released", (time.time() - 600,) * 2)
     assert found() == ("fault", "it last worked 10 minutes ago")

@@ -24,7 +24,7 @@ def test_the_figures_add_up_and_names_stay_text(tmp_path):
     runs = [Run(ODD, "cpu", 10), Run("b", "cpu", 10), Run(ODD, "cpu", 20, ("b",))] * 10
     page = written(jobs, runs, tmp_path)
     for sentence in (
-        "Of 2.0 h of run time, neighbours cost 30.0 min (25.0%) in the 1 jobs whose slowdown was measured",
+        "Of 2.0 h of run time, neighbours cost 30.0 min (25.0%) in the 1 job whose slowdown was measured",
         "a predicted 12.0 min (10.0%) in the other 1",
         "A predicted 30.0 min, or 25.0% of the run time",
         "greatest was 0.62",

@@ -14,6 +14,7 @@ from slurm_hetero.diagnose.deep.trace import costliest
 from slurm_hetero.diagnose.units import duration, listed
 from slurm_hetero.diagnose.verdict import LEAST_COST, Finding, Note, Place
 from slurm_hetero.model.base import HeteroError, Message
+from slurm_hetero.model.text import counted
 
 RUNTIMES = "libgomp", "libomp", "libiomp5"
 _LLVMS_NAMES = "libomp.so.5", "libomp.so", "libiomp5.so"  # Debian's, LLVM's own, and Intel's
@@ -61,7 +62,8 @@ def study_waits(runner: Runner) -> tuple[Waits, list[Note]]:
     found = Waits(threads=threads, seconds=nanoseconds / 1e9, waits=tuple(waits[:_MOST_ROWS]))
     evidence = f"Its threads wait at barriers and locks for {sum(each.share for each in waits):.0%} of their time."
     if threads > (cores := len(os.sched_getaffinity(0))):
-        evidence += f" They are {threads} on {cores} cores here, which causes waits too. Set OMP_NUM_THREADS={cores}."
+        evidence += f" They are {threads} on {counted(cores, 'core')} here, which causes waits too."
+        evidence += f" Set OMP_NUM_THREADS={cores}."
     return found, [
         *(_finding(each) for each in waits if each.share >= LEAST_COST),
         Note(topic="openmp", evidence=evidence),

@@ -12,6 +12,7 @@ from slurm_hetero.diagnose.deep.topology import Cpu
 from slurm_hetero.diagnose.deep.trace import TRANSFER, Trace, costliest
 from slurm_hetero.diagnose.verdict import LEAST_COST, Finding, Note, lines_of
 from slurm_hetero.model.base import Message
+from slurm_hetero.model.text import counted
 
 _SAVED_WHEN_NEAR = 0.5  # of a transfer's time
 
@@ -34,9 +35,8 @@ def study_threads(trace: Trace, cpus: Sequence[Cpu]) -> tuple[Threads, list[Note
         true_sharing=true.tolist(), false_sharing=false.tolist(), falsely_shared=tuple(each for each, _ in falsely)
     )
     remarks: list[Note] = [*(finding for _, finding in falsely), *_true_sharing(trace)]
-    passed = (
-        f"Its {trace.threads} threads pass {true.sum():,} cache lines by true sharing, and {false.sum():,} by false."
-    )
+    truly = counted(true.sum(), "cache line")
+    passed = f"Its {trace.threads} threads pass {truly} by true sharing, and {false.sum():,} by false."
     if trace.threads > len(slots := slots_for(trace.threads, cpus)):
         return threads, [*remarks, Note(topic="communication", basis="predicted", evidence=passed)]
 

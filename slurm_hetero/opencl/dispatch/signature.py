@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.text import counted
 from slurm_hetero.opencl.dispatch.effects import Effects
 from slurm_hetero.opencl.dispatch.memory import Data, Handle
 from slurm_hetero.opencl.dispatch.source import Source
@@ -49,7 +50,7 @@ class Signature:
         self, owner: object, global_size: Sizes, local_size: Sizes | None, offset: Sizes | None, args: tuple[Any, ...]
     ) -> Launch:
         if len(args) != self.count:
-            raise DispatchError(f"{self.name} takes {self.count} arguments after its sizes, not {len(args)}")
+            raise DispatchError(f"{self.name} takes {counted(self.count, 'argument')} after its sizes, not {len(args)}")
         values, arrays, array_bytes, local_bytes = list(args), {}, 0, 0
         for at in self.pointers:
             if isinstance(array := args[at], Handle) and (data := array._data).owner is owner:
