@@ -13,7 +13,7 @@ def apps(
     as_json: JsonOption = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
-    """Show what has been learned of your apps, or of one. `apps forget APP` drops it, for when its code has changed."""
+    """Show the time and memory to ask for with each app, or all that is known of one. `apps forget APP` drops that."""
     from slurm_hetero.cli.app_tables import print_app, print_apps
     from slurm_hetero.client.service import ServiceClient
     from slurm_hetero.model.own import AppName

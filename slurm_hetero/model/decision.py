@@ -46,6 +46,7 @@ class Decision(Message):
     chosen: Option | None = None
     runners_up: tuple[Option, ...] = ()
     rejected: tuple[Rejection, ...] = ()
+    kept_off: tuple[str, ...] = ()  # why it is barred from some devices
     actual: Option | None = None  # in shadow mode, the slot that Slurm chose
     saving: float | None = None  # of `chosen` over that, to the job and its neighbours, as a share of the job's time
     rescued_from: str | None = None  # the device that failed its first attempt

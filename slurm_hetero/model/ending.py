@@ -3,7 +3,7 @@
 import signal
 from dataclasses import dataclass
 
-COMPLETED, TIMEOUT, OUT_OF_MEMORY = "COMPLETED", "TIMEOUT", "OUT_OF_MEMORY"
+COMPLETED, FAILED, TIMEOUT, OUT_OF_MEMORY = "COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY"
 REQUEUED = "REQUEUED"  # an attempt that was ended by its rescue
 
 

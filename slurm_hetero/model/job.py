@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from slurm_hetero.model.ending import Ending
+from slurm_hetero.model.ending import FAILED, Ending
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.resources import Gres, Resources
 from slurm_hetero.model.shape import Per, Shape
@@ -14,6 +14,7 @@ STALE = "the job has been changed since it was read"  # the answer to such an up
 _CLOCK_SKEW_SECONDS = 2
 _MOST_NUMBERS_NAMED = 10_000
 AT_ONCE_SECONDS = 300
+_NEVER_SECONDS = 300 * 86400  # backfill takes a job with no limit to last a year
 
 
 class State(Enum):
@@ -124,6 +125,7 @@ class Job:
     planned_nodes: tuple[str, ...] = ()  # those that Slurm's backfill keeps for it
     mark: Mark | None = None
     site_comment: str = ""  # the rest of AdminComment
+    reason: str | None = None  # in Slurm's word: why it waits, or was refused
     blocker: Blocker | None = None
     depends_on: tuple[int, ...] = ()  # the ids that sbatch printed
     revision: int | None = None  # changes with each update, whoever makes it. A job with --switches has none.
@@ -140,6 +142,17 @@ class Job:
     def home_node(self) -> str | None:
         """The one that runs its script, or the first of a job that has none."""
         return self.batch_node if self.batch else next(iter(self.nodes), None)
+
+    @property
+    def was_refused(self) -> bool:
+        """Slurm keeps a record of a submission that it turns down."""
+        return self.ending is not None and self.ending.state == FAILED and not self.nodes
+
+    def expected_start(self, now: float) -> int | None:
+        """Slurm's plan for a waiting job. It keeps an old one, and counts a gate as a begin time."""
+        is_gated = self.mark is not None and (self.mark.gate or 0) >= (self.start or 0)
+        is_planned = self.state is State.WAITING and now < (self.start or 0) < now + _NEVER_SECONDS
+        return self.start if is_planned and not is_gated else None
 
     @property
     def crashed(self) -> bool:

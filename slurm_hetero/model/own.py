@@ -9,11 +9,17 @@ from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.failure import Failure
 
 MOST_JOBS_LISTED, MOST_APPS_LISTED = 1000, 200
+JobState = Literal["pending", "running", "succeeded", "failed"]
 
 
 class JobRow(Message):
     job: str
-    state: Literal["pending", "running", "succeeded", "failed"]
+    state: JobState
+    name: str | None = None  # the command asks Slurm for it, since it is never stored
+    array: int | None = None
+    tasks: int = 1  # more for an array's waiting tasks, which are one entry
+    reason: str | None = None  # in Slurm's word: why it waits, or was refused
+    expected_start: int | None = None  # by Slurm's plan
     ending: Ending | None = None
     failure: Failure | None = None
     app: str | None = None
@@ -23,6 +29,11 @@ class JobRow(Message):
     end: int | None = None
     wait_seconds: float | None = None
     run_seconds: float | None = None
+    cores: int | None = None  # on all of its nodes
+    # Shares of its request, on the node that ran its script. Of a running job, they are those of its last sample.
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None  # at its peak
+    gpu_efficiency: float | None = None
     slowdown: float | None = None  # as measured
     saved_seconds: float | None = None  # of run time, as predicted
     added_wait_seconds: float | None = None
@@ -36,6 +47,14 @@ class JobRow(Message):
     misses_limit: bool | None = None  # None too while the limit lies within the doubt
     stalled: bool | None = None
     gpu_idle: bool | None = None
+
+
+class JobQuery(Message):
+    limit: int = Field(MOST_JOBS_LISTED, gt=0, le=MOST_JOBS_LISTED)
+    whole_arrays: bool = False  # an array counts as one toward `limit`
+    states: frozenset[JobState] = frozenset()
+    since: int | None = None  # with `until`: it waited or ran at some time between them
+    until: int | None = None
 
 
 class JobList(Message):

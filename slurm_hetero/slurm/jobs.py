@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from slurm_hetero.model.device import SHARE_NAMES
+from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.slurm import log_paths, requests, words
 from slurm_hetero.slurm.commands import Commands
@@ -105,7 +106,7 @@ def job_from_row(row: Row) -> Job:
         start=words.number(row["StartTime"]),
         end=words.number(row["EndTime"]),
         has_error=row["State"] in ("FAILED", "OUT_OF_MEMORY"),
-        ending=words.ending(row["State"], row["exit_code"]) if state in (State.SUCCEEDED, State.FAILED) else None,
+        ending=_ending(row) if state in (State.SUCCEEDED, State.FAILED) else None,
         ntasks=words.number(row["NumTasks"]) or 1,
         restarts=int(row["RestartCnt"]),
         may_requeue=row["Requeue"] == "1",
@@ -115,10 +116,22 @@ def job_from_row(row: Row) -> Job:
         planned_nodes=words.hosts(row["SchedNodes"]) if state is State.WAITING else (),
         mark=mark,
         site_comment=site_comment,
+        reason=_reason(row),
         blocker=_blocker(row) if state is State.BLOCKED else None,
         depends_on=tuple(map(int, re.findall(r":(\d+)", row["Dependency"]))),
         revision=revision,
     )
+
+
+def _ending(row: Row) -> Ending:
+    """A job that was refused has the status 1, which reads as SIGHUP."""
+    return words.ending(row["State"], row["exit_code"]) if words.present(row["NodeList"]) else Ending(row["State"])
+
+
+def _reason(row: Row) -> str | None:
+    """Without the list of nodes that some have, which can be very long."""
+    has_any = not words.present(row["NodeList"]) and row["Reason"] != "None"
+    return sys.intern(row["Reason"].partition(", UnavailableNodes")[0]) or None if has_any else None
 
 
 def _revision(row: Row) -> int | None:

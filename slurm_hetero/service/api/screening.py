@@ -29,6 +29,7 @@ def screened_decision(decision: Decision, sight: Sight) -> Decision:
             "actual": decision.actual and _screened_option(decision.actual, sight, shared, from_any_runs=shared),
             "runners_up": tuple(map(option, decision.runners_up)) if sees_cluster else (),
             "rejected": tuple(rejected),
+            "kept_off": decision.kept_off if sees_cluster else (),
             "saving": decision.saving if sight.jobs and not shared else None,
         }
     )
