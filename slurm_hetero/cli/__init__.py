@@ -56,7 +56,8 @@ for command in (
     survey.survey,
     demo.demo,
 ):
-    app.command()(command)
+    takes_sbatchs_options = command in (explain.explain, profile.profile)
+    app.command(context_settings={"ignore_unknown_options": takes_sbatchs_options})(command)
 app.add_typer(runs.runs, name="runs")
 app.add_typer(config.config, name="config")
 

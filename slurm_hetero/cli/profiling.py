@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -25,21 +26,21 @@ class _Row(NamedTuple):
     pressure: float | None
 
 
-def run_profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, as_json: bool = False) -> None:
+def run_profile(words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, as_json: bool = False) -> None:
     """With JSON on standard output, what is meant for people goes to standard error."""
     for_json = sys.stdout if as_json else None
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        _profile(path, devices, cap, yes, url, for_json)
+        _profile(words, devices, cap, yes, url, for_json)
 
 
-def _profile(path: Path, devices: str | None, cap: float, yes: bool, url: str, for_json: TextIO | None) -> None:
-    script, service = read_single_job(path), ServiceClient(url)
+def _profile(words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, for_json: TextIO | None) -> None:
+    script, service = read_single_job(words), ServiceClient(url)
     claimed, command = script.options.get("hetero-app") or None, real_command(script.text)
     if not (claimed or command):
-        raise HeteroError(f"{path}: no command in it names an app. Add a line: #SBATCH --hetero-app=NAME")
+        raise HeteroError(f"{script}: no command in it names an app. Give it --hetero-app=NAME")
     plan = options_by_device(script, devices, service.devices())
     print(
-        f"This submits {len(plan) * (1 + len(PROBES))} jobs, one at a time, each on a whole node: {path} alone and "
+        f"This submits {len(plan) * (1 + len(PROBES))} jobs, one at a time, each on a whole node: {script} alone and "
         f"beside {len(PROBES)} probes, on {', '.join(plan)}.\n"
         f"Each runs the script again, over its real outputs, and ends it after {cap:g} s, which leaves them cut short. "
         "To keep results that you have, profile a copy in another folder.",

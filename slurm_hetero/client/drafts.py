@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from slurm_hetero.model.draft import Draft
 from slurm_hetero.naming.script import Reading
 from slurm_hetero.slurm import words
-from slurm_hetero.slurm.client import Tested
 from slurm_hetero.slurm.option_classes import unmodelled_option
 from slurm_hetero.slurm.requests import gpus_named, request_of
+from slurm_hetero.slurm.sbatch import Tested
 
 
 def why_left(options: Mapping[str, str], node_count: int) -> str | None:
@@ -15,6 +15,8 @@ def why_left(options: Mapping[str, str], node_count: int) -> str | None:
         return f"it has --{option}"
     if (sharing := options.get("exclusive")) in ("user", "mcs", "topo"):
         return f"it has --exclusive={sharing}"
+    if words.feature_sets(options.get("constraint", "")) is None:
+        return "its --constraint has counts, brackets, or & and | without parentheses"
     return "it takes a range of nodes" if len(set(options.get("nodes", "1").split("-"))) > 1 else None
 
 

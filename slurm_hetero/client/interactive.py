@@ -13,9 +13,10 @@ from slurm_hetero.client.submission import other_clusters
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.naming.script import read_script
 from slurm_hetero.slurm import option_classes, words
-from slurm_hetero.slurm.client import Slurm, Tested
+from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.host_digest import digest
 from slurm_hetero.slurm.host_lists import fold_without
+from slurm_hetero.slurm.sbatch import Tested
 
 _AT_ONCE_SECONDS = 3  # for Slurm's estimate of a start, by another host's clock
 

@@ -1,6 +1,7 @@
 """Plans a profile, and submits its jobs one after another, since they all write the script's real outputs."""
 
 import math
+import os
 import re
 import shlex
 import sys
@@ -14,9 +15,9 @@ from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Probe, Trial
 from slurm_hetero.model.run import PROFILING_APP
 from slurm_hetero.model.variant import needs_on
-from slurm_hetero.slurm import words
+from slurm_hetero.slurm import sbatch, words
 from slurm_hetero.slurm.client import Slurm
-from slurm_hetero.slurm.script import Script, read_script
+from slurm_hetero.slurm.script import Script, read_command_line
 from slurm_hetero.slurm.variants import read_variant
 
 _SPARE_SECONDS = 120  # for a probe to start, and the script to end
@@ -24,10 +25,11 @@ _POLL_SECONDS = (0.5, 10.0)
 _FOR_ONE_DEVICE = re.compile(r"--hetero-(variant|gpu-mem)(=|\s+)\S+")
 
 
-def read_single_job(path: Path) -> Script:
-    script = read_script(path)
+def read_single_job(words: Sequence[str]) -> Script:
+    """From what would follow `sbatch`."""
+    script = read_command_line(words)
     if script.options.get("nodes", "1") != "1" or script.options.keys() & {"array", "hetjob"}:
-        raise HeteroError(f"{path}: only a single job on one node can be profiled. Profile a copy that is one")
+        raise HeteroError(f"{script}: only a single job on one node can be profiled. Profile one task, on one node")
     return script
 
 
@@ -53,9 +55,7 @@ def options_by_device(script: Script, listed: str | None, offers: Mapping[str, D
         if kind_of(device) == kind_of(own):
             options[device] = [f"--hetero-auto={device}"]
         elif own != CPU:
-            raise HeteroError(
-                f"{script.path} asks for a {own} itself, so it can't run on {device}. Use --devices {own}"
-            )
+            raise HeteroError(f"{script} asks for a {own} itself, so it can't run on {device}. Use --devices {own}")
         elif offer is None:
             raise HeteroError(f"the site offers no {device}. It offers: {', '.join([CPU, *offers])}")
         else:
@@ -75,13 +75,16 @@ def run_job(
     """Returns the job's id, its result, and its node."""
     result, log = folder / "result.json", folder / "output"
     result.unlink(missing_ok=True)
-    body = [sys.executable, "-P", "-m", "slurm_hetero.profile.trial", str(result), str(script.path), str(cap)]
+    if (path := script.path) is None:
+        (path := folder / "wrapped").write_bytes(os.fsencode(script.text))
+    body = [sys.executable, "-P", "-m", "slurm_hetero.profile.trial", str(result), str(cap), probe or "", str(path)]
     directives = [_FOR_ONE_DEVICE.sub("", line) for line in script.directives]
-    wrapper = "\n".join(["#!/bin/sh", *directives, f"exec {shlex.join([*body, *([probe] if probe else [])])}\n"])
+    wrapper = "\n".join(["#!/bin/sh", *directives, f"exec {shlex.join([*body, *script.arguments])}\n"])
     # With the whole node, nothing else disturbs the measurement, and the probe slows nobody else.
     own = ["--exclusive", "--no-requeue", f"--hetero-app={PROFILING_APP}", f"--job-name={PROFILING_APP}"]
     own += [f"--time={math.ceil((cap + _SPARE_SECONDS) / 60)}", f"--output={log}", f"--error={log}"]
-    name = slurm.submit(wrapper, [*own, *options])
+    given = (each.word for each in script.given if not _FOR_ONE_DEVICE.match(f"--{each.name}={each.value}"))
+    name = sbatch.submit(wrapper, [*given, *own, *options])
     try:
         pause = _POLL_SECONDS[0]
         while (job := slurm.job(name)) and not job.finished:

@@ -1,4 +1,4 @@
-"""`python -m slurm_hetero.profile.trial RESULT SCRIPT CAP [PROBE]`: the body of one profiling job."""
+"""`python -m slurm_hetero.profile.trial RESULT CAP PROBE SCRIPT [ARGUMENT…]`: the body of one profiling job."""
 
 import contextlib
 import os
@@ -49,14 +49,14 @@ def _probe(name: str, device: str, cores: set[int], log: IO[str]) -> Iterator[No
             probe.kill()
 
 
-def _run_script(script: Path, cap: float, cores: set[int]) -> tuple[int | None, float, float | None]:
+def _run_script(command: Sequence[str], cap: float, cores: set[int]) -> tuple[int | None, float, float | None]:
     """Its exit status, its seconds, and its seconds for a count of progress."""
-    with script.open(errors="replace") as file:
+    with Path(command[0]).open(errors="replace") as file:
         interpreter = shlex.split(file.readline().removeprefix("#!"))
     with tempfile.NamedTemporaryFile(prefix="hetero-progress-", dir="/dev/shm") as progress:  # containers see that
         started = time.monotonic()
         process = subprocess.Popen(
-            [*interpreter, script],
+            [*interpreter, *command],
             env=os.environ | {"HETERO_PROGRESS": progress.name},
             process_group=0,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
@@ -86,13 +86,13 @@ def _seconds_a_piece(ends: Sequence[float]) -> float | None:
     return (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else None
 
 
-def run_trial(script: Path, cap: float, probe: str | None) -> Trial:
+def run_trial(command: Sequence[str], cap: float, probe: str | None) -> Trial:
     device = os.environ.get("HETERO_DEVICE", "cpu")
     own_cores, other_cores = _split_cores()
     with tempfile.TemporaryFile("w+") as log:
         with _probe(probe, device, other_cores, log) if probe else contextlib.nullcontext():
             began = time.monotonic()
-            status, seconds, seconds_per_count = _run_script(script, cap, own_cores)
+            status, seconds, seconds_per_count = _run_script(command, cap, own_cores)
         log.seek(0)
         stand_in, *ends = [float(line) for line in log if line.endswith("\n")] or [0]
     alone = _seconds_a_piece([end for end in ends if end < began])
@@ -112,9 +112,9 @@ def run_trial(script: Path, cap: float, probe: str | None) -> Trial:
 
 
 if __name__ == "__main__":
-    result, script_path, cap_text, *probe_name = sys.argv[1:]
+    result, cap_text, probe_name, *script_and_arguments = sys.argv[1:]
     try:
-        trial = run_trial(Path(script_path), float(cap_text), probe_name[0] if probe_name else None)
+        trial = run_trial(script_and_arguments, float(cap_text), probe_name or None)
     except HeteroError as error:
         sys.exit(f"slurm-hetero: {error}")
     Path(result).write_text(trial.model_dump_json())

@@ -1,45 +1,32 @@
-"""A batch script, and its #SBATCH lines."""
+"""A batch script, with the options that its #SBATCH lines and sbatch's command line give it."""
 
 import itertools
+import os
 import re
 import shlex
-from dataclasses import dataclass
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.slurm import option_classes
+from slurm_hetero.slurm.sbatch_options import Given, leading_options
 
 MAX_BYTES = 4 << 20  # Slurm's own default limit
 _LONGEST_LINE = 1 << 16
-_SHORT = {
-    "A": "account",
-    "a": "array",
-    "C": "constraint",
-    "G": "gpus",
-    "N": "nodes",
-    "n": "ntasks",
-    "p": "partition",
-    "q": "qos",
-    "t": "time",
-    "w": "nodelist",
-    "x": "exclude",
-}
-_OPTIONAL_VALUE = ("exclusive", "hetero-auto")  # such a value follows only an equals sign
-_NAMES = option_classes.ALL | {
-    "hetero-auto",
-    "hetero-app",
-    "hetero-size",
-    "hetero-gpu-mem",
-    "hetero-variant",
-    "hetero-opencl",
-}
+_ABOUT_SBATCH_ITSELF = ("parsable", "quiet", "test-only", "verbose", "wait", "wrap")
 
 
 @dataclass(frozen=True)
 class Script:
-    path: Path
+    path: Path | None  # None for --wrap
     text: str
+    given: tuple[Given, ...] = ()  # the options on sbatch's command line
+    arguments: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.path or "the command of --wrap")
 
     @cached_property
     def directives(self) -> list[str]:
@@ -49,34 +36,34 @@ class Script:
 
     @cached_property
     def options(self) -> dict[str, str]:
-        """By long name, with the empty string for no value. Other short options than these are left out.
+        """By long name, with the empty string for no value. The command line overrides the script.
 
-        Variants are joined by spaces.
+        Variants are joined by spaces, with the last one for each device.
         """
-        options: dict[str, str] = {}
+        found: list[Given] = []
         for line in self.directives:
             try:
                 words = shlex.split(line[len("#SBATCH") : _LONGEST_LINE], comments=True)
             except ValueError as error:
-                raise HeteroError(f"{self.path}: an #SBATCH line has an open quote. Close it") from error
-            for word, following in itertools.zip_longest(words, words[1:], fillvalue=""):
-                name, _, value = (
-                    word[2:].partition("=") if word.startswith("--") else (_SHORT.get(word[1:2], ""), "", word[2:])
-                )
-                if word in ("hetjob", "packjob"):
-                    options["hetjob"] = ""
-                elif name and word.startswith("-"):
-                    name = _in_full(name)
-                    apart = "=" not in word and name not in _OPTIONAL_VALUE and not following.startswith("-")
-                    earlier = f"{options[name]} " if name == "hetero-variant" and name in options else ""
-                    options[name] = earlier + (value or (following if apart else ""))
-        return options
+                raise HeteroError(f"{self}: an #SBATCH line has an open quote. Close it") from error
+            found += leading_options(words)[0]
+        found += self.given
+        variants = (each.value or "" for each in found if each.name == "hetero-variant")
+        joined = " ".join({each.partition(",")[0]: each for each in variants}.values())
+        return {each.name: each.value or "" for each in found} | ({"hetero-variant": joined} if joined else {})
 
 
-def _in_full(name: str) -> str:
-    """sbatch takes any start of a name that no other has."""
-    longer = [each for each in _NAMES if each.startswith(name)]
-    return longer[0] if len(longer) == 1 else name
+def read_command_line(words: Sequence[str]) -> Script:
+    """Of sbatch: its options, and then a script and its arguments."""
+    options, rest = leading_options(words)
+    given = tuple(each for each in options if each.name not in _ABOUT_SBATCH_ITSELF)
+    wrapped = [each.value or "" for each in options if each.name == "wrap"]
+    if bool(wrapped) == bool(rest):
+        raise HeteroError("give one script after sbatch's options, or else --wrap")
+    if wrapped:
+        return Script(None, f"#!/bin/sh\n{wrapped[-1]}\n", given)
+    path = rest[0] if "/" in rest[0] or os.access(rest[0], os.F_OK) else shutil.which(rest[0], os.R_OK) or rest[0]
+    return replace(read_script(Path(path)), given=given, arguments=tuple(rest[1:]))
 
 
 def read_script(path: Path) -> Script:

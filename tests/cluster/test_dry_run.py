@@ -1,7 +1,8 @@
 import json
+import re
 
 import pytest
-from site_kit import BUSY, HOG
+from site_kit import BUSY, HETERO, HOG
 
 pytestmark = pytest.mark.cluster
 
@@ -54,3 +55,40 @@ def test_it_reads_a_header_as_sbatch_does(site, options, said):
     done = dry_run(site, f"#SBATCH {options}", check=False)
     assert said in done.stdout + done.stderr
     assert (done.returncode == 0) == (site.run("sbatch", "--test-only", "job.sh", check=False).returncode == 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("-C cpu2 -Q job.sh -C cpu1 --epochs 3", "steered to cpu on cpu2"),
+        ("-pgpu --gpus 1 --ntasks-per-gpu=1 -c2 --hetero-app mine job.sh", "App: mine"),
+        ("job.sh -- --json", "\nApp: other"),
+        ("-C cpu2 --hetero-auto=off job.sh", "--hetero-auto=off. Slurm would put it on cpu2, in the partition cpu."),
+        ("--wrap true -C [cpu2*1]", "without parentheses.\n"),
+        ("-C cpu2 : -p gpu job.sh", "heterogeneous job. Slurm would put it on cpu2,gpu1"),
+        ("--nonsense job.sh", "unrecognized option"),
+    ],
+)
+def test_it_takes_what_sbatch_would(site, words, said):
+    (site.folder / "job.sh").write_text("#!/bin/sh\n#SBATCH --hetero-app=other\n./solver\n")
+    site.wait_for_pass()
+    done = site.hetero("explain", "--dry-run", *words.split(), check=False)
+    assert said in done.stdout + done.stderr and "Traceback" not in done.stderr
+    assert site.run("squeue", "--noheader").stdout == ""
+
+
+def test_it_shows_where_slurm_would_put_a_job_that_is_left_to_it(site):
+    (site.folder / "job.sh").write_text("#!/bin/sh\n#SBATCH --gpus-per-socket=1 --sockets-per-node=1\ntrue\n")
+    environment = site.cluster.environment | {"SBATCH_PARTITION": "gpu"}
+    answer = json.loads(site.run(*HETERO, "explain", "--dry-run", "job.sh", "--json", env=environment).stdout)
+    assert (answer["nodes"], answer["decision"]) == (["gpu1"], None)
+
+
+def test_it_sets_the_request_against_the_apps_last_runs(site):
+    site.finish("--hetero-app=brief", script="sleep 1")
+    said = dry_run(site, "#SBATCH --hetero-app=brief --time=2-0 --mem=3G\ntrue").stdout
+    assert re.search(
+        r"Your last run took [\d.]+ s.*\. You ask for 2 days and 3.0 GiB\.\n.*--time=0:05:00 would do", said
+    )
+    assert "You ask for 2 days" in dry_run(site, "#SBATCH --hetero-app=brief --time=2-0 -w cpu1\ntrue").stdout
+    assert site.run("sbatch", "--parsable", "--hetero-auto", "job.sh").stderr == ""

@@ -117,15 +117,14 @@ def test_a_jobs_own_progress_shows_a_neighbour_come(site):
 
 @pytest.mark.long
 def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
-    script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE >> visits\n{counting(site)}\n"
+    script = f"#!/bin/sh\n#SBATCH --hetero-auto=cpu,gpu\necho $HETERO_DEVICE$2$GIVEN >> visits\n{counting(site)}\n"
     (site.folder / "job.sh").write_text(script)
     environment = site.cluster.environment | {"XDG_CACHE_HOME": str(site.folder)}
-    done = site.run(
-        *HETERO, "profile", "job.sh", "--max-seconds=1.5", "--json", env=environment, timeout=170, input="y"
-    )
+    words = "--export", "ALL,GIVEN=:option", "job.sh", "a 'b", "-argument", "--max-seconds=1.5", "--json"
+    done = site.run(*HETERO, "profile", *words, env=environment, timeout=170, input="y")
     text, probes = done.stderr, json.loads(done.stdout)["probes"]
     assert text.startswith("This submits 8 jobs") and "over its real outputs" in text
-    assert (site.folder / "visits").read_text().split() == ["cpu"] * 4 + ["gpu"] * 4
+    assert (site.folder / "visits").read_text().split() == ["cpu-argument:option"] * 4 + ["gpu-argument:option"] * 4
     rows = re.findall(r"^(cpu|gpu) +(\w+) +([\d.]+)× +([\d.]+)×", text, flags=re.MULTILINE)
     assert [row[:2] for row in rows] == [(d, p) for d in ("cpu", "gpu") for p in ("compute", "cache", "bandwidth")], (
         text

@@ -24,5 +24,5 @@ def test_with_no_terminal_it_needs_a_yes(tmp_path, monkeypatch, answer, option, 
     monkeypatch.setattr(profiling.ServiceClient, "devices", lambda _: {})
     monkeypatch.setattr(profiling, "_run_all", lambda *_: submitted.append(True))
     with contextlib.nullcontext() if submits else pytest.raises(HeteroError, match="--yes"):
-        profiling.run_profile(script, None, 300, option, "http://127.0.0.1:1")
+        profiling.run_profile([str(script)], None, 300, option, "http://127.0.0.1:1")
     assert bool(submitted) == submits

@@ -9,9 +9,9 @@ from slurm_hetero.service.api.profiles import profile_runs
 OFFERS = {"gpu": DeviceOffer(partition="accel", gres="gpu:1")}
 
 
-def plan(tmp_path, header, listed=None):
+def plan(tmp_path, header, listed=None, options=()):
     (tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {header}\nlmp\n#SBATCH --hetero-auto=phi\n")
-    return options_by_device(read_single_job(tmp_path / "job.sh"), listed, OFFERS)
+    return options_by_device(read_single_job([*options, str(tmp_path / "job.sh")]), listed, OFFERS)
 
 
 def test_each_listed_device_gets_its_partition_and_gres(tmp_path):
@@ -20,6 +20,10 @@ def test_each_listed_device_gets_its_partition_and_gres(tmp_path):
         "gpu:a100": ["--hetero-auto=gpu:a100", "--partition=accel", "--gres=gpu:1"],
     }
     assert list(plan(tmp_path, "--hetero-auto --gpus=1")) == ["gpu"]
+
+
+def test_the_command_line_overrides_the_script(tmp_path):
+    assert list(plan(tmp_path, "--hetero-auto=cpu -N2", options=["-N", "1", "--hetero-auto=cpu,gpu"])) == ["cpu", "gpu"]
 
 
 def test_a_devices_variant_and_gpu_memory_go_with_it_alone(tmp_path):
