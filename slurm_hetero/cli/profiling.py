@@ -26,14 +26,18 @@ class _Row(NamedTuple):
     pressure: float | None
 
 
-def run_profile(words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, as_json: bool = False) -> None:
+def run_profile(
+    words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, as_json: bool = False
+) -> None:
     """With JSON on standard output, what is meant for people goes to standard error."""
     for_json = sys.stdout if as_json else None
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         _profile(words, devices, cap, yes, url, for_json)
 
 
-def _profile(words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, for_json: TextIO | None) -> None:
+def _profile(
+    words: Sequence[str], devices: str | None, cap: float, yes: bool, url: str, for_json: TextIO | None
+) -> None:
     script, service = read_single_job(words), ServiceClient(url)
     claimed, command = script.options.get("hetero-app") or None, real_command(script.text)
     if not (claimed or command):

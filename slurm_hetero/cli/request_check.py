@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from slurm_hetero.client.history import History
-from slurm_hetero.diagnose.units import counted, duration, listed, memory_size
+from slurm_hetero.diagnose.units import duration, listed, memory_size
+from slurm_hetero.model.text import counted
 from slurm_hetero.predict.sizing import memory_option, time_option
 
 _DAY = 86400
