@@ -19,11 +19,13 @@ _TEMPLATE = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(""
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52em; margin: 2em auto; padding: 0 1em; color: #222 }
 h2 { margin-top: 1.8em } img { max-width: 100% } table { border-collapse: collapse }
+pre { margin: 0 0 0 2em; white-space: pre-wrap } p, pre { overflow-wrap: anywhere }
 th, td { text-align: left; padding: .2em 1.2em .2em 0; border-bottom: 1px solid #ddd }
 </style></head><body><h1>{{ title }}</h1>
 {% for kind, first, second in parts %}
 {% if kind == "heading" %}<h2>{{ first }}</h2>
 {% elif kind == "text" %}<p>{{ first }}</p>
+{% elif kind == "quote" %}<pre>{{ first }}</pre>
 {% elif kind == "plot" %}<img alt="{{ first }}" src="data:image/svg+xml;base64,{{ second }}">
 {% else %}<table><tr>{% for cell in first %}<th>{{ cell }}</th>{% endfor %}</tr>
 {% for row in second %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
@@ -44,6 +46,9 @@ class Page:
 
     def text(self, text: str) -> None:
         self._parts.append(("text", text, None))
+
+    def quote(self, line: str) -> None:
+        self._parts.append(("quote", line, None))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         self._parts.append(("table", header, rows))

@@ -1,5 +1,6 @@
 """A diagnosis, as its user sees it."""
 
+import re
 import signal
 import sys
 import textwrap
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from slurm_hetero.cli.terminal import plain_console, plain_table
 from slurm_hetero.diagnose.deep.diagnosis import diagnose_case, store
-from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis, diagnose_job, fetch
+from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis, diagnose_named
+from slurm_hetero.diagnose.outcome import is_about_speed, outcome_lines, shows_usage
 from slurm_hetero.diagnose.tables import NO_FINDING, Diagnosis, Table, headline, lists, tables, usage_table
 from slurm_hetero.model.base import HeteroError
 
@@ -16,7 +18,7 @@ _WIDEST = 110
 
 
 def show_job(name: str, url: str, html: Path | None, as_json: bool) -> None:
-    _show(diagnose_job(name, fetch(name, url)), html, as_json)
+    _show(diagnose_named(name, url), html, as_json)
 
 
 def show_case(
@@ -58,10 +60,10 @@ def _print(diagnosis: Diagnosis) -> None:
     console = plain_console()
 
     def say(text: str, first: str = "", rest: str = "") -> None:
-        """An option stays in one piece, to be copied."""
+        """An option or a command stays in one piece, to be copied."""
         wrapper = textwrap.TextWrapper(min(_WIDEST, console.width), first, rest)
         wrapper.break_long_words = wrapper.break_on_hyphens = False
-        print(wrapper.fill(text))
+        print(wrapper.fill(re.sub(r"`[^`]*`", lambda words: words[0].replace(" ", "\0"), text)).replace("\0", " "))
 
     def show(content: Table) -> None:
         table = plain_table(*content.header)
@@ -71,7 +73,17 @@ def _print(diagnosis: Diagnosis) -> None:
 
     say(diagnosis.summary)
     if isinstance(diagnosis, JobDiagnosis):
-        show(usage_table(diagnosis))
+        for line in outcome_lines(diagnosis):
+            print("\n" * line.starts_a_part, end="")
+            indent = "   " * line.depth
+            if line.is_quoted:
+                print(indent + line.text)
+            else:
+                say(line.text, indent, indent)
+        if shows_usage(diagnosis):
+            show(usage_table(diagnosis))
+        if not is_about_speed(diagnosis):
+            return
     if not diagnosis.findings:
         print(f"\n{NO_FINDING}")
     for number, finding in enumerate(diagnosis.findings, 1):

@@ -11,6 +11,7 @@ from slurm_hetero.diagnose.deep.diagnosis import CaseDiagnosis
 from slurm_hetero.diagnose.deep.objects import ObjectUse
 from slurm_hetero.diagnose.job.devices import DeviceRow
 from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis
+from slurm_hetero.diagnose.outcome import is_about_speed, outcome_lines, shows_usage
 from slurm_hetero.diagnose.roofline import Roofline
 from slurm_hetero.diagnose.tables import NO_FINDING, Diagnosis, headline, lists, short_name, tables, title, usage_table
 from slurm_hetero.diagnose.units import cache_size
@@ -31,10 +32,15 @@ def page_of(diagnosis: Diagnosis) -> Page:
     page = Page(f"Job {diagnosis.job}" if isinstance(diagnosis, JobDiagnosis) else "A short case")
     page.text(diagnosis.summary)
     if isinstance(diagnosis, JobDiagnosis):
-        usage = usage_table(diagnosis)
-        page.table(usage.header, usage.rows)
+        for line in outcome_lines(diagnosis):
+            (page.quote if line.is_quoted else page.text)(line.text)
+        if shows_usage(diagnosis):
+            usage = usage_table(diagnosis)
+            page.table(usage.header, usage.rows)
         if diagnosis.timeline:
             page.plot("Its speed over time", partial(_speed, diagnosis.timeline))
+        if not is_about_speed(diagnosis):
+            return page
     if not diagnosis.findings:
         page.text(NO_FINDING)
     if costs := {f"{at}. {title(each.kind)}": each.cost for at, each in enumerate(diagnosis.findings, 1) if each.cost}:

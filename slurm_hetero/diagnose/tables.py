@@ -64,7 +64,8 @@ def usage_table(diagnosis: JobDiagnosis) -> Table:
         amounts = ("-" if amount is None else form(round(amount, 2)) for amount in (each.asked, each.used))
         share = f"{each.used / each.asked:.0%}" if each.asked and each.used is not None else "-"
         rows.append([name, *amounts, share, each.next_request or ""])
-    return Table("Use of its request", ("", "asked", "used", "share", "ask next time"), rows)
+    title, used = ("Use of each task's request", "most used") if diagnosis.array else ("Use of its request", "used")
+    return Table(title, ("", "asked", used, "share", "ask next time"), rows)
 
 
 def tables(diagnosis: Diagnosis) -> Iterator[Table]:

@@ -70,11 +70,11 @@ class Allocation(Message):
     moved: bool = False  # its request was made for a CPU, and it was given an accelerator
 
     @classmethod
-    def of(cls, job: Job, node: Node) -> "Allocation":
+    def of(cls, job: Job, node: Node | None = None) -> "Allocation":
         accelerator = job.request.accelerator
         return cls(
             cores=job.request.cores,
-            threads_per_core=node.threads_per_core,
+            threads_per_core=node.threads_per_core if node else 1,
             nodes=job.node_count,
             ntasks=job.ntasks,
             memory_mb=job.request.memory_mb or None,

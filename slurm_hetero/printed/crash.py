@@ -40,7 +40,7 @@ _GPU_MEMORY = any_of(
 # Every line that matters has one of these, and they are quick to look for.
 _SUSPECT = any_of(
     "err|illegal|sigill|memory|alloc|support|requir|need|compiled|built|kernel|invalid|binary|arch|isa|line |dumped",
-    "fault|abort|terminat|signal|severe|halted|oom|exited|panicked|exception|open file",
+    "fault|abort|terminat|signal|severe|halted|oom|exited|panicked|exception|open file|script: ",
 )
 _HOST_MEMORY = any_of(r"allocator cpu|device:cpu|cpuallocator|pinned|mallochost|hostalloc|host memory")
 WARNING = any_of(r"warn|^\W*(?:[\d:. -]+ )?[wi]\d* |\binfo\b|not a failure|^\++ ")
@@ -61,7 +61,8 @@ DEATH = any_of(
     r"error while loading shared libraries",
 )
 NOT_STARTED = any_of(
-    r"line \d+: .*(?:command not found|no such file or directory|permission denied)", "can't open file"
+    r"line \d+: .*(?:command not found|no such file or directory|permission denied)|can't open file",
+    r"script: \d+: .*: (?:not found|permission denied)",  # from dash, which runs --wrap on Debian
 )
 TRACEBACK = "traceback (most recent call last)"
 HARMLESS_TRACEBACK = any_of(r"exception ignored|logging error|atexit")

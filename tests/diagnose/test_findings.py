@@ -1,5 +1,6 @@
 """On fixtures of readings: this is how NUMA, GPUs and hardware counters are tested."""
 
+import itertools
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from slurm_hetero.diagnose.job.diagnosis import diagnose_job
 from slurm_hetero.diagnose.plots import page_of
 from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
-from slurm_hetero.model.run import Allocation, Sharing
+from slurm_hetero.model.run import Allocation, Sharing, Submitted
 from slurm_hetero.model.sample import JobReport, Segment
 from slurm_hetero.model.signals import sharing_of
 
@@ -162,3 +163,28 @@ def test_devices_side_by_side_say_which_cells_are_measured(tmp_path):
     page_of(found).save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert ('alt="The job under its roofline"' in page, "<b>" in page) == (True, False)
+
+
+def test_advice_on_cores_never_names_none_nor_what_the_job_has():
+    advised = 0
+    for cores, used, waiting, active in itertools.product((1, 2, 8), (0, 0.05, 1, 1.15), (0, 0.4), (0.2, 1, 2)):
+        readings = {"cpu_cores": used, "waiting_cores": waiting, "active_threads": active}
+        for finding in diagnosis(readings, allocation=Allocation(cores=cores)).findings:
+            for only, count in re.findall(r"sk for (only )?(\d+) core", finding.advice):
+                assert 0 < int(count) < cores if only else int(count) > cores
+                advised += 1
+    assert advised > 20
+
+
+def test_no_advice_names_what_the_job_was_submitted_with():
+    def advice(readings=(), elsewhere=(), marked=True, devices=(), **fields):
+        found = diagnosis(readings, elsewhere, submitted=Submitted(marked=marked, devices=devices), **fields)
+        return found.findings[0].advice
+
+    slowed = {"sharing": Sharing(beside=1, known=1, lost=0.9)}
+    assert ["--hetero-auto" in advice(marked=marked, **slowed) for marked in (False, True)] == [True, False]
+    assert "--gres" not in advice({"gpu_neighbours": 1}, allocation=Allocation(cores=8, gpus=1), **slowed)
+    faster = [Outlook(device="gpu:a100", tried=True, time_ratio=(0.1,) * 3)]
+    assert "--hetero-auto" not in advice(elsewhere=faster, devices=("cpu", "gpu"))
+    assert "--hetero-auto" not in advice(elsewhere=faster, device="gpu:t4")
+    assert "--hetero-auto=cpu,phi,gpu:a100" in advice(elsewhere=faster, devices=("cpu", "phi"))

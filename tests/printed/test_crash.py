@@ -104,6 +104,7 @@ def test_a_bare_message_counts_only_with_a_bad_exit_code():
     assert [crash_in(OOM + ECHO, has_failed) for has_failed in (True, False)] == [MEMORY, None]
 
 
-def test_a_missing_command_counts_only_in_a_job_that_had_no_time_for_other_work():
-    text = f"{SHELL}python: command not found{ECHO}"
+@pytest.mark.parametrize("line", [f"{SHELL}python: command not found", "job7/slurm_script: 4: python: not found"])
+def test_a_missing_command_counts_only_in_a_job_that_had_no_time_for_other_work(line):
+    text = line + ECHO
     assert [crash_in(text, False, is_brief) for is_brief in (True, False)] == [OWN, None]

@@ -54,7 +54,7 @@ def remarks(file: JobFile, table: tuple[DeviceRow, ...]) -> Iterator[Remark]:
             basis="predicted",
             cost=1 - ratio,
             evidence=f"By its app's runs, it would take {ratio:.0%} as long on {device} ({low:.0%} to {high:.0%}).",
-            advice=f"Ask for {device}, or submit with --hetero-auto={file.facts.device},{device}.",
+            advice=_advice(file.facts, device),
         )
     on_gpu = kind_of(file.facts.device) == "gpu"
     reasons = [
@@ -63,6 +63,15 @@ def remarks(file: JobFile, table: tuple[DeviceRow, ...]) -> Iterator[Remark]:
     reasons += [_WHY_NOT_ON_GPU] if any(row.job and kind_of(row.device) == "gpu" for row in table) else []
     if reasons:
         yield Unmeasured(topic="devices", reason=" ".join(reasons))
+
+
+def _advice(job: JobFacts, device: str) -> str:
+    listed = job.submitted.devices
+    # The bare flag already weighs every model that the request can get.
+    could_have = {device, kind_of(device)} & {*listed} if listed else kind_of(device) == kind_of(job.device)
+    if job.submitted.marked and could_have:
+        return f"Ask for {device} alone, if it is worth a longer wait."
+    return f"Ask for {device}, or submit with --hetero-auto={','.join([*(listed or [job.device]), device])}."
 
 
 def _measured(job: JobFacts, traits: Traits | None) -> DeviceRow:

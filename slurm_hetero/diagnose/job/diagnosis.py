@@ -1,24 +1,36 @@
 """Asks the service about a job, and puts the topics' remarks together."""
 
-import os
-import time
+from collections.abc import Callable
+from typing import Any
 
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.diagnose.job import bounds, devices, neighbours, numa, threads, traffic, usage
+from slurm_hetero.diagnose.job.array import ArrayOutcome, outcome_of
+from slurm_hetero.diagnose.job.cause import (
+    Cause,
+    as_its_log_shows,
+    cause_of,
+    for_sizing,
+    has_failed,
+    may_hide_a_crash,
+)
 from slurm_hetero.diagnose.job.devices import DeviceRow
+from slurm_hetero.diagnose.job.log import logs_of
+from slurm_hetero.diagnose.job.lookup import Array, look_up
+from slurm_hetero.diagnose.job.remedies import NOT_LAUNCHED
 from slurm_hetero.diagnose.job.usage import UsageRow
 from slurm_hetero.diagnose.roofline import Roofline
 from slurm_hetero.diagnose.units import duration
 from slurm_hetero.diagnose.verdict import Remark, Topic, Unmeasured, Verdict, verdict_of
-from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.ending import COMPLETED, OUT_OF_MEMORY, TIMEOUT, Ending
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import CANNOT_RUN
 from slurm_hetero.model.sample import Timeline
-from slurm_hetero.slurm.client import JOB_ID, Slurm
+from slurm_hetero.model.text import printable
 
-_PATIENCE_SECONDS, _RECENT_SECONDS = 20, 120
+_NO_VERDICT: dict[str, Any] = {"findings": (), "notes": (), "not_measured": (), "roofline": None, "devices": ()}
+_NEVER_STARTED = {"CANCELLED": "it was cancelled while it waited", "DEADLINE": "it could not have met its --deadline"}
 _UNSEEN = "No agent has readings of it: it is too short or too new, or its node's agent was down."
 _ENDINGS = {
     COMPLETED: "It completed.",
@@ -38,34 +50,25 @@ class JobDiagnosis(Verdict):
     ending: Ending | None = None
     usage: tuple[UsageRow, ...] = ()
     timeline: Timeline | None = None
+    cause: Cause | None = None
+    array: ArrayOutcome | None = None
 
 
-def fetch(name: str, url: str) -> JobFile:
-    """The service hears of a start or an end only at its next poll, so this waits a little for one."""
-    if not JOB_ID.fullmatch(name):
-        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or --deep before a command")
-    service, deadline = ServiceClient(url), time.monotonic() + _PATIENCE_SECONDS
-    file = service.job_file(name)
-    if file and not file.facts.running:
-        return file
-    job = Slurm().job(name)
-    if job and (job.pending or not job.nodes):
-        fix = f"Give a task that has, such as {job.id}_1" if job.is_whole_array else f"See: slurm-hetero explain {name}"
-        raise HeteroError(f"job {name} has not started. {fix}")
-    may_see = job and (file or os.geteuid() in (0, job.user))
-    changed = (job.end if job.finished else job.start) if job and may_see else None
-    while job and time.time() - (changed or 0) < _RECENT_SECONDS and time.monotonic() < deadline:
-        if file and (not file.facts.running or (not job.finished and "cpu_cores" in file.facts.readings)):
-            break
-        time.sleep(1)
-        file = service.job_file(name)
-    if file is None:
-        raise HeteroError(f"the service knows no running or finished job {name} of yours. Check the id, or ask again")
-    return file
+def diagnose_named(name: str, url: str) -> JobDiagnosis:
+    found = look_up(name, service := ServiceClient(url))
+    if isinstance(found, Array):
+        return diagnose_array(name, found, service.job_file)
+    if isinstance(found, JobFile):
+        return diagnose_job(name, found)
+    refusal = f"Slurm refused it ({printable(found.reason)})" if found.reason else "Slurm refused it"
+    why = _NEVER_STARTED.get(found.ending.state if found.ending else "", refusal)
+    return JobDiagnosis(job=name, summary=f"Job {name} never started: {why}.", ending=found.ending, **_NO_VERDICT)
 
 
 def diagnose_job(name: str, file: JobFile) -> JobDiagnosis:
-    job, table = file.facts, devices.rows(file)
+    logs = logs_of(file.facts) if has_failed(file.facts) or may_hide_a_crash(file.facts) else []
+    job, table = as_its_log_shows(file.facts, logs), devices.rows(file)
+    cause = cause_of(job, logs) if has_failed(job) else None
     roofline, bound = bounds.place(job, file.traits)
     remarks: list[Remark]
     if job.readings and job.sharing:
@@ -75,21 +78,54 @@ def diagnose_job(name: str, file: JobFile) -> JobDiagnosis:
         topics += ["gpu-traffic"] if kind_of(job.device) == "gpu" else []
         remarks = [Unmeasured(topic=topic, reason=_UNSEEN) for topic in topics]
     verdict = verdict_of([*remarks, *devices.remarks(file, table)])
+    if cause and cause.kind not in ("time-limit", "cluster"):  # the readings of a crash say nothing of its speed
+        verdict = verdict.model_copy(update={"findings": ()})
     return JobDiagnosis(
         job=name,
         summary=_summary(name, job),
+        cause=cause,
         roofline=roofline,
         devices=table,
         ending=job.ending,
-        usage=tuple(usage.rows(file)),
+        usage=tuple(usage.rows(file.model_copy(update={"facts": for_sizing(job, cause.kind if cause else None)}))),
         timeline=job.timeline,
         **dict(verdict),
     )
 
 
+def diagnose_array(name: str, array: Array, file_of: Callable[[str], JobFile | None]) -> JobDiagnosis:
+    outcome, ended = outcome_of(array)
+    longest = file_of(outcome.longest) if outcome.longest else None  # only its file tells of slower models
+    files = [longest if longest and each.id == outcome.longest else JobFile(facts=each) for each in ended]
+    is_over = not (outcome.running or outcome.pending)
+    worst = outcome.causes[0].ending if outcome.causes else Ending("CANCELLED" if outcome.cancelled else COMPLETED)
+    return JobDiagnosis(
+        job=name,
+        summary=_array_summary(name, array, outcome),
+        array=outcome,
+        ending=worst if is_over else None,
+        usage=tuple(usage.rows_for_all(files, is_over and array.is_whole and not outcome.cancelled)),
+        **_NO_VERDICT,
+    )
+
+
+def _array_summary(name: str, array: Array, outcome: ArrayOutcome) -> str:
+    app = next((f" ({each.app})" for each in array.started.values() if each.app), "")
+    states = ("completed", "failed", "cancelled", "running", "pending")
+    counts = {state: count for state in states if (count := getattr(outcome, state))}
+    summary = f"Array {name}{app}: {', '.join(f'{count} {state}' for state, count in counts.items())}"
+    if outcome.again:
+        are_last = not (outcome.running or outcome.pending)
+        those = "it" if outcome.failed + outcome.cancelled == 1 else "those"
+        which = those if are_last else f"the {' and '.join(each for each in states[1:3] if each in counts)} ones"
+        summary += f"; run {which} again with {' and then with '.join(outcome.again)}"
+    return summary + ("" if array.is_whole else " (others never started, and Slurm no longer says which)")
+
+
 def _summary(name: str, job: JobFacts) -> str:
     app, ran = f" ({job.app})" if job.app else "", "has run" if job.running else "ran"
-    summary = f"Job {name}{app} {ran} for {duration(job.seconds)} on {job.device} on {job.node}."
+    length = duration(job.seconds) if job.seconds else "under a second"
+    summary = f"Job {name}{app} {ran} for {length} on {job.device} on {job.node}."
     if job.ending and job.ending.state == COMPLETED and job.failure:
         summary += " Its work crashed, though its script then ended well."
     elif job.ending:
@@ -104,6 +140,8 @@ def _summary(name: str, job: JobFacts) -> str:
 
 
 def _failure(ending: Ending) -> str:
+    if ending.signal == NOT_LAUNCHED:
+        return "It failed to launch."
     if ending.signal:
         return f"It was {ending}."
     return f"It failed with {ending}." if ending.exit_code else f"It ended as {ending.state}."

@@ -8,14 +8,15 @@ from slurm_hetero.model.facts import JobFacts
 from slurm_hetero.model.run import Sharing
 from slurm_hetero.model.sample import GPU_NEIGHBOURS
 
-_STEER = "Submit with --hetero-auto, which avoids neighbours that slow it"
+_STEER = "Submit with --hetero-auto, which avoids neighbours that slow it."
 _ADVICE = {
-    "cores": f"{_STEER}, or with --exclusive. Slurm binds jobs to cores of their own only with a TaskPlugin.",
-    "the GPU": f"{_STEER}, or ask for a whole GPU, as with --gres=gpu:1.",
+    "cores": "Take a whole node with --exclusive. Slurm binds jobs to cores of their own only with a TaskPlugin.",
+    "the GPU": "Ask for a whole GPU, as with --gres=gpu:1.",
     "disks": "Copy its files to storage of its own, or read and write in fewer, larger pieces.",
-    "hardware threads": f"{_STEER}, or take whole cores with --hint=nomultithread.",
-    "cache and memory bandwidth": f"{_STEER}, or with --exclusive.",
+    "hardware threads": "Take whole cores with --hint=nomultithread.",
+    "cache and memory bandwidth": "Take a whole node with --exclusive.",
 }
+_INTRUDER = "Tell the admins: it had asked for whole GPUs, and yet another job ran on one."
 _OFTEN = 0.25
 
 
@@ -57,9 +58,16 @@ def _measured(job: JobFacts, sharing: Sharing) -> Note:
         kind="busy-neighbours",
         cost=sharing.lost,
         evidence=f"{loss}{through}.",
-        advice=_ADVICE["cores" if for_cores > 0.5 else other],
+        advice=_advice(job, "cores" if for_cores > 0.5 else other),
         figures=figures,
     )
+
+
+def _advice(job: JobFacts, resource: str) -> str:
+    if resource == "the GPU" and job.allocation.gpus:
+        return _INTRUDER
+    advice = _ADVICE[resource]
+    return advice if job.submitted.marked or resource == "disks" else f"{_STEER} Or {advice[0].lower()}{advice[1:]}"
 
 
 def _other_resource(job: JobFacts) -> str:

@@ -27,7 +27,7 @@ def remarks(job: JobFacts) -> Iterator[Remark]:
     width = min(cores, math.ceil(active - _PASSING_THREAD))
     found = [_too_many(job, cores, wanted), _unbalanced(width, busiest, wanted)]
     if is_cpu(job.device):  # beside an accelerator, idle cores are usual
-        found.append(_idle(job, cores, max(wanted, width * busiest if busiest >= _BUSY else 0)))
+        found.append(_idle(job, cores, max(wanted, max(1, width) * busiest if busiest >= _BUSY else 0)))
     yield from filter(None, found)
     if not any(found):
         evidence = f"It has {counted(active, 'active thread')} on {counted(cores, 'core')}."
@@ -45,7 +45,7 @@ def _too_many(job: JobFacts, cores: int, wanted: float) -> Finding | None:
         advice = f"It is bound to {cores} of its {job.allocation.cores} cores. Check --cpu-bind, --bind-to and taskset."
     else:
         advice = (
-            f"Ask for {round(wanted)} cores in all with --cpus-per-task, or start fewer threads, "
+            f"Ask for {max(cores + 1, round(wanted))} cores in all with --cpus-per-task, or start fewer threads, "
             "as with OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK."
         )
     evidence = (
@@ -80,7 +80,9 @@ def _idle(job: JobFacts, cores: int, used: float) -> Finding | None:
         f"and they use {readings['cpu_cores']:.2f} of its {counted(whole_cores, 'core')}."
     )
     if readings.get("busiest_thread_cores", 0) >= _BUSY:
-        advice = f"Give work to more threads, or ask for only {counted(math.ceil(used - 0.1), 'core')}."
+        fewer = math.ceil(used - 0.1)
+        or_fewer = f", or ask for only {counted(fewer, 'core')}" if fewer < whole_cores else ""
+        advice = f"Give work to more threads{or_fewer}."
     elif (stalled := readings.get("psi_io_some", 0)) >= _LEAST_IDLE:
         evidence += f" It waits for disks {stalled:.0%} of the time."
         advice = "Read and write in fewer, larger pieces, or on faster storage."

@@ -1,7 +1,7 @@
 """How much of its request a job used, and what to ask for next time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from slurm_hetero.model.base import Message
@@ -25,7 +25,7 @@ class UsageRow(Message):
 def rows(file: JobFile) -> Iterator[UsageRow]:
     job, used = file.facts, took(file)
     asked, readings = job.allocation, job.readings
-    cores = _cores(job) if used.shows_its_time and job.seconds >= sizing.SHORTEST_SAMPLED_SECONDS else None
+    cores = _cores(job) if _shows_its_cores(used) else None
     yield UsageRow(resource="cores", asked=asked.cores, used=readings.get("cpu_cores"), next_request=cores)
     peak = readings.get("memory_bytes" if job.running else MEMORY_PEAK)
     memory = _memory(used) if job.ending else None
@@ -38,14 +38,55 @@ def rows(file: JobFile) -> Iterator[UsageRow]:
     yield UsageRow(resource="time", asked=asked.time_limit, used=job.seconds, next_request=_time(used))
 
 
+def rows_for_all(files: Sequence[JobFile], is_over: bool) -> Iterator[UsageRow]:
+    """The most that any of an array's ended tasks used, and a request that fits each of them.
+
+    The long tasks end last, so nothing shrinks until the array `is_over`.
+    """
+    by_resource: dict[str, list[UsageRow]] = {}
+    for row in (row for file in files for row in rows(file)):
+        by_resource.setdefault(row.resource, []).append(row)
+    options = _options_for_all(files, is_over)
+    for resource, each in by_resource.items():
+        asked, used = ([value for row in each if (value := getattr(row, key)) is not None] for key in ("asked", "used"))
+        most = {"asked": max(asked, default=None), "used": max(used, default=None)}
+        yield each[0].model_copy(update=most | {"next_request": options.get(resource)})
+
+
+def _options_for_all(files: Sequence[JobFile], is_over: bool) -> dict[str, str | None]:
+    tasks = list(map(took, files))
+    if (fit := sizing.sizing_of(tasks)) is None:
+        return {}
+    # A task that crashed has not shown all that it needs, but it needs no less than it took.
+    longest, largest = max(tasks, key=sizing.seconds_to_ask), max(tasks, key=sizing.megabytes_to_ask)
+    seconds, megabytes = sizing.seconds_to_ask(longest), sizing.megabytes_to_ask(largest)
+    needs_time = is_over or seconds > (longest.allocation.time_limit or math.inf)
+    needs_memory = is_over or megabytes > (largest.allocation.memory_mb or math.inf)
+    cores = [_needed_cores(file.facts) for file in files]
+    may_shrink = is_over and all(cores) and all(_shows_its_cores(task) for task in tasks if task.state == COMPLETED)
+    return {
+        "cores": _cores(files[cores.index(max(filter(None, cores)))].facts) if may_shrink and fit.completed else None,
+        "memory": sizing.memory_option(megabytes) if fit.ask_memory_mb and needs_memory else None,
+        "time": sizing.time_option(seconds) if fit.ask_seconds and needs_time else None,
+    }
+
+
+def _shows_its_cores(job: Took) -> bool:
+    return job.shows_its_time and job.seconds >= sizing.SHORTEST_SAMPLED_SECONDS
+
+
 def _cores(job: JobFacts) -> str | None:
+    cores = _needed_cores(job)
+    return f"--cpus-per-task={cores}" if cores and cores <= _LITTLE * job.allocation.cores else None
+
+
+def _needed_cores(job: JobFacts) -> int | None:
     """Only for a job of one task. A thread that waited for a core, behind a neighbour, still needs one."""
     asked, readings = job.allocation, job.readings
     if not is_cpu(job.device) or (asked.nodes, asked.ntasks) != (1, 1) or "cpu_cores" not in readings:
         return None
     wanted = readings["cpu_cores"] + readings.get("waiting_cores", 0)
-    cores = max(1, math.ceil(wanted - 0.1)) * asked.threads_per_core
-    return f"--cpus-per-task={cores}" if cores <= _LITTLE * asked.cores else None
+    return max(1, math.ceil(wanted - 0.1)) * asked.threads_per_core
 
 
 def took(file: JobFile) -> Took:
