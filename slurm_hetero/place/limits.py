@@ -16,7 +16,6 @@ from slurm_hetero.predict import bars
 
 LONGEST_WAIT_FOR_NODES = 7 * 86400  # that are due back: a daily reservation may never leave a long job room
 _SURVIVAL_SECONDS = 20  # a job that has run for less may yet fail at once
-_CRASHES_BEFORE_A_CHANGE = 2
 _HARDLY_SLOWER = 0.3
 _BARRED_BEFORE = bars.Bar(Failure.OWN, "it was barred for this job before the service started")
 
@@ -26,7 +25,6 @@ class Limits(NamedTuple):
     barred: Sequence[Pool] = ()
     losses: Mapping[str, Loss] = {}
     yielded: str | None = None  # why the devices that it keeps would be barred too, were there any other
-    to_try: frozenset[str] = frozenset()  # by an app that has never worked
 
 
 def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
@@ -55,7 +53,7 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
     if barred:
         rejected = [*filtered.rejected, *(Rejected(bar.why, pool.positions) for pool, bar in barred.items())]
         filtered = replace(filtered, pools=[pool for pool in pools if pool not in barred], rejected=rejected)
-    return Limits(filtered, [*barred], losses, yielded, _to_try(request, cluster, [*seconds]))
+    return Limits(filtered, [*barred], losses, yielded)
 
 
 def is_barred_from(request: Request, cluster: Cluster, nodes: Iterable[str]) -> bool:
@@ -109,17 +107,6 @@ def _has_worked(request: Request, cluster: Cluster, device: str) -> bool:
     attempts = cluster.losses.ended(cluster, user, app)
     is_timed = is_listed(device, cluster.forecast.predictor.timed_devices(app, user))
     return is_timed or any(each.worked and each.device == device for each in attempts)
-
-
-def _to_try(request: Request, cluster: Cluster, devices: Sequence[str]) -> frozenset[str]:
-    """Those on which it has crashed clearly less often than on another."""
-    attempts = cluster.losses.ended(cluster, request.job.user, request.app)
-    if not (attempts and all(each.crashed for each in attempts)):
-        return frozenset()
-    if cluster.forecast.predictor.has_times(request.app, request.job.user):
-        return frozenset()
-    rounds = {each: len(bars.crashes_on(each, attempts)) // _CRASHES_BEFORE_A_CHANGE for each in devices}
-    return frozenset(each for each, count in rounds.items() if count < max(rounds.values()))
 
 
 def _devices(pool: Pool, cluster: Cluster) -> list[str]:

@@ -34,6 +34,7 @@ class Loss(NamedTuple):
     seconds: float = 0.0  # that losing the job would waste, times the chance of that beyond its safest device's
     overrun: float = 0.0  # that chance, of a timeout alone, once it rests on this site's jobs
     slowness: float = 1.0  # its time there over that on its safest device
+    is_due_a_try: bool = False  # by an app that has never worked
 
 
 class Losses:
@@ -88,8 +89,9 @@ class Losses:
     def _worked_out(
         self, cluster: "Cluster", user: int, app: str | None, limits: Mapping[str, float], is_watched: bool
     ) -> dict[str, Loss]:
-        attempts, memory = joined(_running(cluster, user, app), self.ended(cluster, user, app)), cluster.gpu_memory
-        predictor = cluster.forecast.predictor
+        ended, predictor, memory = self.ended(cluster, user, app), cluster.forecast.predictor, cluster.gpu_memory
+        attempts = joined(_running(cluster, user, app), ended)
+        to_try = () if predictor.has_times(app, user) else bars.to_try(limits, ended)
 
         @functools.cache
         def relative(device: str) -> float:
@@ -114,7 +116,8 @@ class Losses:
             chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
-            losses[device] = Loss(found.get(device), wasted + too_large * WEIGHTS.lost_job, chance * is_shown, slower)
+            wasted += too_large * WEIGHTS.lost_job
+            losses[device] = Loss(found.get(device), wasted, chance * is_shown, slower, device in to_try)
         return losses
 
     def _prior(self, cluster: "Cluster", user: int, limit: float) -> Array:

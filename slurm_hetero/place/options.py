@@ -84,9 +84,9 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
     prices = on_evidence(request, cluster, pools, solos, [each.price for each in options.supplies.values()])
     for pool, solo, price, watts in zip(pools, solos, prices, _relative_watts(request, cluster, filtered), strict=True):
-        supply, learned = options.supplies[pool], (limits.losses, limits.to_try)
+        supply = options.supplies[pool]
         options.terms[pool] = Terms(
-            pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate, *learned
+            pool, solo, price, supply.empty_node, supply.stranger, watts, fastest, rate, limits.losses
         )
 
     barred = {pool: why for pool in pools if (why := _why_barred(options, pool, cluster))}

@@ -186,7 +186,7 @@ def _why_here(options: Options, chosen: list[Score]) -> str:
     if best.trial and best.device in options.request.doubted:
         return f"this app has run too seldom on {best.device} to rule it out, so it is tried there again"
     if best.trial:
-        is_new = best.device not in options.terms[best.pool].to_try
+        is_new = not options.terms[best.pool].loss_on(best.device).is_due_a_try
         why = "this app has not tried yet" if is_new else "it tries, since this app has only ever crashed elsewhere"
         return f"it may use {best.device}, which {why}"
     if fault := next((each.fault for each in chosen if each.fault), None):

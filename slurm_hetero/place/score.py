@@ -35,7 +35,9 @@ class Terms(NamedTuple):
     fastest: float  # the job's seconds alone on its best device
     usual_rate: float = 0.0  # of billing, over the job's pools
     losses: Mapping[str, Loss] = {}  # by device
-    to_try: frozenset[str] = frozenset()
+
+    def loss_on(self, device: str) -> Loss:
+        return self.losses.get(device, _NO_LOSS)
 
     def for_objective(self, host: Host, seconds: float, gpus: tuple[int, ...] = (0,)) -> float:
         """What turns the cost of a run of so many seconds into the node's objective, in a unit that compares."""
@@ -111,10 +113,10 @@ def score(request: Request, cluster: Cluster, terms: Terms, host: Host, opening:
         trial = _TRIAL_MARGIN * solo.likely * slowdown <= limit
     if host.gpu_memory and gpus and start is None and _lacks_gpu_memory(request, cluster, host, gpus):
         fault = NO_GPU_MEMORY
-    loss = terms.losses.get(device, _NO_LOSS)
+    loss = terms.loss_on(device)
     if loss.bar and not all(each.bar for each in terms.losses.values()):  # it had better wait for a move, or a GPU
         fault = loss.bar.why
-    trial = not loss.bar and (trial or (start is None and device in terms.to_try))
+    trial = not loss.bar and (trial or (start is None and loss.is_due_a_try))
 
     # A job that minds little should take the slot that others would mind, and leave them the quiet one.
     spared = presence * (terms.empty_node + WEIGHTS.next_job * (1 - 1 / for_strangers))

@@ -1,14 +1,14 @@
 """The devices that an app's own jobs have shown it cannot use, and when that no longer holds. See docs/failures.md."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.predict.attempts import LATEST, Attempt
 
-MOST_CRASHES = 3
+MOST_CRASHES, _CRASHES_BEFORE_A_CHANGE = 3, 2
 CRASH_REST_SECONDS = 86400  # after which one job tries the device again
 _HEALING_JOBS = 2  # so many later ones that would have got by show that the app has changed
 _MOST_TOO_LARGE, _FADING = 1 / 3, 0.8  # as a share of its jobs, in which each later one makes a job count for less
@@ -77,6 +77,14 @@ def crashes_on(device: str, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Those since a job last worked there."""
     worked = max((each.start for each in attempts if each.worked and each.device == device), default=-math.inf)
     return [each for each in attempts if each.crashed and each.device == device and each.start > worked]
+
+
+def to_try(devices: Iterable[str], attempts: Sequence[Attempt]) -> set[str]:
+    """For an app that has only ever crashed: those on which it has done so clearly less often than on another."""
+    if not all(each.crashed for each in attempts):
+        return set()
+    rounds = {each: len(crashes_on(each, attempts)) // _CRASHES_BEFORE_A_CHANGE for each in devices}
+    return {each for each, count in rounds.items() if count < max(rounds.values())}
 
 
 def chance_too_large(device: str, attempts: Sequence[Attempt], memory: Memory) -> float:
