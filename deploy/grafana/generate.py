@@ -114,6 +114,20 @@ def cluster() -> dashboard.Dashboard:
             "percentunit",
             ("sum(rate(hetero_idle_room_core_seconds_total[$__rate_interval])) / max(hetero_cores)", "cores"),
         ),
+        graph(
+            "Idle GPUs",
+            "Held by jobs, and not used: in all, and on the five nodes with the most.",
+            "short",
+            ("sum(max by (node) (hetero_node_idle_gpus))", "all"),
+            ("topk(5, max by (node) (hetero_node_idle_gpus))", "{{node}}"),
+        ),
+        graph(
+            "Jobs in trouble",
+            "They will miss their limit, have stalled, or leave a GPU idle.",
+            "short",
+            by("trouble", "hetero_troubled_jobs"),
+        ),
+        graph("Notices", "To those jobs' owners, a minute.", "short", a_minute("result", "hetero_notices_total")),
     )
 
 

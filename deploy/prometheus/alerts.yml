@@ -85,6 +85,17 @@ groups:
         labels: {severity: info}
         annotations:
           summary: One job on {{ $labels.node }} is slowed twice as much as another. See slurm-hetero top.
+      - alert: HeteroGpusAreIdle
+        expr: max by (node) (hetero_node_idle_gpus) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: For an hour, jobs on {{ $labels.node }} have held GPUs that they do not use. slurm-hetero top shows its jobs.
+      - alert: HeteroNoticesFail
+        expr: sum by (channel) (increase(hetero_notices_total{result="failed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Notices by {{ $labels.channel }} do not reach the owners of jobs. The service's log says why.
       - alert: HeteroIsSwitchedOff
         expr: max(hetero_switched_off and hetero_leader == 1) > 0
         for: 1d

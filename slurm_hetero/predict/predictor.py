@@ -155,6 +155,11 @@ class Predictor:
         solo = self._solo.predict(self._remembered(app), device, user, cores)
         return solo.slowed(self._slowed(app, device, neighbours, user, guess=True))
 
+    def knows_length(self, app: str, user: int) -> bool:
+        """Whether `job_seconds` rests on whole runs of this very app."""
+        latest = self._lengths.latest(user, self._remembered(app))
+        return any(each.is_whole for each in latest) or self.times_whole_jobs(app, user)
+
     def job_seconds(self, job: Job, app: str | None, device: str) -> Estimate | None:
         """Alone, and not cut to its time limit. None for an unknown app, until enough apps show what a limit means."""
         app, user, request = self._remembered(app), job.user, Request.of(job)

@@ -24,6 +24,7 @@ from slurm_hetero.scheduler.sender import Sender
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.scheduler.shadow import Shadow
 from slurm_hetero.scheduler.view import View
+from slurm_hetero.scheduler.watch import Watch
 
 _CLOCK_STEP_SECONDS = 5
 
@@ -54,6 +55,7 @@ class Scheduler:
         self._rescues = Rescues(outbox, view, self._why_left)
         self._shadow = Shadow(outbox, view, settings.canary)
         self._rates = RunningRates(view, self._refits)
+        self._watch = Watch(outbox, view, readiness)
         self._finished = FinishedJobs(outbox, view, self._refits, self._shadow)
 
     def handle(self, event: Event, now: float) -> list[Instruction]:
@@ -123,6 +125,7 @@ class Scheduler:
             case events.SamplesRead(samples):
                 self.view.take_samples(samples)
                 self._rates.take_samples(samples)
+                self._watch.take_samples(samples)
             case events.HardwareRead(hardware):
                 self.view.take_hardware(hardware)
             case events.PoliciesRead(policies):

@@ -8,6 +8,7 @@ from slurm_hetero.model.allocation import Allocation
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Node, Partition
+from slurm_hetero.model.outlook import Channel, Notice
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import JobReport
@@ -102,6 +103,14 @@ class StoreFinished(Question[bool]):
     job: str
     summary: JobSummary
     runs: Sequence[Run]
+
+
+@dataclass(frozen=True, eq=False)
+class SendNotice(Question[None]):
+    """Unless one of its kind has gone by that channel for the same submission, from any replica."""
+
+    notice: Notice
+    channel: Channel
 
 
 class Fitted(NamedTuple):

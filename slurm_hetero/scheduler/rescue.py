@@ -16,8 +16,9 @@ from slurm_hetero.predict.bars import fails_likewise
 from slurm_hetero.scheduler.actions import Action, Rescue
 from slurm_hetero.scheduler.decisions import with_no_slot
 from slurm_hetero.scheduler.outbox import Outbox
+from slurm_hetero.scheduler.outlook import limit_end, means_to_stop_at_its_limit
 from slurm_hetero.scheduler.queues import WhyLeft
-from slurm_hetero.scheduler.tracked import Look, TrackedJob
+from slurm_hetero.scheduler.tracked import TrackedJob
 from slurm_hetero.scheduler.view import View
 
 _WATCHED_SHARE, _MOST_WATCHED_SECONDS = 0.2, 900  # of its limit, before its pace is believed
@@ -45,7 +46,7 @@ class Rescues:
         if not (readings and (seen := readings.jobs.get(job.raw_id)) and job.mark and job.batch_node in view.nodes):
             return None
         failure, needs = possible_for(job, seen.failure), None
-        if failure is None and seen.end and (needs := self._seconds_if_late(tracked, seen.end)):
+        if failure is None and (needs := self._seconds_if_late(tracked)):
             failure = Failure.TIME_LIMIT
         if failure is None or not (failure in CANNOT_RUN or needs):
             return None
@@ -65,22 +66,17 @@ class Rescues:
             (),
         )
 
-    def _seconds_if_late(self, tracked: TrackedJob, end: float) -> float | None:
-        """All that it needs here, if it will miss its limit both at its pace so far and at its pace of late."""
-        job, before = tracked.job, tracked.look
-        # With --signal, it means to stop at its limit, and may keep its work.
-        if not (job.time_limit and job.start and job.mark) or "signal" in (job.mark.options or ()):
+    def _seconds_if_late(self, tracked: TrackedJob) -> float | None:
+        """All that it needs here, if it will clearly miss its limit even at its best pace."""
+        job, now = tracked.job, self._outbox.now
+        own = self._view.outlooks.get(job.batch_node or "", {}).get(job.raw_id)
+        if not (own and own.end and (end := own.end.at_best_pace) and job.time_limit and own.start == job.start):
             return None
-        ran, whole = self._outbox.now - job.start, end - job.start
-        least = 2 * before.ran if before else min(_MOST_WATCHED_SECONDS, _WATCHED_SHARE * job.time_limit) / 2
-        if ran < least or whole <= ran:
+        start, limit = job.start or now, limit_end(job, self._view.partitions) or math.inf
+        if now < max(tracked.watched_until, start + min(_MOST_WATCHED_SECONDS, _WATCHED_SHARE * job.time_limit)):
             return None
-        tracked.look = look = Look(ran, ran / whole)
-        if before is None or look.done <= before.done:
-            return None
-        left = min(whole - ran, (1 - look.done) * (ran - before.ran) / (look.done - before.done))
-        grace = self._view.partitions[job.partitions[0]].overtime if job.partitions[0] in self._view.partitions else 0
-        return ran + left if left > _CLEAR_MISS * (job.time_limit + grace - ran) else None
+        tracked.watched_until = now + (now - start)
+        return end - start if end - now > _CLEAR_MISS * (limit - now) and not means_to_stop_at_its_limit(job) else None
 
 
 class _Lesson(NamedTuple):

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from slurm_hetero.model.base import Config
 from slurm_hetero.model.device import Device, kind_of
+from slurm_hetero.model.outlook import NoticeSettings
 from slurm_hetero.model.policy import Canary, CatalogueApp, DeviceOffer, Policy
 
 
@@ -14,6 +15,7 @@ class Settings(Config):
     keep_days: float = Field(30, ge=1, le=3650)
     policy: Policy = Policy()
     canary: Canary = Canary()
+    notices: NoticeSettings = NoticeSettings()
     devices: dict[Device, DeviceOffer] = Field(default_factory=dict)
     apps: tuple[CatalogueApp, ...] = ()
 

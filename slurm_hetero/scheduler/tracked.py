@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import ArrayTasks, Job
+from slurm_hetero.model.outlook import Channel, Trouble
 from slurm_hetero.naming.script import Reading
 from slurm_hetero.scheduler.instructions import FetchScripts
 from slurm_hetero.scheduler.phases import Phase
@@ -29,6 +30,7 @@ class Submission:
     asked: Job | None = None  # as it last waited, if it may be rescued
     is_decided: bool = False
     gate_is_counted: bool = False
+    noticed: frozenset[tuple[Trouble, Channel]] = frozenset()
 
 
 @dataclass(slots=True, eq=False)
@@ -56,13 +58,6 @@ class Limited(NamedTuple):
     job: Job
     app: str | None
     news: int
-
-
-class Look(NamedTuple):
-    """At a running job's progress."""
-
-    ran: float  # seconds
-    done: float  # share
 
 
 @dataclass(slots=True, eq=False)
@@ -93,7 +88,7 @@ class TrackedJob:
     limited: Limited | None = None
     needs_all_nodes: bool = False  # Slurm has found no node for it, whatever we make of its request
     shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
-    look: Look | None = None
+    watched_until: float = -math.inf  # its pace is not weighed for a rescue again before then
     gpus: Mapping[str, tuple[int, ...]] | None = None  # on each of its nodes, if Slurm has been asked
     seconds_per_count: float | None = None  # of its progress, as last taken from its agent
     asks_store: bool = False  # a question about it is open

@@ -13,6 +13,7 @@ import numpy as np
 from slurm_hetero.model.failure import possible_for
 from slurm_hetero.model.hardware import Models
 from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
+from slurm_hetero.model.outlook import Outlook
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.sample import NodeSample
@@ -50,6 +51,7 @@ class View:
         self._models, self._absences = Models(), Absences(settings.policy.patience_seconds)
         self.partitions: Mapping[str, Partition] = {}
         self.readings: dict[str, NodeReadings] = {}
+        self.outlooks: dict[str, Mapping[int, Outlook]] = {}  # by node and raw id. `Watch` replaces a node's whole.
         self.policies: Mapping[str, NodePolicy | None] = {}
         self.policy_of = functools.lru_cache(1000)(settings.policy.on_node)
         self.cluster: Cluster | None = None  # None while its hosts are first worked out
@@ -61,6 +63,10 @@ class View:
     @property
     def is_behind(self) -> bool:
         return bool(self._changed or self._dated) or (self.cluster is None and self.has_policies)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self._forecast.knowledge
 
     @property
     def has_policies(self) -> bool:
@@ -174,6 +180,7 @@ class View:
         self._dated.pop(name, None)
         if (node := self.nodes.get(name)) is None:
             self.readings.pop(name, None)
+            self.outlooks.pop(name, None)
             return
         before = self.cluster.host(name) if self.cluster else self._built.get(name)
         reserved = [each for each in before.occupants if each.reserved_for] if before and keep_reservations else []

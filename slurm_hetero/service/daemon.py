@@ -26,6 +26,7 @@ from slurm_hetero.service.fit_process import FitProcess
 from slurm_hetero.service.leadership import Leadership
 from slurm_hetero.service.loop import Loop
 from slurm_hetero.service.metrics import Metrics
+from slurm_hetero.service.notices import Notices
 from slurm_hetero.service.nudges import Nudges
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.service.poller import Poller
@@ -38,6 +39,7 @@ from slurm_hetero.store.connection import Connection, StoreError
 from slurm_hetero.store.control import Control
 from slurm_hetero.store.history import History
 from slurm_hetero.store.live import LiveStore
+from slurm_hetero.store.notices import SentNotices
 from slurm_hetero.store.pruning import prune
 from slurm_hetero.switch import Switch
 
@@ -66,6 +68,8 @@ class Service:
             self._slurm, self._leadership, self._metrics, outage, loop.post, self._is_switched_off
         )
         self._store_calls = StoreCalls(self._live, self._history, self._metrics, outage, loop.post)
+        sent = SentNotices(connection, config.keep_seconds)
+        self._notices = Notices(config.notices, self._slurm, sent, self._metrics.notices, outage, loop.post)
         self._store_reader = StoreReader(self._live, Control(connection), outage, loop.post)
         self._poller = Poller(self._slurm, config.poll_seconds, self._store_reader, outage, loop.post)
         self._fitter = FitProcess(config.redis, config.keep_seconds, outage, loop.post)
@@ -154,6 +158,8 @@ class Service:
                 self._store_calls.put(decision)
             case instructions.FetchRecords() | instructions.StoreFinished():
                 self._store_calls.put(instruction)
+            case instructions.SendNotice():
+                self._notices.ask(instruction)
             case instructions.Fit():
                 self._fitter.ask(instruction)
             case instructions.EndFit():

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_hetero.model.fairness import fairness, jain_index
 from slurm_hetero.model.hardware import devices_on
+from slurm_hetero.model.outlook import Trouble
 from slurm_hetero.model.text import printable
 from slurm_hetero.service.overview import BASES, Overview
 
@@ -62,6 +63,23 @@ def device_gauges(overview: Overview) -> Iterator[Metric]:
     yield gauge("device_nodes", "Nodes that have a device.", ["device"], nodes)
     shares: dict[tuple[str, ...], float] = {(device,): count / jobs.total() for device, count in jobs.items()}
     yield gauge("device_share_ratio", "The share of running jobs on a device.", ["device"], shares)
+
+
+def trouble_gauges(overview: Overview) -> Iterator[Metric]:
+    """A count is absent while no job could be judged for it."""
+    jobs, idle = defaultdict[Trouble, set[int]](set), defaultdict[tuple[str, ...], float](float)
+    for node, job, own in overview.all_outlooks():
+        known = own.end, own.stalled, own.idle_gpus
+        for trouble in (trouble for trouble, sign in zip(Trouble, known, strict=True) if sign is not None):
+            jobs[trouble].update([job.raw_id] if trouble in own.troubles else [])
+        if own.idle_gpus is not None:
+            holds_whole_gpus = job.request.accelerator and job.request.accelerator.name == "gpu"
+            idle[node,] += own.idle_gpus if own.gpu_idle and holds_whole_gpus else 0
+    counts: dict[tuple[str, ...], float] = {(trouble,): len(own) for trouble, own in jobs.items()}
+    yield gauge(
+        "troubled_jobs", "Running jobs that will miss their limit, have stalled or idle a GPU.", ["trouble"], counts
+    )
+    yield gauge("node_idle_gpus", "GPUs that jobs hold and do not use.", ["node"], idle)
 
 
 def agent_gauges(overview: Overview) -> Iterator[Metric]:

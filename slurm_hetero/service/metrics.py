@@ -1,7 +1,9 @@
 """What the service exports to Prometheus. docs/metrics.md describes each."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -10,9 +12,10 @@ from prometheus_client.registry import Collector
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.ending import REQUEUED
 from slurm_hetero.model.failure import CANNOT_RUN, Failure
+from slurm_hetero.model.outlook import Channel, Trouble
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.knowledge import Knowledge
-from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_gauges, gauge
+from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_gauges, gauge, trouble_gauges
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.pruning import StoreSize
 
@@ -81,6 +84,11 @@ class Metrics(Collector):
         self.idle_room = Counter(
             "hetero_idle_room_core_seconds", "Free for a job that was made to wait.", registry=registry
         )
+        self.notices = Counter(
+            "hetero_notices", "To the owners of jobs in trouble.", ["trouble", "channel", "result"], registry=registry
+        )
+        for labels in itertools.product(Trouble, get_args(Channel), ("sent", "failed")):
+            self.notices.labels(*labels)
         # A rate misses a counter's first rise, unless it has been seen at zero.
         for family, values in (
             (self.fail_opens, ("gate_lapsed", "no_state", "refused", "fault")),
@@ -143,5 +151,5 @@ class Metrics(Collector):
             yield gauge("store_bytes", "The service's records in Redis.", ["kind"], sizes)
             yield GaugeMetricFamily("hetero_store_limit_bytes", "The most that those may take.", store.limit)
         if (overview := self.overview) and overview.is_fresh:
-            for gauges in (fairness_gauges, device_gauges, agent_gauges):
+            for gauges in (fairness_gauges, device_gauges, trouble_gauges, agent_gauges):
                 yield from gauges(overview)

@@ -1,11 +1,12 @@
 """The running jobs and their slowdowns at one poll, for the metrics and for `top`. Worked out on demand."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from slurm_hetero.model.job import Job
+from slurm_hetero.model.job import Job, State
+from slurm_hetero.model.outlook import Outlook
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.model.sample import NodeSample, Readings
 from slurm_hetero.model.signals import measured_slowdown, node_pressure
@@ -52,6 +53,7 @@ class Overview:
         self.modes = {host.node.name: host.policy.mode for host in view.cluster.hosts}
         self._stays = {host.node.name: tuple(host.stays) for host in view.cluster.hosts}
         self.devices, self.gpu_memory, self.newer = view.cluster.devices, view.cluster.gpu_memory, view.cluster.newer
+        self.outlooks, self.partitions, self.knowledge = dict(view.outlooks), view.partitions, view.knowledge
         self._until = time.monotonic() + FRESH_POLLS * view.period
 
     @cached_property
@@ -80,6 +82,17 @@ class Overview:
                 measured = (1.0 if len(started) == 1 else seen[job.raw_id][0]) if job.raw_id in seen else None
                 running[name].append(Running(job, stay.occupant.app, stay.occupant.device, measured, stay.slowdown))
         return running
+
+    def outlooks_of(self, job: Job) -> dict[str, Outlook]:
+        """On each of its nodes that has one."""
+        found = ((node, self.outlooks.get(node, {}).get(job.raw_id)) for node in job.nodes)
+        return {node: own for node, own in found if own and own.start == job.start and job.state is State.RUNNING}
+
+    def all_outlooks(self) -> Iterator[tuple[str, Job, Outlook]]:
+        for node, outlooks in self.outlooks.items():
+            for raw_id, own in outlooks.items():
+                if (job := self._jobs.get(raw_id)) and job.state is State.RUNNING:
+                    yield node, job, own
 
     def state(self, node: str) -> NodeState:
         return self.states.get(node, _NO_SAMPLE)

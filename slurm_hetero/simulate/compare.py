@@ -29,7 +29,7 @@ def compare(scenario: Scenario, settings: Settings, backfill_seconds: float = BA
     if scenario.shares_devices:
         results["exclusive"] = plain(packing, exclusive=True)
     if scenario.loses_jobs:
-        results[PINNED] = plain(_own_rank(scenario), pins=True)
+        results[PINNED] = plain(own_rank(scenario), pins=True)
     return results | {OURS: play_marked(scenario, settings, backfill_seconds)}
 
 
@@ -48,12 +48,14 @@ def play_plain(
     site, timeline = Site(scenario), Timeline()
     slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, rank, backfill_seconds)
     asked = owners.pinned(scenario) if pins else {}
-    return _play(scenario, timeline, slurm, None, lambda job: slurm.submit(site.plain_job(job, exclusive), ""), asked)
+    return play_jobs(
+        scenario, timeline, slurm, None, lambda job: slurm.submit(site.plain_job(job, exclusive), ""), asked
+    )
 
 
 def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> Result:
     site, timeline = Site(scenario), Timeline()
-    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, _own_rank(scenario), backfill_seconds)
+    slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, own_rank(scenario), backfill_seconds)
     store = SimulatedStore(timeline, settings.keep_seconds)
     store.import_runs(site.history())
     service = SimulatedService(timeline, slurm, store, site.settings(settings))
@@ -66,16 +68,16 @@ def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float 
 
     agents = SimulatedAgents(timeline, store, scenario.nodes)
     agents.follows_jobs = scenario.loses_jobs
-    result = _play(scenario, timeline, slurm, agents, submit, {})
+    result = play_jobs(scenario, timeline, slurm, agents, submit, {})
     result.added_waits = [each.harm.wait_seconds for each in store.summaries.values() if each.harm]
     return result
 
 
-def _own_rank(scenario: Scenario) -> Rank:
+def own_rank(scenario: Scenario) -> Rank:
     return least_loaded if scenario.shares_devices else packing
 
 
-def _play(
+def play_jobs(
     scenario: Scenario,
     timeline: Timeline,
     slurm: SimulatedSlurm,

@@ -99,6 +99,11 @@ class SimulatedService:
                 return self.store.records(question)
             case instructions.StoreFinished():
                 return self.store.add_finished(question)
+            case instructions.SendNotice(notice=notice, channel=channel):
+                self.store.notices.setdefault(
+                    (notice.job.submission, notice.job.submitted, notice.trouble, channel), notice
+                )
+                return None
             case instructions.Fit(running=running, may_fit=may_fit):
                 return Fitted(self.store.learner.refit(self.timeline.now, running, may_fit), 0.0)
         raise TypeError(f"the simulated world cannot answer {type(question).__name__}")

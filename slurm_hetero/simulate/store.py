@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.outlook import Channel, Notice, Trouble
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.model.sample import JobReport, NodeSample
@@ -20,6 +21,7 @@ class SimulatedStore:
         self.policies: dict[str, NodePolicy] = {}
         self.decisions: dict[str, Decision] = {}
         self.summaries: dict[int, JobSummary] = {}
+        self.notices: dict[tuple[int, int | None, Trouble, Channel], Notice] = {}  # that have been sent
         self._reports: dict[tuple[str, int], JobReport] = {}
         self.on_news: Callable[[], None] = lambda: None  # a sample must be read though Slurm shows no change
 

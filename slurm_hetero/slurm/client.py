@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.slurm import comment, jobs, nodes, partitions, split_tasks, words
+from slurm_hetero.slurm import comment, jobs, mail, nodes, partitions, split_tasks, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
 from slurm_hetero.slurm.gres_conf import config_lines
 from slurm_hetero.slurm.groups import is_admitted
@@ -154,6 +154,9 @@ class Slurm:
     def gpus(self, job: Job) -> dict[str, tuple[int, ...]]:
         """The GPUs that a running job has on each of its nodes."""
         return jobs.gpus_by_node(self._commands.run("scontrol", "--details", "show", "job", str(job.raw_id)))
+
+    def addressee(self, job: Job) -> mail.Addressee:
+        return mail.addressee(self._commands, job)
 
     def scripts(self, wanted: Sequence[Job]) -> list[str | None]:
         """The start of each batch script. They pass through memory, never through a disk."""

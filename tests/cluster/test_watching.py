@@ -13,6 +13,7 @@ from waiting import eventually
 from slurm_hetero.demo.layout import Layout
 from slurm_hetero.demo.machine import shipped
 from slurm_hetero.demo.ports import free_ports
+from slurm_hetero.model.sample import STRAY_GPUS, NodeSample
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
@@ -74,6 +75,9 @@ def test_every_panel_gets_data(site, ask_prometheus):
     site.kill("agent-cpu1")
     faulty = sample.model_copy(update={"sources": {**sample.sources, "nvml": "hung"}})
     site.live.publish("cpu1", faulty, site.live.policies(["cpu1"])["cpu1"], 120)
+    site.start("--partition=gpu", "--gres=gpu:1")
+    site.kill("agent-gpu1")  # it has no real GPU to read
+    site.live.publish("gpu1", NodeSample(readings={STRAY_GPUS: 0}), site.live.policies(["gpu1"])["gpu1"], 120)
 
     deadline = time.monotonic() + 30
     while (empty := lacking_data(ask_prometheus)) and time.monotonic() < deadline:

@@ -21,6 +21,9 @@ tests:
       - {series: 'hetero_switched_off{instance="a"}', values: 0x90}
       - {series: 'hetero_node_fairness_ratio{basis="measured",node="n1"}', values: 0.9x90}
       - {series: 'hetero_node_fairness_ratio{basis="predicted",node="n1"}', values: 0.3x90}
+      - {series: 'hetero_node_idle_gpus{node="n1"}', values: 0x10 2x50 0x30}
+      - {series: 'hetero_notices_total{channel="mail",result="sent"}', values: 0+1x90}
+      - {series: 'hetero_notices_total{channel="mail",result="failed"}', values: 0x90}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[90m])', eval_time: 90m, exp_samples: []}
 
@@ -56,6 +59,8 @@ tests:
       - {series: hetero_idle_room_core_seconds_total, values: 0+360x1500}
       - {series: hetero_cores, values: 100x1500}
       - {series: hetero_metrics_withheld, values: 1x1500}
+      - {series: 'hetero_node_idle_gpus{node="n4"}', values: 1x1500}
+      - {series: 'hetero_notices_total{channel="mail",result="failed"}', values: 0x1420 1x80}
     promql_expr_test:
       - expr: count by (alertname, node, reason) (ALERTS{alertstate="firing"})
         eval_time: 1450m
@@ -72,6 +77,8 @@ tests:
           - {labels: '{alertname="HeteroAddsLongWaits"}', value: 1}
           - {labels: '{alertname="HeteroPutsJobsBack"}', value: 1}
           - {labels: '{alertname="HeteroLeavesRoomIdle"}', value: 1}
+          - {labels: '{alertname="HeteroGpusAreIdle",node="n4"}', value: 1}
+          - {labels: '{alertname="HeteroNoticesFail"}', value: 1}
 
   - name: the loop stalls, and the store cannot be pruned
     interval: 1m

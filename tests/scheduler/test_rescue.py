@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from progress_kit import Agents
 from story_kit import Story, cpu, gpu
 
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import State
 from slurm_hetero.model.node import Hardware
 from slurm_hetero.model.run import WALL
-from slurm_hetero.model.sample import EXPECTED_END, JobSample, NodeSample
 from slurm_hetero.scheduler.instructions import RequeueJob, StoreFinished, UpdateJob
 
 MEMORY, HOUR = Failure.GPU_MEMORY, 3600
@@ -173,9 +173,6 @@ def test_a_job_is_rescued_early_if_it_will_miss_its_limit_here_and_not_there(
 @pytest.mark.parametrize(("speedup", "restarts"), [(1, 1), (3, 0)])
 def test_slow_first_minutes_do_not_get_a_job_killed(speedup, restarts):
     job = on_old(story := timed_campus(25), time_limit=HOUR)
-    start = story.job(job).start
-    while (ran := story.now - start) < 900 and not story.job(job).restarts:
-        done = (min(ran, 400) + speedup * max(0, ran - 400)) / (2.5 * HOUR)
-        story.store.put_sample("old", NodeSample(jobs={job: JobSample(readings={EXPECTED_END: start + ran / done})}))
-        story.wait(5)
+    Agents(story).follow(job, lambda ran: (min(ran, 400) + speedup * max(0, ran - 400)) / (2.5 * HOUR))
+    story.wait(930)
     assert story.job(job).restarts == restarts

@@ -7,6 +7,7 @@ from slurm_hetero.model.job import Job, State
 from slurm_hetero.model.own import JobList, JobRow
 from slurm_hetero.model.run import JobSummary, wait_of
 from slurm_hetero.predict.shown import Shown
+from slurm_hetero.service.api.own_outlook import outlook_fields
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.history import History
 
@@ -73,4 +74,5 @@ def _in_slurm(job: Job, overview: Overview, now: float) -> JobRow:
         wait_seconds=wait_of(job, now),
         run_seconds=max(0.0, (end or now) - job.start) if node and job.start else None,
         slowdown=seen.measured if seen else None,
+        **outlook_fields(job, overview, now),
     )
