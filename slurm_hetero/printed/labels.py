@@ -7,29 +7,31 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-STEP_WORDS = (
-    "step|istep|nstep|timestep|tsnumber|iter|iteration|itr|it|epoch|batch|update|cycle|ncycle|frame|fra|generation|gen"
-    "|sweep|round|episode|trial|event|state|sample|draw|replicate|trajectory|increment|chunk|loop|pass|tick"
+STEP_WORD = (
+    r"[a-z]{0,6}(?:step|batch|epoch|cycle)|[a-z]?iter|iteration|itr|it|i?scf|i?scc|cyc|tsnumber|update|frame|fra"
+    "|generation|gen|sweep|round|episode|trial|event|sample|draw|replicate|trajectory|increment|chunk|loop|pass|tick"
 )
 _AMOUNTS = (
-    rf"(?:{STEP_WORDS})e?s|tokens|reads|sequences|records|rows|lines|examples|images|items|files|particles|variants"
+    rf"(?:{STEP_WORD})e?s|tokens|reads|sequences|records|rows|lines|examples|images|items|files|particles|variants"
 )
-_FILLER = r"(?: (?:number|num|no|nr|n|id|idx|index|count))?$"
-_STEP, _AMOUNT = (re.compile(rf"\b({words}){_FILLER}") for words in (STEP_WORDS, f"{_AMOUNTS}|processed|completed"))
-_STEP_AFTER, _AMOUNT_AFTER = (
-    re.compile(r"it\b|(?:st|nd|rd|th) (?:record|event|step)"),
-    re.compile(rf" (?:{_AMOUNTS})\b"),
-)
+_DONE = "processed|completed|finished|done"
+_FILLER = r"(?: ?(?:number|num|no|nr|id|idx|index|count)| n)?$"
+_STEP, _AMOUNT = (re.compile(rf"\b({words}){_FILLER}") for words in (STEP_WORD, f"{_AMOUNTS}|{_DONE}"))
+_STEP_AFTER = re.compile(r"it\b|(?:st|nd|rd|th) (?:record|event|step|iter|epoch)")
+_AMOUNT_AFTER = re.compile(rf" (?:{_AMOUNTS}|(?:[a-z-]+ ){{1,2}}(?:{_DONE}))\b")
+_PHASE = re.compile(r"\b(?:phase|stage|part|fold|run|repeat|repetition|experiment)$")
 _TIME = re.compile(r"\b(?:time|t|date)(?: (?:[fpnu]?s|sec|days?|years?|yr))?$")
 _CLOCK = re.compile(r"\b(?:wall|cpu|clock|elapsed|total|remaining|run|real|user|sys|system|current|execution|up)\b")
-_SIMULATED = re.compile(r"elapsed|step|domain|model|simul")
-_PERCENT_DONE = re.compile(r"[|~]|complet|done|progress|finished")
+_SIMULATED = re.compile(r"domain|model|simul|forecast")
+_PERCENT_DONE = re.compile(rf"[|~]|complet|progress|{_DONE}")
 _OF = re.compile(r" ?(?:/|of|out of|\]/\[) ?")
 _SIZE = re.compile(r" ?(?:[kmgt]i?b|b|bytes|[kmg])\b")
+_DURATION = re.compile(r" ?(?:m?s|sec|second|min|minute|h|hr|hour)s?\b")
 _MEASURE = re.compile(r"loss|err|rms|resid|energy|learn|reward|likel|logl|\bobj|valid|train")
 _NOT_A_COUNT = re.compile(
     r"\b(?:rank|member|gpu|cuda|device|cpu|core|node|host|worker|thread|task|process|proc|pid|port|socket|line|layer"
-    r"|atom|type|band|point|version|seed|id|mem|memory|rss|vram|ram|usage|used|heap|accuracy|acc|correct|score|top|size|uptime|temp\w*|job)s?$"
+    r"|atom|type|band|point|version|seed|id|mem|memory|rss|vram|ram|usage|used|heap|accuracy|acc|correct|score|top"
+    r"|size|uptime|temp\w*|job)s?$"
 )
 # These say that the whole line is no work. The next two say so only in front of the number.
 _IDLE = re.compile(r"\bwait|\bretr(?:y|ies)|\battempt|\bsleep|heartbeat|still alive|b/s|\b(?:building|compiling) ")
@@ -37,6 +39,7 @@ _SETTING_UP = re.compile(
     r"load(?:ing)?\b(?<!workload)|fetch|pulling|receiving|resolving|unpack|extracting|install|copying|sanity|initiali[sz]"
     r"|\b(?:every|max|maximum|interval|frequency|skipped)\b"
 )
+_NOT_THE_LATEST = re.compile(r"\b(?:per|best|average|avg|at most)(?: [a-z]+)?$")
 _ASIDE = re.compile(r"\b(?:val|valid\w*|eval\w*|test\w*|map|filter|tokeni\w+|saving|saved|writing|checkpoint\w*)\b")
 STAMP = "\0"  # stands for a date or a time of day
 
@@ -48,6 +51,7 @@ class Kind(Enum):
     TIME = 0.9  # simulated time. Steps vary in length and not in cost, so each value counts as one.
     AMOUNT = 0.8  # `tokens 9000`
     PERCENT = 0.7
+    BATCH = 0.6  # `processed 9000 reads in 3.2 s`, where each line gives its own amount and not the sum
     BARE = 0.0  # a line's first number. It counts only where nothing else does.
 
 
@@ -59,7 +63,9 @@ class Label(NamedTuple):
     is_aside: bool = False  # validation, say, which is the work only if nothing else is
     leads: bool = False  # no number stands before it
     is_bar: bool = False
-    needs_stride: bool = False  # if it rises by one, it may be the row number of a list
+    is_named: bool = False  # as a step of some kind, or by the measurements beside it
+    is_phase: bool = False  # the parts that it counts need not be of one length
+    is_fractional: bool = False
 
 
 @functools.lru_cache(maxsize=512)
@@ -81,38 +87,51 @@ def unit_of(word: str) -> str:
 
 def _labels(texts: Sequence[str], line: str) -> Iterator[tuple[int, Label]]:
     fractions = {index for index in range(len(texts) - 2) if _OF.fullmatch(texts[index + 1])}
-    is_bar, front = "%" in line and "|" in line, ""
+    front, first = "", 0
     for index, (before, after) in enumerate(itertools.pairwise(texts)):
         words = _words(before)
         front = f"{front} {words}"[-80:]
-        if _SETTING_UP.search(front if index < 3 else words) or index - 1 in fractions:
+        if _SETTING_UP.search(front if index < 3 else words) or _NOT_THE_LATEST.search(words) or index - 1 in fractions:
             continue
-        step, amount = _STEP.search(words), _AMOUNT.search(words)
+        step, following = _STEP.search(words), texts[index + 1 + (index in fractions)]
         is_done = words.endswith("task") and index in fractions and _PERCENT_DONE.search(line)
-        if (_NOT_A_COUNT.search(words) and not (step or is_done)) or _SIZE.match(
-            texts[index + 1 + (index in fractions)]
-        ):
+        if (_NOT_A_COUNT.search(words) and not (step or is_done)) or _SIZE.match(following):
+            first += index == first
             continue
         key = tuple(words.split()[-4:])
         label = Label(key, Kind.STEP, unit_of(step[1]) if step else "", False, bool(_ASIDE.search(front)), index == 0)
+        label = label._replace(is_named=bool(step), is_phase=bool(_PHASE.search(words)))
         if index in fractions:
-            place = sum(each < index for each in fractions)
-            unit = label.unit or ("epoch" if is_bar and "epochs" in front else "")
-            label = label._replace(key=(place, label.is_aside), unit=unit, has_total=True, is_bar=is_bar)
-            yield index, label._replace(leads=label.leads or is_bar)
+            if not _DURATION.match(following):  # the time spent, and an estimate of the whole
+                yield index, _of_a_fraction(label, sum(each < index for each in fractions), before, front)
         elif after.lstrip().startswith("%"):
             if not fractions and _PERCENT_DONE.search(line) and not re.search(r"acc|mem|util|usage|[cg]pu", line):
                 yield index, label._replace(key=("%", label.is_aside), kind=Kind.PERCENT)
         elif step or _STEP_AFTER.match(after):
             yield index, label
-        elif amount or _AMOUNT_AFTER.match(after):
+        elif _AMOUNT.search(words) or _AMOUNT_AFTER.match(after):
             yield index, label._replace(key=(*key, after[:8]), kind=Kind.AMOUNT)
+            if re.search(_DONE, words) and after.endswith(" in "):
+                yield index, label._replace(kind=Kind.BATCH)
         elif _TIME.search(words):
             if not (_CLOCK.search(words) or re.search(r"mem|util", line)):
                 yield index, label._replace(kind=Kind.TIME)
-        elif index == 0 and len(texts) > 2 and after[:1] in " ]:,|":
-            is_telling = before.rstrip().endswith(":") or _MEASURE.search(line)
-            yield index, label._replace(key=(*key, after[:1]), kind=Kind.BARE, needs_stride=not is_telling)
+        elif index == first and after[:1] in " ]:,|." and not (_DURATION.match(after) or _CLOCK.search(words[-8:])):
+            is_marked = before.rstrip().endswith((":", "=")) or _MEASURE.search(line) or STAMP in line
+            is_named = bool(is_marked) and len(texts) > index + 2
+            yield index, label._replace(key=(*key, after[:1] if key else after[:3]), kind=Kind.BARE, is_named=is_named)
+
+
+def _of_a_fraction(label: Label, place: int, before: str, front: str) -> Label:
+    """It is known by its place and its total, since the words beside it often name the item at hand."""
+    is_bar = before.rstrip().endswith("|") and "%" in before
+    return label._replace(
+        key=(place, label.is_aside),
+        unit=label.unit or ("epoch" if is_bar and "epochs" in front else ""),
+        has_total=True,
+        leads=label.leads or is_bar,
+        is_bar=is_bar,
+    )
 
 
 def _words(text: str) -> str:

@@ -3,14 +3,18 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from slurm_hetero.printed.count import Count
 from slurm_hetero.printed.labels import Kind
 from slurm_hetero.printed.lines import LONGEST_LINE, Lines, PrintedValue
+from slurm_hetero.printed.totals import Stated, whole_run
 
 _MOST_COUNTS = 32
+_TELLING = re.compile("step|iter|epoch|phase|stage|fold", re.IGNORECASE)
+_NO_DIGITS = str.maketrans("", "", "0123456789 .-")
 _CUT_WORD = re.compile(r"[\w.,/]{1,40}\Z")
 
 
@@ -25,7 +29,7 @@ class Progress(NamedTuple):
 
 
 class Stream:
-    def __init__(self, stated: dict[str, float]) -> None:
+    def __init__(self, stated: Stated) -> None:
         self.lines, self.unfinished = Lines(stated), ""
         self.is_cut = False  # the next text starts in the middle of a line
 
@@ -33,29 +37,32 @@ class Stream:
 class Reader:
     def __init__(self) -> None:
         self._counts: dict[tuple[Hashable, ...], Count] = {}
-        self._stated: dict[str, float] = {}
+        self._stated = Stated()
         self._streams: dict[Hashable, Stream] = {}
         self._numbers = itertools.count(1)
         self._first_rise = self._last_rise = math.nan
+        self._lines = 0
 
     def feed(self, text: str, now: float, stream: Hashable = None, most_lines: int | None = None) -> int:
-        """The next piece of a stream, written by `now`. Returns how many lines were looked at: at most the last few."""
+        """The next piece of a stream, written by `now`. Returns how many lines were looked at: a few, if it has many."""
         own = self._streams.get(stream) or self._streams.setdefault(stream, Stream(self._stated))
         *lines, unfinished = (own.unfinished + text).replace("\r", "\n").split("\n")
         if own.is_cut:
             own.is_cut, lines, unfinished = not lines, lines[1:], unfinished if lines else ""
         own.unfinished = unfinished[:LONGEST_LINE]
         lines = list(filter(None, lines))
+        rare: list[str] = []
         if most_lines is not None and len(lines) > most_lines:
-            self._note_gap(stream, len(lines) - most_lines)
-            lines = lines[len(lines) - most_lines :]
+            rare = _rare_lines(lines)[: most_lines // 2]
+            lines, unread = lines[len(lines) - most_lines + len(rare) :], len(lines) - most_lines
+            rare = [each for each in rare if each not in lines]
+            self._read(rare, now, stream)
+            self._note_gap(stream, unread)
         # A bar's latest drawing has no line end yet. A buffer may have cut its last word short.
         if "\r" in text[-LONGEST_LINE:] and text.rfind("\r") > text.rfind("\n"):
             lines.append(_CUT_WORD.sub("", own.unfinished))
-        for line in lines:
-            for printed in own.lines.values(line):
-                self._take(stream, printed, now)
-        return len(lines)
+        self._read(lines, now, stream)
+        return len(rare) + len(lines)
 
     def skip(self, stream: Hashable = None) -> None:
         """Some of the stream goes unread."""
@@ -67,24 +74,36 @@ class Reader:
         self._streams.pop(stream, None)
 
     def progress(self) -> Progress | None:
-        counts = [each for each in self._counts.values() if each.is_progress]
+        counts = [each for each in self._counts.values() if each.is_progress(self._lines)]
         if not (counts := [each for each in counts if not self._interrupts(each, counts)]):
             return None
         count = max(counts, key=self._merit)
-        total, left = self._whole(count)
+        total, left = whole_run(count, self._counts.values(), self._stated) or (None, None)
         return Progress(count.number, count.first, count.last, count.advance, total, left, count.rose)
 
+    def _read(self, lines: list[str], now: float, stream: Hashable) -> None:
+        for line in lines:
+            self._lines += 1
+            for printed in self._streams[stream].lines.values(line):
+                self._take(stream, printed, now)
+
     def _take(self, stream: Hashable, printed: PrintedValue, now: float) -> None:
-        label, value, total = printed
+        label, value, total, title = printed
         key = stream, label.key, label.kind, total
-        if (count := self._counts.get(key)) and count.add(value, now):
+        if (count := self._counts.get(key)) and count.add(value, title, now, self._lines):
             if count.rose == now and count.rises:
                 self._first_rise, self._last_rise = min(now, self._first_rise), now
             return
         if len(self._counts) >= _MOST_COUNTS and not count:
-            least = min(self._counts.items(), key=lambda each: (each[1].is_progress, each[1].prints, each[1].number))
-            del self._counts[least[0]]
-        self._counts[key] = Count(label, next(self._numbers), value, value, total, now)
+            del self._counts[min(self._counts, key=lambda each: self._worth_keeping(self._counts[each]))]
+        self._counts[key] = Count(label, next(self._numbers), value, value, total, now, self._lines, self._lines)
+        self._counts[key].title = title
+        self._counts[key].rounds = count.rounds + (value < count.last) if count else 0
+
+    def _worth_keeping(self, count: Count) -> tuple[float, ...]:
+        """Noise that was printed often long ago must not crowd out a count that has only just begun."""
+        is_progress = count.rises > 0 and count.is_progress(self._lines)
+        return is_progress, count.label.kind is not Kind.BARE and count.label.is_named, count.rose_in
 
     def _note_gap(self, stream: Hashable, lines: float) -> None:
         for key, count in self._counts.items():
@@ -109,25 +128,9 @@ class Reader:
             for other in others
         )
 
-    def _whole(self, count: Count) -> tuple[float | None, float | None]:
-        """The work in the whole run, and what is left of it. The length of one epoch is no total."""
-        if count.total is None:
-            is_timed = count.label.kind is Kind.BARE or count.label.unit
-            total = self._stated.get(count.label.unit or "step") if is_timed and not count.restarts else None
-            return (total, total - count.last) if total and total >= count.last else (None, None)
-        outer = next((each for each in self._counts.values() if _counts_the_rounds(each, count)), None)
-        if outer is None:
-            return (None, None) if count.restarts else (count.total, count.total - count.last)
-        if (rounds := outer.total or self._stated.get("epoch")) is None or rounds < outer.last:
-            return None, None
-        later_rounds = max(0, rounds - outer.last - (outer.first == 0 or outer.label.is_bar))
-        return rounds * count.total, (later_rounds + 1) * count.total - count.last
 
-
-def _counts_the_rounds(outer: Count, inner: Count) -> bool:
-    if outer is inner or outer.restarts or outer.label.is_aside or not outer.last.is_integer() or outer.stride > 1:
-        return False
-    if inner.restarts:
-        in_step = abs(outer.rises - inner.restarts) <= 1 and outer.rises > 0
-        return in_step and (outer.label.unit == "epoch" or outer.label.has_total)
-    return outer.label.unit == "epoch" and outer.label.leads and not outer.rises and inner.label.unit != "epoch"
+def _rare_lines(lines: list[str]) -> list[str]:
+    """Those that begin as no other does, and may say what the rest count: a heading, a total, or a new epoch."""
+    starts = [line[:24].translate(_NO_DIGITS)[:4] for line in lines]
+    times = Counter(starts)
+    return [line for line, start in zip(lines, starts, strict=True) if times[start] == 1 and _TELLING.search(line)]
