@@ -44,7 +44,7 @@ class Reader:
         self._lines = 0
 
     def feed(self, text: str, now: float, stream: Hashable = None, most_lines: int | None = None) -> int:
-        """The next piece of a stream, written by `now`. Returns how many lines were looked at: a few, if it has many."""
+        """The next piece of a stream, written by `now`. Returns how many of its lines were looked at."""
         own = self._streams.get(stream) or self._streams.setdefault(stream, Stream(self._stated))
         *lines, unfinished = (own.unfinished + text).replace("\r", "\n").split("\n")
         if own.is_cut:

@@ -54,7 +54,7 @@ def whole_run(count: Count, counts: Collection[Count], stated: Stated) -> tuple[
 def _counts_the_rounds(outer: Count, inner: Count) -> bool:
     """It stands still while the inner count runs, and moves on when that has ended or starts again."""
     label, set_off = outer.label, inner.set_off or inner.rose_in
-    if outer is inner or label.is_aside or label.is_fractional or outer.stride > 1:
+    if outer is inner or label.kind is Kind.PERCENT or label.is_aside or label.is_fractional or outer.stride > 1:
         return False
     is_named = label.is_phase or (label.unit == "epoch" and inner.label.unit != "epoch")
     has_more = outer.last < (outer.total or 0)
