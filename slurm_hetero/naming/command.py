@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from slurm_hetero.naming.launchers import INTERPRETER, SHELLS, VARIABLE, past_launcher
 
@@ -22,6 +22,8 @@ _ENDINGS = {
     "papermill": r"\.ipynb",
     "jupyter": r"\.ipynb",
 }
+_SOURCE = re.compile(r"[^\s=]+\.(?:py|lua|m|wls?|jl|R|js|rb|pl|php|sage|mpl|scala|groovy|hoc|ncl|gms|edp)")
+_APP_SERVERS = re.compile(r"\w+corn|daphne|granian|waitress-serve")
 _MATLAB_CHORES = re.compile(
     r"addpath|cd|clc|clear|close|disp|display|exit|fprintf|genpath|getenv|getReport|maxNumCompThreads|parcluster|parpool"
     r"|quit|rng|startup|str2double|str2num|tic|toc|try|catch|end|save|load|delete|warning|format|pwd"
@@ -60,7 +62,14 @@ def name_of(words: Sequence[str], folder: str = "", stdin: str | None = None) ->
         return language if " " in operands[0] else f"{language} {_script_path(operands[0], folder)}"
     if _WITH_SUBCOMMANDS.fullmatch(program) and operands and re.fullmatch(r"[A-Za-z][\w-]*", operands[0]):
         return f"{program} {operands[0]}"
-    return _script_path(words[0], folder) if "/" in words[0] and "." in program else program
+    if "." in program:
+        return _script_path(words[0], folder) if "/" in words[0] else program
+    if _APP_SERVERS.fullmatch(program):
+        modules = (found[1] for each in operands if (found := re.fullmatch(r"([A-Za-z_][\w.]*):[A-Za-z_]\w*", each)))
+        return " ".join((program, *islice(modules, 1)))
+    # Whatever is given source code first is an interpreter.
+    source = next((each for each in operands[:2] if each != "run"), "")
+    return f"{program} {_script_path(source, folder)}" if _SOURCE.fullmatch(source) else program
 
 
 def name_of_process(words: Sequence[str], folder: str) -> str | None:

@@ -29,7 +29,7 @@ def generated_name(script: str) -> str | None:
         return f"cromwell {match[1]}"
     if match := re.search(r"^#SBATCH +--job-name=parsl\.(\S+)\.block-\d", script, flags=re.MULTILINE):
         return f"parsl {match[1]}"
-    if (worker := _ANY_WORKER.search(re.sub(r"(?m)^\s*#.*", "", script))) is None:
+    if (worker := _ANY_WORKER.search(re.sub(r"(?m)^[ \t]*#.*", "", script))) is None:
         return None
     job_names = re.findall(r"^#SBATCH +(?:--job-name[= ]|-J *)['\"]?([\w.-]+)", script, flags=re.MULTILINE)
     folders = re.findall(r"submitit\.core\._submit +['\"]?([^\s'\"]+)", script)

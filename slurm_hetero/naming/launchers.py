@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh"}
 INTERPRETER = re.compile(r"(python|ipython|pypy|perl|ruby|node|julia|lua|Rscript|R|octave|java|matlab|sas)[\d.]*")
-VARIABLE = re.compile(r"\$\{(\w*)\}")
+VARIABLE = re.compile(r"\$\{([\w@*]*)\}")
 _IMAGE = re.compile(r".*\.(?:sif|simg|img|sqsh|sqfs)|\w+(?:-\w+)?://.*")
 # No command looks like these: a number, a list, a setting, a file of data, or a variable that is set elsewhere.
 _VALUE = re.compile(
-    r"[\d.:]+\w?|.*[=,:%].*|\$\{\w*\}|.*\.(?:ya?ml|json|toml|txt|log|out|err|conf|cfg|env|csv|prof|inp?|dat)|/dev/.*"
+    r"[\d.:]+\w?|.*[=,:%].*|\$\{\w*\}|.*\.(?:ya?ml|json|toml|txt|log|err|conf|cfg|env|csv|prof|inp?|dat)|/dev/.*"
 )
 _WRAPPER = re.compile(r"(?:^|[_.-])(?:select|bind|wrap|affinity|numa|pin(?![a-z])|mps|visible|with(?![a-z]))|set_?gpu")
 
@@ -185,5 +185,7 @@ def _is_value(words: Sequence[str], index: int) -> bool:
     if variable := VARIABLE.fullmatch(words[index]):
         is_program = re.search(r"exe|bin|prog|app|cmd|command|^py|conda|singul", variable[1].lower())
         return not is_program or bool(re.search(r"flags|opt|arg|bind", variable[1].lower()))
+    if words[index].endswith(".out"):  # a log after an option, and otherwise what a compiler made
+        return index > 0 and words[index - 1].startswith("-") and not re.match(r"\./|a\.out", words[index])
     is_count = index > 0 and words[index - 1].startswith("-") and "/" not in words[index] and "${" in words[index]
     return " " not in words[index] and bool(is_count or _VALUE.fullmatch(words[index]) or words[index].startswith("0x"))

@@ -9,22 +9,22 @@ from typing import NamedTuple
 from slurm_hetero.naming.command import cleaned, name_of, unwrapped
 from slurm_hetero.naming.generated import generated_name
 from slurm_hetero.naming.launchers import INTERPRETER, SHELLS
-from slurm_hetero.naming.shell import MAX_CHARACTERS, commands
+from slurm_hetero.naming.shell import commands
 
-_MAX_NESTING, _MOST_NAMES, _MOST_MENTIONED = 3, 12, 400
+_MAX_NESTING, _MOST_NAMES, _MOST_MENTIONED, _MOST_GENERATED = 3, 12, 400, 64 * 1024
 _HOUSEKEEPING = re.compile(
     r"activate|alias|basename|break|cd|chgrp|chmod|chown|conda|continue|cp|date|deactivate|df|dirname|du|echo|else|end"
     r"|endif|exit|export|false|foreach|free|getopts|hostname|id|if|kill|ldd|limit|ln|logger|ls|lscpu|mail|mailx|mamba"
     r"|mapfile|micromamba|mkdir|mktemp|ml|module|mv|nproc|nvidia-smi|pkill|popd|printenv|printf|ps|pushd"
     r"|pwd|read|readarray|return|rm|rmdir|rocm-smi|sacct|sbatch|scancel|scontrol|seff|sendmail|set|setenv|shift|shopt"
     r"|sinfo|source|spack|squeue|sstat|sync|test|then|touch|trap|true|type|ulimit|umask|uname|unset|wait|which|whoami"
-    r"|workon|jobstats|\W.*|"
+    r"|workon|jobstats|ip|ifconfig|lsb_release|top|uptime|vpkg_require|\W.*|"
 )
 # These count only in a script that runs nothing else, and the later groups only without the earlier.
 _MINOR = (
     "bzip2 gunzip gzip pigz rsync scp tar unzip xz zip zstd zcat rclone aws gsutil globus s3cmd sbcast git curl "
     "wget ssh pip pip3 uv poetry pixi apptainer singularity make cmake gcc g++ gfortran mpicc mpicxx mpif90 "
-    "nvcc cc md5sum",
+    "nvcc cc md5sum mpifort ifort icc icx ftn clang virtualenv gdown aria2c",
     "sleep",
     "awk cat cut find grep head sed seq sort tail tee tr uniq wc bc jq diff paste expr",
 )
@@ -33,6 +33,7 @@ _LESSER = re.compile(
     r"|collect|merge|convert|check|monitor|index|flagstat|stats|multiqc|tensorboard|wandb|eval|analy[sz]|grompp|trjconv"
     r"|decomposepar|reconstructpar|blockmesh|setfields|cpptraj|fastqc)"
 )
+_CHORE = re.compile(r"download|upload|fetch|pull|push|login|auth|install|sync|init|config|offline|online|info")
 _MAIN = re.compile(r"(?:^|[^a-z])(?:(?:pre)?train|finetune|run|mdrun|main|sim|solve|fit)")
 _PARALLEL, _NAMED_AS_WORK, _NAMED_AS_LESSER, _PIPED_TO = 4, 1, -6, -2
 
@@ -63,8 +64,7 @@ class _Found(NamedTuple):
 
 
 def read_script(script: str) -> Reading:
-    script = script[:MAX_CHARACTERS]
-    if name := generated_name(script):
+    if name := generated_name(script[:_MOST_GENERATED]):
         return Reading(cleaned(name))
     found = list(_commands(script, "", {}, 0))
     # Of those that rank highest, the last: scripts prepare, and then run.
@@ -93,16 +93,24 @@ def _commands(script: str, folder: str, variables: Mapping[str, list[str]], nest
             for each in _commands(text, folder, command.variables, nesting + 1) if nesting < _MAX_NESTING else ():
                 is_raised = is_parallel and each.rank is not None and each.rank >= 0
                 yield each._replace(rank=(each.rank or 0) + _PARALLEL) if is_raised else each
-        elif _HOUSEKEEPING.fullmatch(program) or words[1:] in (["--version"], ["-V"]) or words[:2] == ["ray", "start"]:
+        elif _is_housekeeping(program, words, command.here):
             yield _Found(None, program, [])
         else:
             name = name_of(words, folder, command.stdin)
-            yield _Found(_rank(program, name, is_parallel, command.is_piped_to), name, words)
+            yield _Found(_rank(words, name, is_parallel, command.is_piped_to), name, words)
 
 
-def _rank(program: str, name: str, is_parallel: bool, is_piped_to: bool) -> int:
+def _is_housekeeping(program: str, words: list[str], here: str | None) -> bool:
+    is_check, writes_input = words[1:] in (["--version"], ["-V"]), program in ("cat", "tee") and here is not None
+    return bool(_HOUSEKEEPING.fullmatch(program)) or is_check or writes_input or words[:2] == ["ray", "start"]
+
+
+def _rank(words: list[str], name: str, is_parallel: bool, is_piped_to: bool) -> int:
+    program = posixpath.basename(words[0])
     if (minor := next((index for index, group in enumerate(_MINOR) if program in group.split()), None)) is not None:
         return -20 - minor
+    if words[1:] and _CHORE.fullmatch(words[1]) and "." not in program and not is_parallel:
+        return _NAMED_AS_LESSER - 2
     own = _last_part(name).lower()
     if own in ("pip", "venv") or INTERPRETER.fullmatch(name):  # inline code is mostly a check of the set-up
         return _PARALLEL if is_parallel else _NAMED_AS_LESSER - 1

@@ -10,12 +10,15 @@ import tree_sitter
 import tree_sitter_bash
 from tree_sitter import Node
 
-MAX_CHARACTERS = 64 * 1024  # the rest of a longer script is not read
+_MOST_READ = 4 << 20  # the most that Slurm takes by default
 _MOST_CHARACTERS, _MOST_WORDS = 4096, 200  # of one value, and of one command
 _MOST_DEPTH, _MOST_NODES = 60, 20_000
-_MOST_PARSED = 16 * 1024  # without comments and blank lines. Text that is no shell is slow to parse.
-_MOST_PIPES, _READ_BYTES, _MOST_READS = 300, 256, 2000
+_MOST_PARSED = 16 * 1024  # of its code. Text that is no shell is slow to parse.
+_MOST_PIPES, _MOST_UNCLOSED, _READ_BYTES, _MOST_READS = 300, 8, 256, 2000
 _LOOK_UP = re.compile(r"(?:\$\(|`)\s*(?:which|command -v|type -[pP]|realpath|readlink -f)\s+([^\s)`]+)\s*[)`]")
+_LINE = re.compile(r"(?:\s|#.*+)*+(.+)")
+_HERE = re.compile(r"(?<!<)<<-? ?['\"\\]?([^\s'\"<>|&;()\d][^\s'\"<>|&;()]*+)(?! ?\))")
+_SHELL = re.compile(r"(?<![\w.])(?:ba|da|k|z|t?c)?sh\b")
 _NOT_RUN = {"comment", "heredoc_body", "test_command", "command_substitution", "file_redirect"}
 _BLANK = "\0"  # where an unquoted value falls into words
 
@@ -32,9 +35,22 @@ class Command(NamedTuple):
 
 def commands(script: str, variables: Mapping[str, list[str]] | None = None) -> Iterator[Command]:
     """In order, with each function's commands where it is called."""
-    lines = (" ".join(line.split()) for line in script[:MAX_CHARACTERS].replace("\0", " ").split("\n"))
-    text = "".join(f"{line}\n" for line in lines if line[:1] not in "#").encode(errors="replace")[:_MOST_PARSED]
+    text = _code(script[:_MOST_READ].replace("\0", " ")).encode(errors="replace")[:_MOST_PARSED]
     return _Walk(text, dict(variables or {})).commands(_parsed(text), 0)
+
+
+def _code(script: str) -> str:
+    """Without comments, blank lines, and the text of a here-document that no shell is given."""
+    kept: list[str] = []
+    place = size = unclosed = 0
+    while size < _MOST_PARSED and unclosed < _MOST_UNCLOSED and (found := _LINE.match(script, place)):
+        line, place = " ".join(found[1].split()), found.end()
+        kept.append(line)
+        size += len(line) + 1
+        if (here := _HERE.search(line[:_MOST_CHARACTERS])) and not _SHELL.search(line):
+            end = re.compile(rf"^[ \t]*{re.escape(here[1])}[ \t\r]*$", re.MULTILINE).search(script, place)
+            place, unclosed = (end.start(), unclosed) if end else (place, unclosed + 1)
+    return "\n".join(kept) + "\n"
 
 
 def _parsed(text: bytes) -> Node:
@@ -111,9 +127,9 @@ class _Walk:
         match node.type:
             case "concatenation" | "string":
                 inside, parts = quoted or node.type == "string", node.named_children[:_MOST_WORDS]
-                # The blanks between the parts of a string belong to no part.
+                # The blanks and line ends between the parts of a string belong to no part.
                 gaps = (
-                    " " * (after.start_byte > before.end_byte)
+                    self._source[before.end_byte : after.start_byte].decode(errors="replace").replace("\\\n", " ")
                     for before, after in zip([*parts[:1], *parts], parts, strict=False)
                 )
                 return "".join(gap + self._expanded(each, inside) for gap, each in zip(gaps, parts, strict=True))[

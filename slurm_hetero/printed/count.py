@@ -6,7 +6,7 @@ from slurm_hetero.printed.labels import Kind, Label
 
 _RISES_A_FALL = 2.5  # noise falls as often as it rises
 _MOST_REPEATS_BEFORE_A_RISE = 8
-_MOST_LAGS_IN_A_ROW = 16  # after which no rank is ahead any more: the count has started again
+_RISES_OF_A_NEW_START = 4  # in a row, with no rank ahead: the last round was broken off, as by early stopping
 _MOST_PHASES = 9
 _CLOSING_LINES = 30
 
@@ -33,7 +33,8 @@ class Count:
     restarts: int = 0
     rounds: int = 0  # restarts, with those from before a gap
     stumbles: int = 0  # falls that are no restart: a rank that lags, or noise
-    lags: int = 0  # stumbles in a row
+    retraced: int = 0  # values in a row that have risen from its start, and are still behind
+    behind: float = 0.0  # the last of those
     retitled: int = 0
     skipped: float = 0  # lines that have gone unread since its last value
 
@@ -47,9 +48,10 @@ class Count:
             return False
         if rise == 0:
             return True
-        if self._lags(value):
-            self.stumbles, self.lags = self.stumbles + 1, self.lags + 1
-            return self.lags <= _MOST_LAGS_IN_A_ROW or not self.total
+        lags = self._lags(value)
+        if lags and not self._retraces(value):
+            self.stumbles += 1
+            return True
         if rise > 0:
             steps = max(1.0, rise / self.stride) if skipped and self.stride else 1.0
             self.advance += steps if self.label.kind is Kind.TIME else rise
@@ -59,9 +61,9 @@ class Count:
             self.set_off = self.set_off or line
             self.retitled += title != self.title
         else:
-            self.advance += value + (self.total - self.last if self.total else 0)
+            self.advance += value + (self.total - self.last if self.total and not lags else 0)
             self.restarts, self.rounds, self.set_off = self.restarts + 1, self.rounds + 1, 0
-        self.last, self.title, self.rose, self.rose_in, self.lags = value, title, now, line, 0
+        self.last, self.title, self.rose, self.rose_in, self.retraced = value, title, now, line, 0
         return True
 
     def _lags(self, value: float) -> bool:
@@ -72,12 +74,28 @@ class Count:
             return self.restarts > 0 and self.stumbles > 0 and value - self.last > max(self.total / 2, 4 * self.stride)
         return self.total - self.last + value > max(self.total / 2, 2 * self.stride)
 
+    def _retraces(self, value: float) -> bool:
+        if value <= max(1, self.stride):
+            self.retraced = 1
+        elif self.retraced and value != self.behind:
+            self.retraced = self.retraced + 1 if 0 < value - self.behind <= 2 * self.stride else 0
+        self.behind = value
+        return self.retraced > _RISES_OF_A_NEW_START
+
     def _add_batch(self, value: float, now: float, line: int) -> bool:
         self.even_rises += abs(value - self.last) <= value / 20
         self.stumbles += value <= self.last
         self.advance, self.rises = self.advance + value, self.rises + 1
         self.last, self.rose, self.rose_in = value, now, line
         return True
+
+    def goes_on_as(self, label: Label, value: float, line: int) -> bool:
+        """Whether this is its next value under another name, as when a solver changes its method."""
+        own = self.label
+        is_alike = (own.kind, own.unit, own.is_aside, own.is_named) == (label.kind, label.unit, label.is_aside, True)
+        is_next = self.rises > 0 and value == self.last + self.stride and line - self.rose_in <= _CLOSING_LINES
+        is_alike &= own.kind is Kind.BARE or own.key[-1:] == label.key[-1:]
+        return is_alike and is_next and label.is_named and not (own.has_total or label.has_total)
 
     @property
     def has_phases(self) -> bool:
@@ -93,7 +111,8 @@ class Count:
             steady = self.rises >= _RISES_A_FALL * self.restarts and (self.rises > 3 or not self.stumbles)
             is_stuck = self.rises == 1 and self.prints > _MOST_REPEATS_BEFORE_A_RISE and not label.leads
             is_few = self.rises < 2 - (label.is_named or label.is_bar) or self.has_phases
-            return steady and not (is_few or is_stuck) and self.stumbles <= 8 * self.rises
+            is_noise = self.stumbles > self.rises * (8 if label.is_named or is_even else 1 / _RISES_A_FALL)
+            return steady and not (is_few or is_stuck or (is_noise and not label.is_bar))
         if self.rises < max(2, _RISES_A_FALL * falls) or self.prints > 4 * (self.rises + 1):
             return False
         return label.kind is not Kind.BARE or (is_even and self._is_no_list(lines))

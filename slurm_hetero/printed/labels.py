@@ -15,7 +15,7 @@ _AMOUNTS = (
     rf"(?:{STEP_WORD})e?s|tokens|reads|sequences|records|rows|lines|examples|images|items|files|particles|variants"
 )
 _DONE = "processed|completed|finished|done"
-_FILLER = r"(?: ?(?:number|num|no|nr|id|idx|index|count)| n)?$"
+_FILLER = r"(?: ?(?:number|num|no|nr|id|idx|index|count)| n| train)?$"
 _STEP, _AMOUNT = (re.compile(rf"\b({words}){_FILLER}") for words in (STEP_WORD, f"{_AMOUNTS}|{_DONE}"))
 _STEP_AFTER = re.compile(r"it\b|(?:st|nd|rd|th) (?:record|event|step|iter|epoch)")
 _AMOUNT_AFTER = re.compile(rf" (?:{_AMOUNTS}|(?:[a-z-]+ ){{1,2}}(?:{_DONE}))\b")
@@ -40,7 +40,10 @@ _SETTING_UP = re.compile(
     r"|\b(?:every|max|maximum|interval|frequency|skipped)\b"
 )
 _NOT_THE_LATEST = re.compile(r"\b(?:per|best|average|avg|at most)(?: [a-z]+)?$")
-_ASIDE = re.compile(r"\b(?:val|valid\w*|eval\w*|test\w*|map|filter|tokeni\w+|saving|saved|writing|checkpoint\w*)\b")
+_ASIDE = re.compile(
+    r"\b(?:val|valid\w*|eval\w*|test\w*|map|filter\w*|tokeni\w+|saving|saved|writing|checkpoint\w*"
+    r"|scanning|caching|capturing|split|preprocess\w*)\b"
+)
 STAMP = "\0"  # stands for a date or a time of day
 
 
@@ -78,7 +81,8 @@ def labels_in(texts: tuple[str, ...]) -> tuple[tuple[int, Label], ...]:
 def has_simulated_date(before: str, line: str) -> bool:
     """Whether a date after this text is the model's, and not the clock's."""
     words = _words(before)
-    return bool(_TIME.search(words) and _SIMULATED.search(line) and not (_CLOCK.search(words) or _IDLE.search(line)))
+    is_other = _CLOCK.search(words) or _SETTING_UP.search(words) or _IDLE.search(line)
+    return bool(_TIME.search(words) and _SIMULATED.search(line) and not is_other)
 
 
 def unit_of(word: str) -> str:

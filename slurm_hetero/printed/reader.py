@@ -59,7 +59,8 @@ class Reader:
             self._read(rare, now, stream)
             self._note_gap(stream, unread)
         # A bar's latest drawing has no line end yet. A buffer may have cut its last word short.
-        if "\r" in text[-LONGEST_LINE:] and text.rfind("\r") > text.rfind("\n"):
+        is_half_drawn = "%" in own.unfinished and "/" not in own.unfinished
+        if "\r" in text[-LONGEST_LINE:] and text.rfind("\r") > text.rfind("\n") and not is_half_drawn:
             lines.append(_CUT_WORD.sub("", own.unfinished))
         self._read(lines, now, stream)
         return len(rare) + len(lines)
@@ -90,12 +91,15 @@ class Reader:
     def _take(self, stream: Hashable, printed: PrintedValue, now: float) -> None:
         label, value, total, title = printed
         key = stream, label.key, label.kind, total
+        if key not in self._counts:
+            if len(self._counts) >= _MOST_COUNTS:
+                del self._counts[min(self._counts, key=lambda each: self._worth_keeping(self._counts[each]))]
+            if same := [each for each in self._of(stream) if each.goes_on_as(label, value, self._lines)]:
+                self._counts[key] = same[0]
         if (count := self._counts.get(key)) and count.add(value, title, now, self._lines):
             if count.rose == now and count.rises:
                 self._first_rise, self._last_rise = min(now, self._first_rise), now
             return
-        if len(self._counts) >= _MOST_COUNTS and not count:
-            del self._counts[min(self._counts, key=lambda each: self._worth_keeping(self._counts[each]))]
         self._counts[key] = Count(label, next(self._numbers), value, value, total, now, self._lines, self._lines)
         self._counts[key].title = title
         self._counts[key].rounds = count.rounds + (value < count.last) if count else 0
@@ -106,9 +110,12 @@ class Reader:
         return is_progress, count.label.kind is not Kind.BARE and count.label.is_named, count.rose_in
 
     def _note_gap(self, stream: Hashable, lines: float) -> None:
-        for key, count in self._counts.items():
-            if key[0] == stream:
-                count.skipped += lines
+        for count in self._of(stream):
+            count.skipped += lines
+
+    def _of(self, stream: Hashable) -> list[Count]:
+        """A count may stand under several names."""
+        return list(dict.fromkeys(count for key, count in self._counts.items() if key[0] == stream))
 
     def _merit(self, count: Count) -> tuple[float, ...]:
         """The finest count of the job's main phase. One that stopped in the first half belongs to its preparation."""
@@ -117,14 +124,13 @@ class Reader:
         return not label.is_aside, label.kind is not Kind.BARE, is_current, rises, label.has_total, -count.number
 
     def _interrupts(self, count: Count, others: list[Count]) -> bool:
-        """Whether it is a bar that comes only now and then during a longer one, as an evaluation does."""
+        """Whether it is a bar that comes only now and then during another, as an evaluation does."""
         return count.total is not None and any(
-            (other.total or 0) > count.total
+            other.total
             and other.label.unit != "epoch"
-            and not (other.restarts or other.label.is_aside)
-            and other.number < count.number
-            and other.rose >= count.rose
-            and other.advance > 2 * (count.restarts + 1)
+            and not (other.rounds or other.label.is_aside)
+            and other.began < count.began < other.rose_in
+            and other.advance > 2 * (count.rounds + 1)
             for other in others
         )
 

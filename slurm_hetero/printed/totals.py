@@ -13,7 +13,7 @@ _STATEMENT = re.compile(
     rf"|(?:\b(?:n|num|number of|max|total(?:[_ ]\w+)?|(?:num|max)_train)[_ ]?|(?:^|[^\w ]) ?(?=epochs)){_UNIT}"
     r"['\"]? ?[=:] ?(\d+(?:,\d{3})*)(?=$|[,)}]| [a-z])"
 )
-_SMALLEST_MAXIMUM = 1000  # of iterations. A smaller one is where a solver would give up, and it seldom gets there.
+_LIMIT = re.compile(r"max(?:imum|\.)? |max_?iter")  # where a solver would give up, and it seldom gets there
 
 
 class Stated:
@@ -25,7 +25,8 @@ class Stated:
     def note(self, line: str) -> None:
         for found in _STATEMENT.finditer(line):
             unit, total = found[2] or found[3], float((found[1] or found[4]).replace(",", "")[:15])
-            if total >= (_SMALLEST_MAXIMUM if unit == "iter" and "max" in line else 1):
+            # In a line of many settings, one for steps is often a default that goes unused.
+            if total and (unit == "epoch" or not (_LIMIT.search(line) or line.count("=") > 2)):
                 self._totals[unit] = total if self._totals.get(unit, total) == total else 0
 
     def of(self, unit: str) -> float | None:
@@ -54,7 +55,7 @@ def whole_run(count: Count, counts: Collection[Count], stated: Stated) -> tuple[
 def _counts_the_rounds(outer: Count, inner: Count) -> bool:
     """It stands still while the inner count runs, and moves on when that has ended or starts again."""
     label, set_off = outer.label, inner.set_off or inner.rose_in
-    if outer is inner or label.kind is Kind.PERCENT or label.is_aside or label.is_fractional or outer.stride > 1:
+    if outer is inner or label.is_aside or label.is_fractional or outer.stride > 1:
         return False
     is_named = label.is_phase or (label.unit == "epoch" and inner.label.unit != "epoch")
     has_more = outer.last < (outer.total or 0)

@@ -58,11 +58,29 @@ from slurm_hetero.naming.script import read_script, real_command
         ("#SBATCH -J dask-worker\npython -m distributed.cli.dask_worker tcp://secret:1", "dask"),
         ("#SBATCH --job-name=parsl.stage_2.block-0.1798530998.13\nprocess_worker_pool.py -a secret", "parsl stage_2"),
         ("/bin/bash /x/wf/8f2a/call-Align/shard-3/execution/script", "cromwell Align"),
+        ('srun bash -c "\n cd $HOME/bees\n echo $A\n $B\n python \\\n go.py\n"', "python bees/go.py"),
+        ("mpirun -np 4 a.out", "a.out"),
+        ("srun -u ./heat.out > heat.txt", "heat.out"),
+        ("srun --new-option log.out solver", "solver"),
+        ("sage -q curves/rank.sage secret", "sage curves/rank.sage"),
+        ("streamlit run board.py", "streamlit board.py"),
+        ("gunicorn -w 2 -b host:80 shop.web:app", "gunicorn shop.web"),
+        ("solver user:secret", "solver"),
+        ("python3 -u $@", "python $"),
+        ("kaggle download x; ./check_all; wandb sync", "check_all"),
+        ("cat > in <<EOF\nsecret\nEOF\n$SOLVER", None),
+        ("n=$((1 << k))\nsrun solver\nk", "solver"),
         ("f() { f; f; }; f; " + "(" * 5000 + "a", None),
     ],
 )
 def test_real_command(script, expected):
     assert real_command(f"#!/bin/bash\n{script}") == expected
+
+
+@pytest.mark.parametrize("opening", ["cat > in <<EOF", "cat <<-'EOF' >in.sh", "python - << EOF"])
+@pytest.mark.parametrize("line", ["C 0.1 0.2 0.3\n", "a | b\r\n", "# it's a remark\n"])
+def test_a_long_here_document_does_not_hide_the_command_after_it(opening, line):
+    assert real_command(f"{opening}\n{line * 20_000}EOF\nsrun pw.x -in in\n") == "pw.x"
 
 
 @given(

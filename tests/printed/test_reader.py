@@ -33,6 +33,8 @@ def read(text, piece=10**9):
 
 FIVE, HUNDREDS = range(1, 6), range(100, 600, 100)
 ATOMS = lines("  {n}  {x}  {x}  {x}", range(1, 9))
+HEADING = "Cycle  Energy  Change  Norm\n"
+TABLE = HEADING + lines(" {n} {x} {x} {x}", FIVE)
 WORK = {
     "sampler": (lines("Iteration: {n:4} / 2000 [ 5%]  (Warmup)", HUNDREDS), 400, 2000),
     "brackets": (lines("Epoch: [3][{n}/5005]\tTime {x} ({x})\tLoss {x}", HUNDREDS), 400, None),
@@ -57,6 +59,32 @@ WORK = {
     "evaluations": ("".join(bar("", range(n, n + 4), 900) + "\n" + bar("", range(21), 20) + "\n" for n in (0, 4, 8))
                     + bar("", [12], 900), 12, 900),
     "preparation": (bar("Map: ", range(0, 999, 9), 999) + "\n" + bar("", FIVE, 80), 4, 80),
+    "an evaluation that is longer": ("".join(bar("", range(n, n + 4), 12) + "\n" + bar("", range(41), 40) + "\n"
+                                             for n in (0, 4, 8)), 11, 12),
+    "a list after a table": (TABLE + "Charges\n" + ATOMS, 4, None),
+    "a list long after a table": (TABLE + "text\n" * 30 + lines(" {n} {x} {x} {x}", range(6, 40)), 4, None),
+    "remarks in a table": (HEADING + lines(" {n} {x} {x} {x}\n** next cycle begins **\n 1 0 2", FIVE), 4, None),
+    "a second heading": (TABLE + "Cycle A B C D E F G\n" + lines(" {n}" + " {x}" * 7, (6, 7)), 6, None),
+    "a heading out of line": ("Newton iter Value Norm\n" + lines(" {n} {x} {x}", FIVE), 4, None),
+    "words in a table": ("Step Method Energy Change\n" + lines(" {n} mix {x} {x}", FIVE), 4, None),
+    "a change of name": (lines("CG: {n} {x}", FIVE) + lines("LBFGS: {n} {x}", range(6, 9)), 7, None),
+    "a word of its own": (lines("sheet={n} rate={x}", (90, 200, 300, 410, 500)), 410, None),
+    "rows far apart": (lines(" {n} P= {x} V= {x}\nmixing done\n", range(7, 12)), 4, None),
+    "a joined number": (lines("Epoch{n} is over", FIVE), 4, None),
+    "exponents": ("draw 50000 of 4e+05\ndraw 1e+05 of 4e+05\ndraw 1.5e+05 of 4e+05\n", 100_000, 400_000),
+    "one batch a line": (lines("Finished {n} rows in {x} s", (5000, 5002, 4999, 5000)), 15_001, None),
+    "a sum so far": (lines("Finished {n} rows in {x} s", (5000, 5010, 5020, 5030)), 30, None),
+    "bars of time": (lines("Sweep {n} of 8\n" + lines("\r{n}/30 s ...", range(0, 31, 5)), FIVE), 4, 8),
+    "a bar from each rank": (bar("", [0, 0, 1, 2, 1, 3, 4, 2, 5, 3, 6, 4, 5, 6], 90), 6, 90),
+    "ranks at an epoch's end": (bar("", [17, 18, 17, 19, 20, 18, 0, 19, 1, 20, 2, 0, 3, 1, 4], 20), 7, None),
+    "early stopping": (lines("Epoch {n}/100", [*range(1, 21), *range(1, 9)]), 27, None),
+    "one fold": ("Fold 1/5\n" + lines("Epoch {n}/40", FIVE), 4, None),
+    "stages": ("[1/3] Warm the box\n[2/3] Cool it down\n" + lines("step {n}/900", HUNDREDS), 400, None),
+    "epochs within a line": (lines("loss {x}, epoch 1, batch {n}/50", FIVE), 4, None),
+    "epochs among settings": ("Namespace(lr=0.1, epochs=30, max_steps=9)\n" + lines("Epoch {n}", FIVE), 4, 30),
+    "a solver's limit": ("Maximum number of steps: 200\nmax_iter = 90\n" + lines("step {n} iter {n}", FIVE), 4, None),
+    "a running total": (lines("total steps: {n}\nstep {n}", HUNDREDS), 400, None),
+    "a bar after early stopping": (lines("Epoch {n}/90", FIVE) + bar("", range(30), 60), 29, None),
 }  # fmt: skip
 NO_WORK = {
     "loss": lines("loss {x}", range(30)),
@@ -68,6 +96,10 @@ NO_WORK = {
     "a list": ATOMS * 3 + lines("layer {n}: {x} M", FIVE),
     "a build": lines("[{n}/90] Building CXX object a.o", FIVE),
     "dates": lines("0{n}/12/2025 job is queued", FIVE),
+    "phases": "[1/4] Read the mesh\n[2/4] Solve the flow\n[3/4] Draw the plots\n",
+    "a list left behind": lines("root = {n} energy {x}", FIVE) + "text\n" * 50,
+    "averages": "Mean points per batch 62\nMean points per batch 63\n",
+    "dates of the clock": lines("[Time: 2025-01-01 10:00:0{n}] [Elapsed: short]", FIVE),
     "solver effort": "".join(f"converged after {n} iterations\n" for n in random.Random(1).choices(range(3, 30), k=40)),
 }
 
@@ -101,6 +133,23 @@ def test_lines_that_go_unread_cost_a_plain_count_nothing_and_end_one_that_restar
     before = restarting.progress().number
     restarting.feed(bar("", [*range(9, 50), *range(50), *range(30)], 50), 1, most_lines=5)
     assert restarting.progress().number != before
+
+
+def test_a_busy_job_keeps_its_whole_total_when_most_lines_go_unread():
+    reader, seen = Reader(), []
+    text = "".join(f"Epoch {epoch}/9\n" + lines("{n}/200 loss {x}", range(1, 201)) for epoch in range(1, 5))
+    every = text.splitlines(keepends=True)
+    for start in range(0, len(every), 67):
+        assert reader.feed("".join(every[start : start + 67]), start, most_lines=8) <= 8
+        seen.append(reader.progress()[4:6])
+    assert seen == [(1800, 1800 - 200 * (end // 201) - max(0, end % 201 - 1)) for end in range(67, 805, 67)]
+
+
+def test_a_bar_that_started_again_unseen_gives_no_total():
+    reader = Reader()
+    for start in range(0, 400, 80):
+        reader.feed(bar("", [n % 100 for n in range(start, start + 80)], 100), start, most_lines=5)
+    assert reader.progress().total is None
 
 
 NOISE = st.lists(st.sampled_from([*"\r\n/ %|:.,-\x1b[", "step", "Epoch", "time", "1", "20", "9" * 400, "e999", "٣"]))
