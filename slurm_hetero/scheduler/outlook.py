@@ -8,6 +8,7 @@ from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Partition
 from slurm_hetero.model.outlook import End, Pause
 from slurm_hetero.model.sample import (
+    DONE,
     EARLIEST_END,
     EXPECTED_END,
     IDLE_GPUS,
@@ -21,6 +22,7 @@ from slurm_hetero.predict.estimate import Z90
 from slurm_hetero.predict.knowledge import Knowledge
 
 _QUICKER, _SLOWER = 1.05, 1.15  # than at any time so far, which a job may yet be
+_WARMS_UP_UNTIL, _QUICKER_ONCE_WARM = 0.1, 1.5  # a share of its work, and what is added to _QUICKER at its start
 _PAUSES_TO_STALL = 3
 # A young job has not shown its pauses, such as that of its first checkpoint.
 _LEAST_STALL_SECONDS, _STALL_SHARE, _MOST_FOR_YOUTH_SECONDS = 30, 0.5, 600
@@ -45,10 +47,12 @@ def end_by_progress(job: Job, readings: Readings, now: float) -> End | None:
     if EARLIEST_END not in readings or LATEST_END not in readings:
         return None
     best, worst = (max(0.0, readings[name] - now) for name in (EARLIEST_END, LATEST_END))
-    if suspended := _suspended_seconds(job):  # its paces hold that time, and its limit does not
-        best *= max(0.0, 1 - suspended / max(1.0, now - (job.start or now)))
+    ran = max(1.0, now - (job.start or now))
+    best *= max(0.0, 1 - _suspended_seconds(job) / ran)  # its paces hold that time, and its limit does not
+    seen = min(readings.get(DONE, 1.0), ran / (ran + best))  # it may have begun from a checkpoint
+    quicker = _QUICKER + _QUICKER_ONCE_WARM * max(0.0, 1 - seen / _WARMS_UP_UNTIL)
     expected = min(max(best, readings.get(EXPECTED_END, now + (best + worst) / 2) - now), worst)
-    return End(now + expected, now + best / _QUICKER, now + worst * _SLOWER, now + best)
+    return End(now + expected, now + best / quicker, now + worst * _SLOWER, now + best)
 
 
 def end_by_history(

@@ -16,7 +16,8 @@ from slurm_hetero.scheduler.tracked import TrackedJob
 from slurm_hetero.scheduler.view import View
 
 _LEAST_IDLE_SECONDS = 120  # a program takes a while to reach its GPU
-_SHARE_OF_LIMIT = 0.1  # for which a trouble must last, if that is less than the site's `after_seconds`
+# Of a job's limit: for so long must a trouble last, if that is less than the site's `after_seconds`.
+_SHARES = {Trouble.MISSES_LIMIT: 0.05, Trouble.STALLED: 0.1, Trouble.GPU_IDLE: 0.1}
 _AT_ONCE, _RETRY_SECONDS = 16, 30  # for each channel
 _NO_SAMPLE, _NOTHING = NodeSample(), Outlook()
 
@@ -82,7 +83,7 @@ class Watch:
 
     def _tell_if_due(self, tracked: TrackedJob, node: str, own: Outlook, trouble: Trouble) -> None:
         job, now, most = tracked.job, self._outbox.now, self._settings.after_seconds
-        if now - own.since[trouble] < min(most, _SHARE_OF_LIMIT * job.time_limit if job.time_limit else most):
+        if now - own.since[trouble] < min(most, _SHARES[trouble] * job.time_limit if job.time_limit else most):
             return
         if self._readiness.switched_off or self._readiness.role is not Role.LEADER:
             return

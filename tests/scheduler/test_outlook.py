@@ -84,12 +84,14 @@ def test_a_notice_goes_once_says_what_to_ask_for_and_leaves_the_job_alone():
     assert "--time=23" in body
 
 
-def test_slow_first_minutes_bring_no_notice():
+@pytest.mark.parametrize(("slow_seconds", "slowdown", "seems_late"), [(25, 10, True), (60, 2, False)])
+def test_slow_first_minutes_bring_no_notice(slow_seconds, slowdown, seems_late):
     story, agents = watched()
-    job = agents.follow(story.submit(time_limit=LIMIT), lambda ran: (ran - 0.9 * min(ran, 45)) / 400)
-    story.wait(40)
-    assert row(story, job).misses_limit
-    story.wait(200)
+    lost = 1 - 1 / slowdown
+    job = agents.follow(story.submit(time_limit=LIMIT), lambda ran: (ran - lost * min(ran, slow_seconds)) / 380)
+    story.wait(22)
+    assert row(story, job).misses_limit is (seems_late or None)
+    story.wait(250)
     assert (row(story, job).misses_limit, sent(story)) == (False, [])
 
 
