@@ -1,6 +1,6 @@
 """What a pass decides for one job. `sender.py` carries each out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, Update
@@ -21,6 +21,7 @@ class Action:
     update: Update | None
     decision: Decision | None  # None if the last one stands
     slots: tuple[Score, ...]  # one of each pool that it may start in, for Slurm's limits to be checked
+    lacks_room: bool = field(default=False, kw_only=True)  # left alone, it could not start now either
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from slurm_hetero.model.job import GATE_SECONDS, Job
+from slurm_hetero.model.job import GATE_SECONDS
 from slurm_hetero.model.run import Harm
 from slurm_hetero.scheduler.actions import Action, Wait
 from slurm_hetero.scheduler.instructions import CountAddedWait, CountFailOpen, CountIdleRoom, CountPutBack
@@ -52,7 +52,7 @@ def count_start(outbox: Outbox, tracked: TrackedJob, since_last_poll: float) -> 
         outbox.put(CountAddedWait("slot", waited))
     if (gate := job.mark.gate) and not submission.gate_is_counted:
         submission.gate_is_counted = True
-        if (seconds := _gate_seconds(job)) is not None:
+        if (seconds := _gate_seconds(tracked)) is not None:
             outbox.put(CountAddedWait("gate", seconds))
         if job.eligible == gate and not submission.is_decided and start <= gate + _AT_ONCE_SECONDS:
             outbox.put(CountFailOpen("gate_lapsed"))
@@ -61,7 +61,7 @@ def count_start(outbox: Outbox, tracked: TrackedJob, since_last_poll: float) -> 
 def harm_to(tracked: TrackedJob) -> Harm | None:
     """None for an unmarked job."""
     cost = tracked.cost or Cost()
-    wait = cost.wait_seconds + (_gate_seconds(tracked.job) or 0)
+    wait = cost.wait_seconds + (_gate_seconds(tracked) or 0)
     harm = Harm(wait_seconds=wait, idle_core_seconds=cost.idle_core_seconds, put_back=cost.put_back)
     return harm if tracked.job.mark else None
 
@@ -71,9 +71,10 @@ def _cost(tracked: TrackedJob) -> Cost:
     return tracked.cost
 
 
-def _gate_seconds(job: Job) -> int | None:
-    """None if it had no gate, or if a hold, a dependency or a requeue kept it longer."""
+def _gate_seconds(tracked: TrackedJob) -> float | None:
+    """Since it last lacked room. None if it had no gate, or if a hold, a dependency or a requeue kept it longer."""
+    job = tracked.job
     if job.mark and job.mark.gate and job.eligible and job.submitted and job.eligible <= job.mark.gate:
         since = job.mark.gate - GATE_SECONDS if job.mark.late_gate else job.submitted
-        return max(0, job.eligible - since)
+        return max(0, job.eligible - max(since, tracked.submission.lacked_room))
     return None

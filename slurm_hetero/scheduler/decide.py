@@ -209,10 +209,12 @@ class Pass:
             return Start(tracked, job, update, decision, slots, request, nodes, self._passes(job))
         if update is None and tracked.room and now < tracked.room.since + _STARTING_SECONDS and not job.is_whole_array:
             return None  # it may have started between the poll's two reads, and be what fills its node
+        if_left = placement.options.rooms_if_left
+        lacks_room = len(if_left) < job.node_count and not placement.options.filtered.has_unseen_room
         if placement.step is Step.PASS:
-            rooms = tuple((each.host.node.name, each.opening.holds.cores) for each in placement.options.rooms_if_left)
-            return Wait(tracked, job, update, decision, slots, min(nodes), rooms)
-        return Action(tracked, job, update, decision, slots)
+            rooms = tuple((each.host.node.name, each.opening.holds.cores) for each in if_left)
+            return Wait(tracked, job, update, decision, slots, min(nodes), rooms, lacks_room=lacks_room)
+        return Action(tracked, job, update, decision, slots, lacks_room=lacks_room)
 
     def _passes(self, job: Job) -> bool:
         """Whether it goes by jobs that are made to wait."""

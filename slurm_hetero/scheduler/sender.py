@@ -56,6 +56,8 @@ class Sender:
     def _note(self, action: Action) -> None:
         tracked, now, room = action.tracked, self._outbox.now, action.tracked.room
         tracked.room = None
+        if action.lacks_room:
+            tracked.submission.lacked_room = now
         match action:
             case Start(job=job, update=update, request=request, passes_others=passes):
                 if not room or room.tasks != job.tasks or isinstance(action, Move) or (update and update.excluded):

@@ -30,6 +30,7 @@ class Submission:
     asked: Job | None = None  # as it last waited, if it may be rescued
     is_decided: bool = False
     gate_is_counted: bool = False
+    lacked_room: float = -math.inf  # when a pass last found none for it
     noticed: frozenset[tuple[Trouble, Channel]] = frozenset()
 
 
@@ -86,6 +87,7 @@ class TrackedJob:
     resets_age: bool = False  # with its next update
     cost: Cost | None = None
     limited: Limited | None = None
+    kept_off: tuple[str, ...] = ()  # why it has its bars
     needs_all_nodes: bool = False  # Slurm has found no node for it, whatever we make of its request
     shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
     watched_until: float = -math.inf  # its pace is not weighed for a rescue again before then
