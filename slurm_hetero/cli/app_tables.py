@@ -8,13 +8,12 @@ from rich.cells import cell_len
 from slurm_hetero.cli.explanation import runs_in_words
 from slurm_hetero.cli.terminal import (
     UNKNOWN,
-    column_widths,
+    Columns,
     plain_console,
     plain_table,
     print_wrapped,
     screen_width,
     short_time,
-    table_line,
 )
 from slurm_hetero.diagnose.units import duration, listed, memory_size
 from slurm_hetero.model.failure import Failure
@@ -34,12 +33,12 @@ def print_apps(found: AppList) -> None:
         (_name(app), str(sum(each.jobs for each in app.devices)), *_needs(app.sizing), _fastest(app))
         for app in found.apps
     ]
-    widths = column_widths([heading, *rows], [0])
-    print(table_line(heading, widths))
+    layout = Columns([heading, *rows], [0])
+    print(layout.line(heading))
     for app, (name, *cells) in zip(found.apps, rows, strict=True):
-        if cell_len(name) > widths[0]:  # it is to be typed, so it stays whole
+        if cell_len(name) > layout.widths[0]:  # it is to be typed, so it stays whole
             print(name)
-        print(table_line([name * (cell_len(name) <= widths[0]), *cells], widths))
+        print(layout.line([name * (cell_len(name) <= layout.widths[0]), *cells]))
         barred = listed([each.device for each in app.devices if each.barred_why])
         for note in filter(None, (_ran_out(app.sizing), barred and f"Your jobs keep off {barred}.")):
             print_wrapped(note, "  ")

@@ -11,7 +11,7 @@ from rich.table import Table
 from slurm_hetero.diagnose.units import duration
 
 UNKNOWN = "-"
-_GAP, _LEAST_CELL, _NARROWEST = "  ", 5, 40
+_READABLE_CELL, _LEAST_CELL, _NARROWEST = 12, 6, 40
 
 
 def plain_console() -> Console:
@@ -36,25 +36,31 @@ def print_wrapped(text: str, indent: str = "") -> None:
     print(textwrap.fill(text, screen_width(), break_on_hyphens=False, break_long_words=False, **indents))
 
 
-def column_widths(rows: Sequence[Sequence[str]], yielding: Sequence[int]) -> list[int]:
-    """The widest of the `yielding` columns gives way, until the rows fit the screen."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - screen_width()):
-        widest = max(yielding, key=widths.__getitem__)
-        widths[widest] -= widths[widest] > _LEAST_CELL
-    return widths
+class Columns:
+    """For a table of one line a row, with notes between its rows."""
+
+    def __init__(self, rows: Sequence[Sequence[str]], yielding: Sequence[int]) -> None:
+        """The widest of the `yielding` columns gives way until the rows fit the screen. So do the gaps, if need be."""
+        for gap in ("  ", " "):
+            widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+            excess = sum(widths) + len(gap) * (len(widths) - 1) - screen_width()
+            if excess <= sum(max(0, widths[each] - _READABLE_CELL) for each in yielding):
+                break
+        for _ in range(excess):
+            widest = max(yielding, key=widths.__getitem__)
+            widths[widest] -= widths[widest] > _LEAST_CELL
+        self.widths, self._gap = widths, gap
+
+    def line(self, cells: Sequence[str]) -> str:
+        return self._gap.join(map(_fitted, cells, self.widths)).rstrip()
 
 
-def table_line(cells: Sequence[str], widths: Sequence[int]) -> str:
-    """A cell that is too long loses its middle, since names tend to differ at their ends."""
-
-    def fitted(cell: str, width: int) -> str:
-        if cell_len(cell) <= width:
-            return set_cell_size(cell, width)
-        head = (width - 1) // 2
-        return f"{set_cell_size(cell, head)}…{set_cell_size(cell[::-1], width - 1 - head)[::-1]}"
-
-    return _GAP.join(map(fitted, cells, widths)).rstrip()
+def _fitted(cell: str, width: int) -> str:
+    """One that is too long loses its middle, since names tend to differ at their ends."""
+    if cell_len(cell) <= width:
+        return set_cell_size(cell, width)
+    head = (width - 1) // 2
+    return f"{set_cell_size(cell, head)}…{set_cell_size(cell[::-1], width - 1 - head)[::-1]}"
 
 
 def short_time(seconds: float | None) -> str:

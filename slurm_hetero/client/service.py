@@ -18,7 +18,7 @@ from slurm_hetero.model.draft import Advice, Draft
 from slurm_hetero.model.facts import JobFile, TaskPage
 from slurm_hetero.model.learned import Learned
 from slurm_hetero.model.narrowing import Limits, Narrowing, ReportedNodes
-from slurm_hetero.model.own import AppList, AppName, JobList
+from slurm_hetero.model.own import AppList, AppName, JobList, JobQuery
 from slurm_hetero.model.policy import DeviceOffer
 from slurm_hetero.model.profile import Profile
 from slurm_hetero.model.status import ClusterStatus, Health
@@ -81,8 +81,9 @@ class ServiceClient:
     def learned(self, job: str, node: str) -> Learned:
         return self._call(TypeAdapter(Learned), NEIGHBOURS + urllib.parse.quote(f"{job}/{node}"))
 
-    def own_jobs(self, limit: int) -> JobList:
-        return self._call(TypeAdapter(JobList), f"{OWN_JOBS}?limit={limit}")
+    def own_jobs(self, query: JobQuery) -> JobList:
+        asked = query.model_dump(exclude_none=True) | {"states": ",".join(sorted(query.states))}
+        return self._call(TypeAdapter(JobList), f"{OWN_JOBS}?{urllib.parse.urlencode(asked)}")
 
     def apps(self, name: str = "") -> AppList:
         query = urllib.parse.urlencode({"name": name}, errors="replace")

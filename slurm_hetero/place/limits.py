@@ -25,6 +25,7 @@ class Limits(NamedTuple):
     barred: Sequence[Pool] = ()
     losses: Mapping[str, Loss] = {}
     yielded: str | None = None  # why the devices that it keeps would be barred too, were there any other
+    why_barred: tuple[str, ...] = ()  # from the devices that it could otherwise get without a move
 
 
 def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
@@ -53,7 +54,8 @@ def limits_on(request: Request, cluster: Cluster, filtered: Filtered) -> Limits:
     if barred:
         rejected = [*filtered.rejected, *(Rejected(bar.why, pool.positions) for pool, bar in barred.items())]
         filtered = replace(filtered, pools=[pool for pool in pools if pool not in barred], rejected=rejected)
-    return Limits(filtered, [*barred], losses, yielded)
+    why = tuple(dict.fromkeys(bar.why for pool, bar in barred.items() if not pool.added))
+    return Limits(filtered, [*barred], losses, yielded, why)
 
 
 def is_barred_from(request: Request, cluster: Cluster, nodes: Iterable[str]) -> bool:

@@ -39,6 +39,8 @@ def record(outbox: Outbox, tracked: TrackedJob, decision: Decision | None) -> bo
         tracked.decision, tracked.submission.is_decided = gist, True
         if (mark := tracked.job.mark) and tracked.job.was_rescued:
             decision = decision.model_copy(update={"rescued_from": mark.rescued_from, "rescued_for": mark.rescued_for})
+        if tracked.kept_off:
+            decision = decision.model_copy(update={"kept_off": tracked.kept_off})
         outbox.put(RecordDecision(decision))
     return is_news
 

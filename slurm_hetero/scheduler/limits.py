@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
+from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.place import steering
 from slurm_hetero.place.cluster import Cluster
@@ -15,6 +16,7 @@ from slurm_hetero.place.limits import limits_on
 from slurm_hetero.place.losses import FRESH_SECONDS
 from slurm_hetero.place.request import Request
 from slurm_hetero.scheduler.actions import Action, Move
+from slurm_hetero.scheduler.decisions import with_no_slot
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.queues import WhyLeft
 from slurm_hetero.scheduler.tracked import Limited, TrackedJob
@@ -58,8 +60,19 @@ class Limiter:
                 update = steering.with_bars(job, action.update, barred if may_add else barred & job.mark.barred)
                 if update is not action.update:  # until a poll shows that it has been made
                     tracked.limited = None
+                    action = replace(action, decision=action.decision or self._news_of_bars(action))
                 action = replace(action, update=update)
         return action
+
+    def _news_of_bars(self, action: Action) -> Decision | None:
+        """So that `explain` can say why, though no pass may reach the job."""
+        tracked, job = action.tracked, action.job
+        tracked.decision = None  # its next one is recorded, even if it says the same
+        mark = (action.update and action.update.mark) or job.mark
+        if not tracked.kept_off or (mark and mark.to):
+            return None
+        decision = with_no_slot(job, self._outbox.now, "Slurm chooses among them")
+        return decision.model_copy(update={"app": self._view.apps.of(tracked)})
 
     def _barred(self, tracked: TrackedJob, job: Job, cluster: Cluster) -> frozenset[str] | None:
         """None if that cannot be told now."""
@@ -73,12 +86,14 @@ class Limiter:
         # With its priority intact, its nodes may only be kept for others.
         tracked.needs_all_nodes |= job.state is State.STUCK and job.priority == 0 and not job.mark.to
         if tracked.needs_all_nodes or job.unsteerable or self._why_left(job) or not has_choice:
+            tracked.kept_off = ()
             return frozenset()
         request = Request(job, app, job.mark.devices, movable=False)
         filtered = filter_nodes(request, cluster)
         if not filtered.pools or steering.is_half_moved(job):  # as during maintenance, after which it starts at once
             return None
-        barred = limits_on(request, cluster, filtered).barred
+        limits = limits_on(request, cluster, filtered)
+        barred, tracked.kept_off = limits.barred, limits.why_barred
         if not cluster.losses.is_loaded:
             tracked.limited = None
         return cluster.nodes_with(job, frozenset(pool.device for pool in barred)) if barred else frozenset()

@@ -83,6 +83,10 @@ class Slurm:
                 return job
         return None
 
+    def tasks(self, array: str) -> list[Job]:
+        """Every record of an array that Slurm still shows."""
+        return [each for each in self._jobs("--states=all", f"--jobs={array}") if each.tasks]
+
     def nodes(self, *names: str) -> list[Node]:
         return list(self._ask_for_nodes([f"--nodes={','.join(names)}"] if names else [], _Unchanged()))
 

@@ -1,10 +1,14 @@
+import re
 import time
 
 import pytest
 from builders import job
+from story_kit import Story, cpu, gpu
 
+from slurm_hetero.cli.explanation import print_explanation
 from slurm_hetero.client.explain import _explanation
 from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, Mark, State
 
 LATER = int(time.time()) + 86400
@@ -25,3 +29,46 @@ BLOCKED = {"state": State.BLOCKED, "blocker": Blocker.DEPENDENCY}
 def test_a_blocked_job_is_explained_by_what_slurm_shows_now(fields, words):
     earlier = Decision(job="7", user=1000, time=0, outcome="left", why="an old reason")
     assert words in _explanation("7", job(**fields), earlier).summary
+
+
+SOON = int(time.time()) + 600
+
+
+@pytest.mark.parametrize(
+    ("fields", "start"),
+    [
+        ({"start": SOON}, SOON),
+        ({"start": SOON - 1200}, None),  # a plan that has passed
+        ({"start": SOON + 365 * 86400}, None),  # behind a job with no limit
+        ({"start": SOON, "mark": Mark(gate=SOON)}, None),
+        (BLOCKED | {"start": SOON}, None),  # from before it was blocked
+    ],
+)
+def test_a_waiting_job_has_slurms_reason_and_only_a_current_plan(fields, start):
+    found = _explanation("7", job(reason="Priority", **fields), None)
+    assert (found.reason, found.expected_start, "should start by" in found.summary) == ("Priority", start, bool(start))
+    assert "Slurm's reason is Priority" in found.summary
+
+
+def test_a_predicted_wait_is_shown_with_its_age(capsys):
+    story = Story(cpu("cpu1", 1))
+    story.occupy("cpu1", time_limit=60)
+    name = story.submit()
+    print_explanation(_explanation(name, None, story.decision(name).model_copy(update={"time": time.time() - 1200})))
+    assert re.search(r"weighed 20 min ago:\nnode +device +wait then", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("ahead", [0, 12])
+def test_a_job_is_told_what_it_is_kept_off_and_why_even_far_back_in_the_queue(ahead):
+    story = Story(gpu("old1", "old"), gpu("new1", "new"), lookahead=2)
+    story.occupy("new1")
+    first = story.submit("train", gpus=1)
+    story.sweep("other", 1, 1, marked=False, gpus=1, on="new1")
+    for _ in range(ahead):
+        story.submit("other", gpus=1, on="new1", wait=0)
+    name = story.submit("train", gpus=1, wait=15)
+    story.fail(first, Failure.ARCHITECTURE, wait=0)
+    story.occupy("old1", priority=9)
+    story.wait(40)
+    summary = _explanation(name, story.job(name), story.decision(name)).summary
+    assert f"It is kept off old1: job {first} showed that this app" in summary and "not steered" not in summary

@@ -3,6 +3,8 @@
 import json
 import os
 import pwd
+import re
+import time
 import urllib.error
 import urllib.request
 
@@ -78,6 +80,7 @@ def test_jobs_and_diagnose_say_how_each_job_ended_and_what_placement_saved(site)
     assert 0 <= own["added_wait_seconds"] <= own["wait_seconds"] < 20
     (line,) = [each for each in site.hetero("jobs").stdout.splitlines() if each.startswith(f"{failed} ")]
     assert (line.split()[1:3], "exit code 3" in line) == (["bad", "cpu"], True)
+    assert printed(site, "apps", "solver")["apps"][0]["sizing"]["longest_seconds"] == own["run_seconds"]
     assert "It failed with exit code 3." in site.hetero("diagnose", failed).stdout
     found = printed(site, "diagnose", late)
     assert ("ran into its time limit" in found["summary"], found["usage"][-1]["next_request"]) == (
@@ -115,3 +118,35 @@ def test_a_user_sees_and_forgets_only_their_own(site):
     assert answers == [404, 404, 403, {"app": "seq"}]
     ServiceClient(site.cluster.url, site.cluster.environment).forget("shared")
     assert (ask("/v1/apps")["apps"], ask("/v1/jobs?limit=0")) == ([], 400)
+
+
+@pytest.mark.every_slurm
+def test_what_waits_says_why_and_an_array_is_one_thing(site):
+    assert site.run("sbatch", "--job-name=huge", "--mem=900G", "--wrap=true", check=False).returncode
+    script = "exit $((SLURM_ARRAY_TASK_ID == 2))"
+    array = site.submit("--hetero-auto", "--job-name=My|sweep", "--array=1-3", script=script)
+    never = site.submit("--hetero-auto", "--job-name=after", f"--dependency=afterok:{array}")
+    later = site.submit("--job-name=later", "--begin=now+3600", "--array=1-40")
+    eventually(lambda: all(site.history.summary_named(f"{array}_{index}") for index in (1, 2, 3)))
+
+    def rows(*filters):
+        return {row["job"]: row for row in printed(site, "jobs", *filters)["jobs"]}
+
+    eventually(lambda: rows("--state=pending").get(never, {}).get("reason") == "DependencyNeverSatisfied", 90)
+    assert [(job, row["name"]) for job, row in rows("--name=my|SW", "--state=failed", "--since=1h").items()] == [
+        (f"{array}_2", "My|sweep")
+    ]
+    table = site.hetero("jobs").stdout
+    for line in (
+        rf"^{array}_\* +My\|sweep .* 1 of 3 failed$",
+        rf"^{later}_\* +later .* 40 pending$",
+        "huge .* refused$",
+    ):
+        assert re.search(line, table, re.MULTILINE)
+    assert "Reason: BeginTime. It may start from" in table and max(map(len, table.splitlines())) <= 80
+    assert "sweep" not in site.history.summary_named(f"{array}_2").model_dump_json()
+
+    assert "reason is DependencyNeverSatisfied (it can never start" in site.explain(never)["summary"]
+    assert site.explain(array)["summary"].startswith(f"Array {array} ")
+    waiting = site.explain(later)
+    assert "Still waiting: 40 tasks." in waiting["summary"] and waiting["expected_start"] > time.time() + 3000

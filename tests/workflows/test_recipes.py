@@ -12,6 +12,7 @@ from waiting import eventually
 
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.demo.layout import Layout
+from slurm_hetero.model.own import JobQuery
 
 pytestmark = [pytest.mark.workflows, pytest.mark.timeout(400)]
 
@@ -50,14 +51,14 @@ def recipe(tool):
 def run(site, folder, command):
     """Returns its output, and the app and device of each job that it submitted, once all have been placed."""
     service = ServiceClient(site.cluster.url, site.cluster.environment)
-    earlier = {row.job for row in service.own_jobs(1000).jobs}
+    earlier = {row.job for row in service.own_jobs(JobQuery()).jobs}
     own = {"PATH": f"{folder}:{TOOLS}:{site.cluster.environment['PATH']}", "XDG_CACHE_HOME": str(folder), **ON_LOOPBACK}
     output = site.run("bash", "-c", command, cwd=folder, env=site.cluster.environment | own, timeout=300).stdout
     site.clear()
     site.wait_for_pass()
 
     def rows():
-        return [row for row in service.own_jobs(1000).jobs if row.job not in earlier]
+        return [row for row in service.own_jobs(JobQuery()).jobs if row.job not in earlier]
 
     eventually(lambda: all(row.end and row.device for row in rows()))
     for row in rows():

@@ -44,7 +44,7 @@ def look_up(name: str, service: ServiceClient) -> JobFile | Array | Job:
     slurm = Slurm()
     job = slurm.job(name)
     if name.isdecimal() and (_may_be_array(name, job) if job else last_task or not file):
-        records = [each for each in slurm._jobs("--states=all", f"--jobs={name}") if each.tasks] if job else []
+        records = slurm.tasks(name) if job else []
         if array := _array(int(name), records, int(last_task.partition("_")[2]) if last_task else 0, service):
             return array
     if job and job.pending:

@@ -20,7 +20,7 @@ from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Advice, Draft
 from slurm_hetero.model.forgetting import is_dropped
 from slurm_hetero.model.hardware import devices_on
-from slurm_hetero.model.own import MOST_JOBS_LISTED, AppName
+from slurm_hetero.model.own import MOST_JOBS_LISTED, AppName, JobQuery
 from slurm_hetero.model.profile import Profile
 from slurm_hetero.model.resources import Resources
 from slurm_hetero.model.status import MOST_NODES_SHOWN, Health
@@ -100,11 +100,9 @@ class Handlers:
         return learned_of(own, others, self.knowledge(), sight, host).model_dump_json().encode()
 
     def own_jobs(self, caller: int, asked: Mapping[str, str]) -> bytes:
-        limit = words.number(asked.get("limit", str(MOST_JOBS_LISTED))[:9]) or 0
-        if not 0 < limit <= MOST_JOBS_LISTED:
-            raise Refusal(HTTPStatus.BAD_REQUEST, f"`limit` is a number from 1 to {MOST_JOBS_LISTED}")
+        query = _parsed(JobQuery, json.dumps({**asked, "states": words.names(asked.get("states", ""))}).encode())
         return (
-            job_list(caller, limit, self._overview(), self.history, self.knowledge().shown).model_dump_json().encode()
+            job_list(caller, query, self._overview(), self.history, self.live, time.time()).model_dump_json().encode()
         )
 
     def apps(self, caller: int, name: str) -> bytes:

@@ -1,45 +1,96 @@
 """One user's recent jobs: those that Slurm still shows, and those that the store has."""
 
-import heapq
-import time
+import math
+from collections.abc import Mapping
+from typing import Any
 
 from slurm_hetero.model.job import Job, State
-from slurm_hetero.model.own import JobList, JobRow
-from slurm_hetero.model.run import JobSummary, wait_of
+from slurm_hetero.model.own import MOST_JOBS_LISTED, JobList, JobQuery, JobRow, JobState
+from slurm_hetero.model.run import Allocation, JobSummary, wait_of
+from slurm_hetero.model.sample import GPU_ACTIVITY, MEMORY_PEAK, NodeSample, Readings
+from slurm_hetero.predict.saving import measured_slowdown_of
 from slurm_hetero.predict.shown import Shown
 from slurm_hetero.service.api.own_outlook import outlook_fields
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.history import History
+from slurm_hetero.store.live import LiveStore
 
-_MOST_UNMEASURED = 0.1  # of a job's time, for its slowdown to be shown
+_Record = Job | JobSummary
 
 
-def job_list(user: int, limit: int, overview: Overview, history: History, shown: Shown) -> JobList:
-    """The newest `limit`, oldest first. Jobs that wait count as newer than those that run, and those than the rest."""
-    now, stored = time.time(), history.summaries_of(user, limit + 1)
+def job_list(user: int, query: JobQuery, overview: Overview, history: History, live: LiveStore, now: float) -> JobList:
+    """The newest, oldest first. Jobs that wait count as newer than those that run, and those than the rest."""
+    stored = history.summaries_of(user, query.limit + 1)
+    is_filtered = query.states or query.since or query.until
+    if len(stored) > query.limit and (is_filtered or query.whole_arrays):
+        newest = [*stored, *overview.jobs_of(user)]
+        stored = history.summaries_of(user, MOST_JOBS_LISTED + 1) if is_filtered or any(map(_array, newest)) else stored
     ends = {(each.job, each.end) for each in stored}
     unstored = [job for job in overview.jobs_of(user) if not (job.finished and (job.raw_id, job.end) in ends)]
+    records: list[_Record] = [*stored, *unstored]
+    jobs = sorted((job for job in records if _matches(job, query)), key=_order, reverse=True)
 
-    def order(job: Job | JobSummary) -> tuple[int, int, int]:
-        if isinstance(job, JobSummary):
-            return 0, job.end, job.job
-        return (0, job.end or 0, job.raw_id) if job.finished else (1 + job.pending, 0, job.raw_id)
+    def entry(job: _Record) -> object:
+        return (query.whole_arrays and _array(job)) or _order(job)
 
-    jobs: list[Job | JobSummary] = [*stored, *unstored]
-    rows = [
-        _stored(job, shown) if isinstance(job, JobSummary) else _in_slurm(job, overview, now)
-        for job in reversed(heapq.nlargest(limit, jobs, key=order))
-    ]
-    return JobList(jobs=tuple(rows), more=len(jobs) > limit)
+    entries = set(list(dict.fromkeys(map(entry, jobs)))[: query.limit])
+    kept = [job for job in jobs if entry(job) in entries][:MOST_JOBS_LISTED]
+    running = {job.home_node for job in kept if isinstance(job, Job) and job.state is State.RUNNING}
+    samples = live.samples([node for node in running if node]) if running else {}
+    rows = (
+        _stored(job, overview.knowledge.shown)
+        if isinstance(job, JobSummary)
+        else _in_slurm(job, overview, samples, now)
+        for job in reversed(kept)
+    )
+    return JobList(jobs=tuple(rows), more=len(jobs) > len(kept))
+
+
+def _order(job: _Record) -> tuple[int, int, int]:
+    if isinstance(job, JobSummary):
+        return 0, job.end, job.job
+    return (0, job.end or 0, job.raw_id) if job.finished else (1 + job.pending, 0, job.raw_id)
+
+
+def _array(job: _Record) -> int | None:
+    if isinstance(job, Job):
+        return job.tasks.array if job.tasks else None
+    return int(job.id.partition("_")[0]) if job.id and "_" in job.id else None
+
+
+def _state(job: _Record) -> JobState:
+    if isinstance(job, JobSummary) or job.finished:
+        return "succeeded" if job.succeeded else "failed"
+    return "pending" if job.pending else "running"
+
+
+def _matches(job: _Record, query: JobQuery) -> bool:
+    if isinstance(job, JobSummary):
+        first, last = (job.start or job.end) - (job.wait_seconds or 0), float(job.end)
+    else:
+        first, last = job.submitted or 0, (job.end or 0) if job.finished else math.inf
+    is_in_time = last >= (query.since or 0) and first <= (query.until or math.inf)
+    return is_in_time and (not query.states or _state(job) in query.states)
+
+
+def _efficiencies(asked: Allocation, readings: Readings, memory: str) -> dict[str, Any]:
+    def share(used: float | None, whole: float | None) -> float | None:
+        return used / whole if used is not None and whole else None
+
+    gpus = readings.get("gpus", 1)
+    return {
+        "cores": asked.cores * asked.nodes,
+        "cpu_efficiency": share(readings.get("cpu_cores"), asked.cores),
+        "memory_efficiency": share(readings.get(memory), asked.memory_mb and asked.memory_mb << 20),
+        "gpu_efficiency": share(readings.get(GPU_ACTIVITY), max(1, asked.gpus / gpus) if gpus else None),
+    }
 
 
 def _stored(job: JobSummary, shown: Shown) -> JobRow:
-    sharing = job.sharing
-    # Only its owner sees this, so their own count of progress may speak, as it does in `diagnose`.
-    is_measured = sharing and sharing.beside - sharing.known < _MOST_UNMEASURED and sharing.lost < 1
     return JobRow(
         job=job.id or str(job.job),
-        state="succeeded" if job.succeeded else "failed",
+        state=_state(job),
+        array=_array(job),
         ending=job.ending,
         failure=job.failure,
         app=job.app and job.app.removeprefix(f"{job.user}/"),
@@ -49,30 +100,42 @@ def _stored(job: JobSummary, shown: Shown) -> JobRow:
         end=job.end,
         wait_seconds=job.wait_seconds,
         run_seconds=job.seconds or (job.start and job.end - job.start),
-        slowdown=1 / (1 - sharing.lost) if sharing and is_measured else None,
+        slowdown=measured_slowdown_of(job),
         saved_seconds=job.saved_seconds if job.saved_seconds == 0 or shown.allows_times(job.app, job.user) else None,
         added_wait_seconds=job.harm.wait_seconds if job.harm else None,
+        **_efficiencies(job.allocation, job.usage, MEMORY_PEAK) if job.allocation else {},
     )
 
 
-def _in_slurm(job: Job, overview: Overview, now: float) -> JobRow:
+def _in_slurm(job: Job, overview: Overview, samples: Mapping[str, NodeSample], now: float) -> JobRow:
     node = job.batch_node if job.batch_node in job.nodes else next(iter(job.nodes), None)
     claimed = job.mark.app if job.mark else None
+    tasks, reason = job.tasks.count if job.tasks else 1, job.reason if job.pending or job.was_refused else None
+    row = JobRow(
+        job=job.id, state=_state(job), ending=job.ending, app=claimed, array=_array(job), tasks=tasks, reason=reason
+    )
     if job.pending:
-        return JobRow(job=job.id, state="pending", app=claimed, wait_seconds=wait_of(job, now))
-    seen = next((each for each in overview.running.get(node or "", ()) if each.job.raw_id == job.raw_id), None)
+        return row.model_copy(update={"wait_seconds": wait_of(job, now), "expected_start": job.expected_start(now)})
+    if node is None:  # it never started
+        return row.model_copy(update={"end": job.end, "wait_seconds": None if job.was_refused else wait_of(job, now)})
+    sampled = samples.get(node, NodeSample()).jobs.get(job.raw_id) if not job.finished else None
+    seen = next((each for each in overview.running.get(node, ()) if each.job.raw_id == job.raw_id), None)
     end = job.end if job.finished else None
     return JobRow(
         job=job.id,
-        state="succeeded" if job.state is State.SUCCEEDED else "failed" if job.finished else "running",
+        state=row.state,
+        array=row.array,
         ending=job.ending,
         app=seen.app.removeprefix(f"{job.user}/") if seen and seen.app else claimed,
         device=seen.device if seen else None,
         node=node,
-        start=job.start if node else None,
+        start=job.start,
         end=end,
         wait_seconds=wait_of(job, now),
-        run_seconds=max(0.0, (end or now) - job.start) if node and job.start else None,
+        run_seconds=max(0.0, (end or now) - job.start) if job.start else None,
         slowdown=seen.measured if seen else None,
+        **_efficiencies(
+            Allocation.of(job, overview.nodes.get(node)), sampled.readings if sampled else {}, "memory_bytes"
+        ),
         **outlook_fields(job, overview, now),
     )
