@@ -46,7 +46,7 @@ class Course:
         if PRINTED in job or "progress" in job:
             self._follow_pauses(job)
             # What follows its last count, such as saving its results, can take any time.
-            if self._pauses >= _FEWEST_PAUSES and not self._is_at_its_end:
+            if self._pauses >= _FEWEST_PAUSES and ("progress" in job or not self._is_at_its_end):
                 self._present = {QUIET: max(0.0, now - self._moved), LONGEST_PAUSE: self._longest_pause}
         if (total := job.get(PRINTED_TOTAL)) and PRINTED_LEFT in job:
             self._present[DONE] = max(0.0, 1 - job[PRINTED_LEFT] / total)

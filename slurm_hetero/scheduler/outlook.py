@@ -44,10 +44,11 @@ def means_to_stop_at_its_limit(job: Job) -> bool:
 
 
 def end_by_progress(job: Job, readings: Readings, now: float) -> End | None:
-    if EARLIEST_END not in readings or LATEST_END not in readings:
+    """None too once it is well overdue: it does something that its total did not count."""
+    ran = max(1.0, now - (job.start or now))
+    if EARLIEST_END not in readings or now - readings.get(LATEST_END, 0) > (_SLOWER - 1) * ran:
         return None
     best, worst = (max(0.0, readings[name] - now) for name in (EARLIEST_END, LATEST_END))
-    ran = max(1.0, now - (job.start or now))
     best *= max(0.0, 1 - _suspended_seconds(job) / ran)  # its paces hold that time, and its limit does not
     seen = min(readings.get(DONE, 1.0), ran / (ran + best))  # it may have begun from a checkpoint
     quicker = _QUICKER + _QUICKER_ONCE_WARM * max(0.0, 1 - seen / _WARMS_UP_UNTIL)

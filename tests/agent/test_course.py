@@ -50,6 +50,11 @@ def test_silence_after_the_last_step_is_no_pause(last, is_watched):
     assert (QUIET in after((printed(1 + n, n, 100) for n in range(0, last + 1, 10)), quiet=999)) is is_watched
 
 
+def test_a_bar_that_has_ended_does_not_hide_a_pause_in_the_jobs_own_file():
+    own = ({"progress": n, "progress_time": 7.0 * n} | printed(1, 5, 5) for n in range(1, 6))
+    assert after(own, quiet=99)[QUIET] == 65
+
+
 OURS, OTHER = 11, 99
 MEMORY = {sample.GPU_MEMORY: 1.0}
 AT_WORK, AT_REST = (MEMORY | {sample.GPU_ACTIVITY: share} for share in (0.5, 0.0))

@@ -120,6 +120,14 @@ def test_the_time_for_which_a_job_was_suspended_counts_against_neither_its_pace_
     assert (misses(job), misses(replace(job, end=6600))) == (True, None)
 
 
+def test_a_job_that_goes_on_long_after_its_last_step_has_no_end_and_has_not_stalled():
+    story, agents = watched()
+    job = agents.follow(story.submit(time_limit=LIMIT), lambda ran: min(0.99, ran / 100))
+    story.wait(250)
+    shown = row(story, job)
+    assert (shown.done, shown.expected_end, shown.misses_limit, shown.stalled) == (0.99, None, None, None)
+
+
 def with_history(seconds, app=f"{USER}/solver"):
     story, agents = watched()
     story.store.import_runs([Run(app, "cpu", seconds * share, source=WALL) for share in (0.9, 1, 1.1) * 4])
