@@ -93,7 +93,8 @@ def _state(row: Tasks) -> str:
         return f"{_count(row)} {endings.pop()}"
     if states & {"running", "pending"}:
         return "running" if "running" in states else "pending"
-    return f"{sum(each.tasks for each in row if each.state == 'failed')} of {_count(row)} failed"
+    failed = sum(each.tasks for each in row if each.state == "failed")
+    return f"{failed} failed" if failed == _count(row) else f"{failed} of {_count(row)} failed"
 
 
 def _totals(jobs: Tasks) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from slurm_hetero.diagnose.job.array import ArrayOutcome, FailedTasks
 from slurm_hetero.diagnose.job.cause import Cause
 from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis
-from slurm_hetero.diagnose.units import counted
 from slurm_hetero.model.ending import COMPLETED
+from slurm_hetero.model.text import counted
 
 _MOST_CAUSES, _LONGEST_INDEXES = 5, 60
 _KINDS = {

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from slurm_hetero.model.text import counted as counted
-
 
 def scaled(amount: float, unit: str) -> str:
     """Such as `1.5 GB/s`."""

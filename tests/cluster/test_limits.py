@@ -12,6 +12,7 @@ from slurm_hetero.demo.layout import Layout, NodeLayout
 from slurm_hetero.doctor.site import check_federation
 from slurm_hetero.simulate.sacct import COLUMNS
 from slurm_hetero.slurm.commands import Commands
+from slurm_hetero.slurm.job_names import names_in_accounting
 
 pytestmark = pytest.mark.cluster
 
@@ -193,6 +194,8 @@ def test_the_clusters_own_accounting_can_be_replayed_and_surveyed(site):
     eventually(
         lambda: site.run(*sacct, "--state=completed", "--starttime=now-1hour", "--endtime=now").stdout.count("a|b") == 2
     )
+    names = names_in_accounting(Commands(site.cluster.environment), [job])  # as `jobs` asks, once Slurm has forgotten
+    assert names == {(job, eventually(lambda: site.history.summary(int(job))).start): "a|b"}
     (site.folder / "sacct.txt").write_text(site.run(*sacct).stdout)
     (site.folder / "runs.csv").write_text("app,device,neighbours,seconds\na|b,cpu,,2\n")
     printed = site.hetero("simulate", "--sacct=sacct.txt", "--runs=runs.csv").stdout

@@ -11,9 +11,10 @@ from pydantic import Field
 from slurm_hetero.diagnose.deep.binding import Integers, bind, crossing, on_one_node, slots_for
 from slurm_hetero.diagnose.deep.runner import Runner
 from slurm_hetero.diagnose.deep.topology import Cpu
-from slurm_hetero.diagnose.units import counted, scaled
+from slurm_hetero.diagnose.units import scaled
 from slurm_hetero.diagnose.verdict import Finding, Note
 from slurm_hetero.model.base import HeteroError, Message
+from slurm_hetero.model.text import counted
 
 _MOST_RANKS = 1024
 _PML = "OMPI_MCA_pml"

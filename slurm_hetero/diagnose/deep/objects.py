@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from slurm_hetero.diagnose.deep.trace import FAR_MISS, DataObject, Kind, Miss, Pattern, Trace, costliest
-from slurm_hetero.diagnose.units import cache_size, counted, listed, sentence
+from slurm_hetero.diagnose.units import cache_size, listed, sentence
 from slurm_hetero.diagnose.verdict import LEAST_COST, Finding, Note, Place, lines_of
 from slurm_hetero.model.base import Message
+from slurm_hetero.model.text import counted
 
 _MOST_ROWS, _LEAST_SHOWN = 10, 0.001
 _REMOTE_PENALTY, _LEAST_REMOTE, _ONE_TOUCHER = 0.4, 0.25, 0.9

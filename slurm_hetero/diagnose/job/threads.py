@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from slurm_hetero.diagnose.units import counted
 from slurm_hetero.diagnose.verdict import Finding, Note, Remark, Unmeasured
 from slurm_hetero.model.device import is_cpu
 from slurm_hetero.model.facts import JobFacts
+from slurm_hetero.model.text import counted
 
 _LEAST_EXCESS, _LEAST_IMBALANCE, _LEAST_IDLE = 0.25, 0.2, 0.4
 _BUSY = 0.7  # a thread that wants less of a core is not what the others wait for
