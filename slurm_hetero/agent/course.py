@@ -24,7 +24,7 @@ _SHORTEST_SECONDS = 1.0  # output comes in bursts, so less says little
 
 class _Mark(NamedTuple):
     time: float
-    count: float
+    advance: float
 
 
 class Course:
@@ -67,21 +67,23 @@ class Course:
 
     def _follow_total(self, job: Readings) -> None:
         mark, left, before = _Mark(job[PRINTED_TIME], job[PRINTED]), job.get(PRINTED_LEFT), self._last
-        if job[PRINTED_UNIT] != self._unit or mark.count < before.count:
+        if job[PRINTED_UNIT] != self._unit or mark.advance < before.advance:
             self._unit, self._first, self._last, self._rises, self._ends = job[PRINTED_UNIT], mark, mark, 0, {}
             self._is_at_its_end = left == 0
             self._marks.clear()
             return
-        if mark.count == before.count or mark.time <= before.time:
+        if mark.advance == before.advance or mark.time <= before.time:
             return
         self._last, self._rises = mark, self._rises + 1
-        self._is_at_its_end = left is not None and left <= mark.count - before.count  # its last step may go unprinted
+        self._is_at_its_end = (
+            left is not None and left <= mark.advance - before.advance
+        )  # its last step may go unprinted
         first, marks = self._first, self._marks
         if not marks or mark.time - first.time >= _MARKS_GROW * (marks[-1].time - first.time):
             marks.append(mark)
         self._ends = {}
         if left and mark.time - first.time >= _SHORTEST_SECONDS:
-            paces = [(mark.time - each.time) / (mark.count - each.count) for each in (first, *list(marks)[:-1])]
+            paces = [(mark.time - each.time) / (mark.advance - each.advance) for each in (first, *list(marks)[:-1])]
             chance = 1 + 1 / self._rises**3  # one step may be twice as long as the rest
             soonest, latest = left * min(paces) / chance, left * max(paces) * chance
             self._ends = {EARLIEST_END: mark.time + soonest, LATEST_END: mark.time + latest}
