@@ -118,11 +118,11 @@ class Count:
         return label.kind is not Kind.BARE or (is_even and self._is_no_list(lines))
 
     def _is_no_list(self, lines: int) -> bool:
-        """A list's rows are numbered one by one, stand together, and are soon left behind."""
+        """A list's rows are numbered one by one, hold other numbers, stand together, and are soon left behind."""
         span = self.rose_in - self.began + 1
         if lines - self.rose_in > span + _CLOSING_LINES:
             return False
         if self.label.is_named:
             return True
-        is_spread = span >= max(1.5 * self.prints, lines / 2)
+        is_spread = span >= lines / 2 and (self.label.is_alone or span >= 1.5 * self.prints)
         return self.rises > 3 and not (self.restarts or self.stumbles) and (self.stride > 1 or is_spread)

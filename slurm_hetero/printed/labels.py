@@ -23,7 +23,7 @@ _PHASE = re.compile(r"\b(?:phase|stage|part|fold|run|repeat|repetition|experimen
 _TIME = re.compile(r"\b(?:time|t|date)(?: (?:[fpnu]?s|sec|days?|years?|yr))?$")
 _CLOCK = re.compile(r"\b(?:wall|cpu|clock|elapsed|total|remaining|run|real|user|sys|system|current|execution|up)\b")
 _SIMULATED = re.compile(r"domain|model|simul|forecast")
-_PERCENT_DONE = re.compile(rf"[|~]|complet|progress|{_DONE}")
+_PERCENT_DONE = re.compile(rf"^\W*$|[|~]|complet|progress|{_DONE}")
 _OF = re.compile(r" ?(?:/|of|out of|\]/\[) ?")
 _SIZE = re.compile(r" ?(?:[kmgt]i?b|b|bytes|[kmg])\b")
 _DURATION = re.compile(r" ?(?:m?s|sec|second|min|minute|h|hr|hour)s?\b")
@@ -31,18 +31,18 @@ _MEASURE = re.compile(r"loss|err|rms|resid|energy|learn|reward|likel|logl|\bobj|
 _NOT_A_COUNT = re.compile(
     r"\b(?:rank|member|gpu|cuda|device|cpu|core|node|host|worker|thread|task|process|proc|pid|port|socket|line|layer"
     r"|atom|type|band|point|version|seed|id|mem|memory|rss|vram|ram|usage|used|heap|accuracy|acc|correct|score|top"
-    r"|size|uptime|temp\w*|job)s?$"
+    r"|size|uptime|temp\w*|job|free|available|from|am)s?$"
 )
 # These say that the whole line is no work. The next two say so only in front of the number.
-_IDLE = re.compile(r"\bwait|\bretr(?:y|ies)|\battempt|\bsleep|heartbeat|still alive|b/s|\b(?:building|compiling) ")
+_IDLE = re.compile(r"\bwait|\bretr(?:y|ies)|\battempt|\bsleep|heartbeat|still alive|b/s|\] building |\bcompiling ")
 _SETTING_UP = re.compile(
     r"load(?:ing)?\b(?<!workload)|fetch|pulling|receiving|resolving|unpack|extracting|install|copying|sanity|initiali[sz]"
-    r"|\b(?:every|max|maximum|interval|frequency|skipped)\b"
+    r"|\bfound\b"
 )
-_NOT_THE_LATEST = re.compile(r"\b(?:per|best|average|avg|at most)(?: [a-z]+)?$")
+_NOT_THE_LATEST = re.compile(r"\b(?:every|max|maximum|interval|frequency|skipped)\b|\b(?:per|best|avg)(?: [a-z]+)?$")
 _ASIDE = re.compile(
     r"\b(?:val|valid\w*|eval\w*|test\w*|map|filter\w*|tokeni\w+|saving|saved|writing|checkpoint\w*"
-    r"|scanning|caching|capturing|split|preprocess\w*)\b"
+    r"|scanning|building|caching|capturing|split|preprocess\w*)\b"
 )
 STAMP = "\0"  # stands for a date or a time of day
 
@@ -61,13 +61,14 @@ class Kind(Enum):
 class Label(NamedTuple):
     key: tuple[object, ...]  # the same for each value of one count
     kind: Kind
-    unit: str = ""  # `step`, `iter` or `epoch`, if it is one of those
+    unit: str = ""  # `step`, `iter`, `epoch` or `time`, if it is one of those
     has_total: bool = False  # the next number
     is_aside: bool = False  # validation, say, which is the work only if nothing else is
     leads: bool = False  # no number stands before it
     is_bar: bool = False
     is_named: bool = False  # as a step of some kind, or by the measurements beside it
     is_phase: bool = False  # the parts that it counts need not be of one length
+    is_alone: bool = False  # the only number in its line
     is_fractional: bool = False
 
 
@@ -75,7 +76,7 @@ class Label(NamedTuple):
 def labels_in(texts: tuple[str, ...]) -> tuple[tuple[int, Label], ...]:
     """`texts` are what stands around a line's numbers, in lower case. Each label comes with its number's index."""
     line = " ".join(texts)
-    return () if _IDLE.search(line) else tuple(_labels(texts, line))
+    return () if _IDLE.search(line) and "loss" not in line else tuple(_labels(texts, line))
 
 
 def has_simulated_date(before: str, line: str) -> bool:
@@ -104,9 +105,11 @@ def _labels(texts: Sequence[str], line: str) -> Iterator[tuple[int, Label]]:
             continue
         key = tuple(words.split()[-4:])
         label = Label(key, Kind.STEP, unit_of(step[1]) if step else "", False, bool(_ASIDE.search(front)), index == 0)
-        label = label._replace(is_named=bool(step), is_phase=bool(_PHASE.search(words)))
+        label = label._replace(is_named=bool(step), is_alone=len(texts) == 2, is_phase=bool(_PHASE.search(words)))
         if index in fractions:
-            if not _DURATION.match(following):  # the time spent, and an estimate of the whole
+            if _TIME.search(words) and not _CLOCK.search(words):
+                label = label._replace(unit="time")
+            if label.unit == "time" or not _DURATION.match(following):  # or it is the time spent, over an estimate
                 yield index, _of_a_fraction(label, sum(each < index for each in fractions), before, front)
         elif after.lstrip().startswith("%"):
             if not fractions and _PERCENT_DONE.search(line) and not re.search(r"acc|mem|util|usage|[cg]pu", line):

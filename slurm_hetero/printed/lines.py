@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"(?<![\w.])(?<!\w-)(-?\d+(?:,\d{3}(?![\d.]))*(?:\.\d+)?(?:
 _RANK = re.compile(r"(\d+): (?=\D)|\[?rank ?(\d+)\]?:? ?")
 _CELL = r"[-+]?\.?\d[\d.]*(?:e[-+]?\d+)?%?"
 _ROW = re.compile(rf"[| ]*{_CELL}(?:[ ,;|\0]+{_CELL})+[ ,|\0]*")
+_WHOLE = re.compile(r"\d+|\d+(?:\.\d+)?e\+?\d+")
 _LARGEST = 1e15
 
 
@@ -70,8 +71,8 @@ def _in_text(texts: tuple[str, ...], numbers: list[str]) -> Iterator[PrintedValu
         most = {Kind.PERCENT: 100, Kind.TIME: 1e9}.get(label.kind, _LARGEST)  # a larger time is the clock's
         if not 0 <= value <= (most if total is None else total) <= _LARGEST:
             continue
-        if not value.is_integer() or ("." in numbers[index] and "e" not in numbers[index]):
-            if label.unit == "epoch":
+        if not _is_whole(numbers[index]):
+            if label.unit in ("epoch", "time"):
                 label = label._replace(is_fractional=True)
             elif label.kind not in (Kind.TIME, Kind.PERCENT):
                 continue
@@ -82,8 +83,13 @@ def _in_text(texts: tuple[str, ...], numbers: list[str]) -> Iterator[PrintedValu
 
 
 def _in_row(cells: list[str]) -> Iterator[PrintedValue]:
-    if cells[0].isdecimal() and float(cells[0]) <= _LARGEST and any("." in each for each in cells):
+    if _is_whole(cells[0]) and any("." in each for each in cells):
         yield PrintedValue(Label((len(cells),), Kind.BARE), float(cells[0]))
+
+
+def _is_whole(number: str) -> bool:
+    """As `1.5e+05` is, and a measured `3.0` is not."""
+    return _WHOLE.fullmatch(number) is not None and float(number).is_integer() and float(number) <= _LARGEST
 
 
 def _seconds(stamp: str) -> float:
