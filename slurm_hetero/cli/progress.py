@@ -1,34 +1,25 @@
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from slurm_hetero.cli.explain import DEFAULT_URL, UrlOption
 from slurm_hetero.model.base import HeteroError
-
-_MOST_BYTES, _PIECE = 64 << 20, 256
 
 
 def progress(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A job's output.")],
+    source: Annotated[
+        str, typer.Argument(metavar="JOBID|FILE", help="A job, such as 1234 or 1234_7, or a file of a job's output.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print first, last, advance and total as JSON.")] = False,
+    url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Show the progress that the agent would read from a job's output."""
-    from slurm_hetero.printed.reader import Reader
+    from slurm_hetero.printed.files import progress_in
 
-    if not file.is_file():
-        raise HeteroError(f"{file} is not a file. Give a job's output file, such as slurm-1234.out")
-    if file.stat().st_size > _MOST_BYTES:
-        raise HeteroError(f"{file} is above {_MOST_BYTES >> 20} MiB. Give a part of it: tail -c 10M {file} > part.out")
-    reader, place = Reader(), 0
-    try:
-        with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-            while piece := text.read(_PIECE):  # a place in the file stands in for the time
-                reader.feed(piece, place := place + 1)
-    except OSError as error:
-        raise HeteroError(f"cannot read {file}: {error.strerror}") from error
-    reader.feed("\n", place)
-    found = reader.progress()
+    found = progress_in(_logs_of(source, url) if _is_job(source) else [Path(source)])
     values = {name: found and getattr(found, name) for name in ("first", "last", "advance", "total")}
     if as_json:
         print(json.dumps({name: value and float(f"{value:.15g}") for name, value in values.items()}))
@@ -37,3 +28,30 @@ def progress(
     else:
         print(f"The count went from {found.first:.15g} to {found.last:.15g}: an advance of {found.advance:.15g}.")
         print(f"The whole run is {found.total:.15g}." if found.total else "The output gives no total.")
+
+
+def _is_job(source: str) -> bool:
+    """A file of that name comes first."""
+    from slurm_hetero.slurm.client import JOB_ID
+
+    return not os.path.isfile(source) and JOB_ID.fullmatch(source) is not None
+
+
+def _logs_of(job: str, url: str) -> list[Path]:
+    from slurm_hetero.client.job_log import log_paths
+
+    paths = log_paths(job, url)
+    if not (present := [each for each in paths if not _is_absent(each)]):
+        raise HeteroError(
+            f"job {job} writes to {paths[0]}, and that is no file here. "
+            "If it has been moved, give its new path. If it is on a node's own disk, run this there"
+        )
+    return present
+
+
+def _is_absent(path: Path) -> bool:
+    """One in a folder that is closed to the caller is not, so that the error names the rights."""
+    try:
+        return not path.is_file()
+    except OSError:
+        return False

@@ -100,14 +100,13 @@ class Reader:
             if count.rose == now and count.rises:
                 self._first_rise, self._last_rise = min(now, self._first_rise), now
             return
-        self._counts[key] = Count(label, next(self._numbers), value, value, total, now, self._lines, self._lines)
-        self._counts[key].title = title
-        self._counts[key].rounds = count.rounds + (value < count.last) if count else 0
+        number, line, rounds = next(self._numbers), self._lines, count.rounds + (value < count.last) if count else 0
+        self._counts[key] = Count(label, number, value, value, total, now, line, line, title=title, rounds=rounds)
 
     def _worth_keeping(self, count: Count) -> tuple[float, ...]:
         """Noise that was printed often long ago must not crowd out a count that has only just begun."""
-        is_progress = count.rises > 0 and count.is_progress(self._lines)
-        return is_progress, count.label.kind is not Kind.BARE and count.label.is_named, count.rose_in
+        age = (self._lines - count.rose_in + 1) * (10 if count.label.kind is Kind.BARE else 1)
+        return count.rises > 0 and count.is_progress(self._lines), -age
 
     def _note_gap(self, stream: Hashable, lines: float) -> None:
         for count in self._of(stream):

@@ -106,3 +106,15 @@ def test_an_array_that_still_runs_and_jobs_that_never_started(site, diagnose):
     assert site.run("sbatch", "--mem=900G", "--job-name=large", "--wrap=true", check=False).returncode
     refused = site.run("squeue", "-h", "--states=all", "--name=large", "--format=%i").stdout.strip()
     assert "never started: Slurm refused it" in diagnose(refused).summary
+
+
+def test_progress_takes_a_jobs_id_and_reads_both_of_its_streams(site):
+    script = "echo max_steps = 90; for n in 1 2 3; do echo step $n >&2; done"
+    job, held = site.submit("--output=steps.out", "--error=steps.err", script=script), site.submit("--hold")
+    eventually(lambda: site.history.summary(int(job)))
+    shown = json.loads(site.hetero("progress", job, "--json").stdout)
+    assert shown == {"first": 1, "last": 3, "advance": 2, "total": 90}
+    (site.folder / "steps.out").unlink()
+    (site.folder / "steps.err").unlink()
+    for name, why in (job, "steps.out, and that is no file here"), (held, "has not started"):
+        assert why in site.hetero("progress", name, check=False).stderr

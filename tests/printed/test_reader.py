@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from slurm_hetero.cli import app
+from slurm_hetero.model.base import HeteroError
+from slurm_hetero.printed.files import progress_in
 from slurm_hetero.printed.reader import Reader
 
 
@@ -177,3 +179,11 @@ def test_the_command(tmp_path):
     assert json.loads(shown(text, "--json")) == {"first": 1, "last": 5, "advance": 4, "total": 80}
     assert json.loads(shown(b"", "--json")) == dict.fromkeys(["first", "last", "advance", "total"])
     assert "from 1 to 5" in shown(text) and "No progress" in shown(b"hello")
+
+
+def test_a_file_that_is_named_like_a_job_is_read_and_a_missing_one_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "17").write_text(lines("step {n}", FIVE))
+    assert "from 1 to 5" in CliRunner().invoke(app, ["progress", "17"]).stdout
+    with pytest.raises(HeteroError, match="Give a job's id, or its output file"):
+        progress_in([tmp_path / "gone.out"])
