@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +33,7 @@ def _is_job(source: str) -> bool:
     """A file of that name comes first."""
     from slurm_hetero.slurm.client import JOB_ID
 
-    return not os.path.isfile(source) and JOB_ID.fullmatch(source) is not None
+    return JOB_ID.fullmatch(source) is not None and _is_absent(Path(source))
 
 
 def _logs_of(job: str, url: str) -> list[Path]:
