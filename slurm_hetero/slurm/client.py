@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
@@ -30,14 +30,6 @@ JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 _DATABASE_SECONDS = 3
 _SCRIPT_BYTES = 64 * 1024
 _ENDED, _ERASED_AT_ONCE = "BF,CA,CD,DL,F,NF,OOM,PR,TO", 200
-
-
-class Tested(NamedTuple):
-    """A script as sbatch reads it, and what it would get."""
-
-    options: dict[str, str]  # by long name, in Slurm's own spelling
-    node_count: int
-    partition: str
 
 
 class Slurm:
@@ -135,17 +127,9 @@ class Slurm:
             raise SlurmError("sdiag printed no time")
         return int(match[1])
 
-    def test_submission(self, script: str) -> Tested:
+    def test_submission(self, script: str) -> None:
         """Raises SlurmError with sbatch's reason if it is refused."""
-        answer = self._commands.run("sbatch", "--test-only", stdin=script, with_stderr=True)
-        match = re.search(r"processors on nodes (\S+) in partition (\S+)$", answer, flags=re.MULTILINE)
-        if match is None:
-            raise SlurmError(f"sbatch --test-only named no partition: {answer.strip()[:200]}")
-        # Asked again, since this much would bury the reason for a refusal.
-        answer = self._commands.run("sbatch", "--test-only", "--verbose", stdin=script, with_stderr=True)
-        listing = answer.partition("defined options")[2].partition("end of defined options")[0]
-        options = dict(re.findall(r"^sbatch: ([a-z][a-z-]*) *: (.*)$", listing, flags=re.MULTILINE))
-        return Tested(options, len(words.hosts(match[1])), match[2])
+        self._commands.run("sbatch", "--test-only", stdin=script)
 
     def test_allocation(self, options: Mapping[str, str]) -> tuple[int, tuple[str, ...], str]:
         """When an interactive job would start, on which nodes, and in which partition."""
