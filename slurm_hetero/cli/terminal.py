@@ -32,8 +32,8 @@ def screen_width() -> int:
 
 
 def print_wrapped(text: str, indent: str = "") -> None:
-    indents = {"initial_indent": indent, "subsequent_indent": indent}
-    print(textwrap.fill(text, screen_width(), break_on_hyphens=False, break_long_words=False, **indents))
+    lines = textwrap.fill(text, screen_width() - len(indent), break_on_hyphens=False, break_long_words=False)
+    print(textwrap.indent(lines, indent))
 
 
 class Columns:

@@ -52,10 +52,9 @@ def explain_job(name: str, url: str, environment: Mapping[str, str] | None = Non
     decision = _decision(service, asked, job)
     if decision is None and "_" in asked:  # most tasks are placed together with their array
         decision = _decision(service, asked.partition("_")[0], job)
-    if decision is None and (is_array or (job is None and name.isdecimal())):
-        ended = [each.id for each in service.tasks(int(name), 0).tasks if each.id and not job]
-        some = [*ended, *(each.id for each in tasks if not each.is_whole_array)][:_TASKS_TRIED]
-        decision = next(filter(None, (_decision(service, each, job) for each in some)), None)
+    if decision is None and name.isdecimal() and int(name) < 2**32:  # perhaps each task was placed by itself
+        some = (tasks if job else service.tasks(int(name), 0).tasks)[:_TASKS_TRIED]
+        decision = next(filter(None, (_decision(service, each.id, job) for each in some if each.id)), None)
     if job is None and decision is None:
         raise HeteroError(f"neither Slurm nor the service knows a job {name} of yours. Check the id")
     return _explanation(name, job, decision, tasks)

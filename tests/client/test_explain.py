@@ -1,11 +1,13 @@
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 from builders import job
 from story_kit import Story, cpu, gpu
 
 from slurm_hetero.cli.explanation import print_explanation
+from slurm_hetero.client import explain
 from slurm_hetero.client.explain import _explanation
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.failure import Failure
@@ -72,3 +74,14 @@ def test_a_job_is_told_what_it_is_kept_off_and_why_even_far_back_in_the_queue(ah
     story.wait(40)
     summary = _explanation(name, story.job(name), story.decision(name)).summary
     assert f"It is kept off old1: job {first} showed that this app" in summary and "not steered" not in summary
+
+
+def test_an_array_that_slurm_has_forgotten_is_explained_by_a_task(monkeypatch):
+    story = Story(cpu("cpu1"), gpu("gpu1", "a", 2))
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
+    name = story.sweep("solver", 2, None, devices=("cpu", "gpu"), seconds=5, wait=60)
+    stored = SimpleNamespace(tasks=sorted(story.store.summaries.values(), key=lambda task: task.id))
+    service = SimpleNamespace(decision=story.decision, tasks=lambda *_: stored)
+    monkeypatch.setattr(explain, "ServiceClient", lambda *_: service)
+    monkeypatch.setattr(explain.Slurm, "job", lambda *_: None)
+    assert f"Array {name} was placed task by task. Task {name}_0 was moved" in explain.explain_job(name, "").summary

@@ -21,12 +21,12 @@ _Record = Job | JobSummary
 def job_list(user: int, query: JobQuery, overview: Overview, history: History, live: LiveStore, now: float) -> JobList:
     """The newest, oldest first. Jobs that wait count as newer than those that run, and those than the rest."""
     stored = history.summaries_of(user, query.limit + 1)
-    is_filtered = query.states or query.since or query.until
-    if len(stored) > query.limit and (is_filtered or query.whole_arrays):
-        newest = [*stored, *overview.jobs_of(user)]
-        stored = history.summaries_of(user, MOST_JOBS_LISTED + 1) if is_filtered or any(map(_array, newest)) else stored
+    shown = overview.jobs_of(user)
+    has_arrays = query.whole_arrays and (any(map(_array, stored)) or any(map(_array, shown)))
+    if len(stored) > query.limit and (has_arrays or query.states or query.since or query.until):
+        stored = history.summaries_of(user, MOST_JOBS_LISTED + 1)
     ends = {(each.job, each.end) for each in stored}
-    unstored = [job for job in overview.jobs_of(user) if not (job.finished and (job.raw_id, job.end) in ends)]
+    unstored = [job for job in shown if not (job.finished and (job.raw_id, job.end) in ends)]
     records: list[_Record] = [*stored, *unstored]
     jobs = sorted((job for job in records if _matches(job, query)), key=_order, reverse=True)
 
