@@ -32,6 +32,7 @@ class Count:
     even_rises: int = 0
     restarts: int = 0
     rounds: int = 0  # restarts, with those from before a gap
+    losses: int = 0  # times that a gap made it begin anew
     stumbles: int = 0  # falls that are no restart: a rank that lags, or noise
     retraced: int = 0  # values in a row that have risen from its start, and are still behind
     behind: float = 0.0  # the last of those
@@ -102,6 +103,14 @@ class Count:
         """As `[2/4] Fitting the model` has. They are not of one length, so they tell neither a rate nor an end."""
         return 0 < self.retitled == self.rises and (self.total or 0) <= _MOST_PHASES and len(self.title.split()) > 1
 
+    @property
+    def _is_on_a_beat(self) -> bool:
+        """Two values are enough if they look like reports at every so many steps."""
+        label = self.label
+        if not self.rises or not (label.is_named or label.is_bar):
+            return False
+        return label.has_total or label.is_fractional or (self.first + 1) % self.stride <= 2
+
     def is_progress(self, lines: int) -> bool:
         """`lines` have been printed in all."""
         label, falls, is_even = self.label, self.restarts + self.stumbles, self.even_rises >= 0.8 * self.rises
@@ -110,7 +119,7 @@ class Count:
         if label.has_total or label.kind is Kind.STEP:  # such a count stumbles once for each rank that lags
             steady = self.rises >= _RISES_A_FALL * self.restarts and (self.rises > 3 or not self.stumbles)
             is_stuck = self.rises == 1 and self.prints > _MOST_REPEATS_BEFORE_A_RISE and not label.leads
-            is_few = self.rises < 2 - (label.is_named or label.is_bar) or self.has_phases
+            is_few = self.has_phases or not (self.rises > 1 or self._is_on_a_beat)
             is_noise = self.stumbles > self.rises * (8 if label.is_named or is_even else 1 / _RISES_A_FALL)
             return steady and not (is_few or is_stuck or (is_noise and not label.is_bar))
         if self.rises < max(2, _RISES_A_FALL * falls) or self.prints > 4 * (self.rises + 1):

@@ -47,7 +47,7 @@ _ASIDE = re.compile(
 STAMP = "\0"  # stands for a date or a time of day
 
 
-class Kind(Enum):
+class Kind(float, Enum):
     """Each value is the weight of a rise."""
 
     STEP = 1.0  # `step 7`, or `7/90`
@@ -97,6 +97,8 @@ def _labels(texts: Sequence[str], line: str) -> Iterator[tuple[int, Label]]:
         words = _words(before)
         front = f"{front} {words}"[-80:]
         if _SETTING_UP.search(front if index < 3 else words) or _NOT_THE_LATEST.search(words) or index - 1 in fractions:
+            continue
+        if before.rpartition(" ")[2].count("/") > 1:  # in a path
             continue
         step, following = _STEP.search(words), texts[index + 1 + (index in fractions)]
         is_done = words.endswith("task") and index in fractions and _PERCENT_DONE.search(line)

@@ -24,6 +24,7 @@ _CELL = r"[-+]?\.?\d[\d.]*(?:e[-+]?\d+)?%?"
 _ROW = re.compile(rf"[| ]*{_CELL}(?:[ ,;|\0]+{_CELL})+[ ,|\0]*")
 _WHOLE = re.compile(r"\d+|\d+(?:\.\d+)?e\+?\d+")
 _LARGEST = 1e15
+_LARGEST_OF = {Kind.PERCENT: 100, Kind.TIME: 1e9}  # a larger time is the clock's
 
 
 class PrintedValue(NamedTuple):
@@ -68,7 +69,7 @@ class Lines:
 def _in_text(texts: tuple[str, ...], numbers: list[str]) -> Iterator[PrintedValue]:
     for index, label in labels_in(texts) if numbers else ():
         value, total = float(numbers[index]), float(numbers[index + 1]) if label.has_total else None
-        most = {Kind.PERCENT: 100, Kind.TIME: 1e9}.get(label.kind, _LARGEST)  # a larger time is the clock's
+        most = _LARGEST_OF.get(label.kind, _LARGEST)
         if not 0 <= value <= (most if total is None else total) <= _LARGEST:
             continue
         if not _is_whole(numbers[index]):

@@ -13,7 +13,7 @@ from slurm_hetero.printed.lines import LONGEST_LINE, Lines, PrintedValue
 from slurm_hetero.printed.totals import Stated, whole_run
 
 _MOST_COUNTS = 32
-_TELLING = re.compile("step|iter|epoch|phase|stage|fold", re.IGNORECASE)
+_TELLING = "step", "iter", "epoch", "phase", "stage", "fold"
 _NO_DIGITS = str.maketrans("", "", "0123456789 .-")
 _CUT_WORD = re.compile(r"[\w.,/]{1,40}\Z")
 
@@ -53,7 +53,7 @@ class Reader:
         lines = list(filter(None, lines))
         rare: list[str] = []
         if most_lines is not None and len(lines) > most_lines:
-            rare = _rare_lines(lines)[: most_lines // 2]
+            rare = _rare_lines(lines)[: most_lines // 2] if _is_telling(text) else []
             lines, unread = lines[len(lines) - most_lines + len(rare) :], len(lines) - most_lines
             rare = [each for each in rare if each not in lines]
             self._read(rare, now, stream)
@@ -100,8 +100,10 @@ class Reader:
             if count.rose == now and count.rises:
                 self._first_rise, self._last_rise = min(now, self._first_rise), now
             return
-        number, line, rounds = next(self._numbers), self._lines, count.rounds + (value < count.last) if count else 0
-        self._counts[key] = Count(label, number, value, value, total, now, line, line, title=title, rounds=rounds)
+        new = Count(label, next(self._numbers), value, value, total, now, self._lines, self._lines, title=title)
+        if count:
+            new.rounds, new.losses = count.rounds + (value < count.last), count.losses + 1
+        self._counts[key] = new
 
     def _worth_keeping(self, count: Count) -> tuple[float, ...]:
         """Noise that was printed often long ago must not crowd out a count that has only just begun."""
@@ -117,10 +119,11 @@ class Reader:
         return list(dict.fromkeys(count for key, count in self._counts.items() if key[0] == stream))
 
     def _merit(self, count: Count) -> tuple[float, ...]:
-        """The finest count of the job's main phase. One that stopped in the first half belongs to its preparation."""
+        """The finest count of the job's main phase that can be followed. One that stopped early was preparation."""
         label, is_current = count.label, count.rose >= (self._first_rise + self._last_rise) / 2
         rises = count.rises * (label.kind.value or 1)
-        return not label.is_aside, label.kind is not Kind.BARE, is_current, rises, label.has_total, -count.number
+        standing = not label.is_aside, label.kind is not Kind.BARE, is_current, count.losses < 2
+        return *standing, rises, label.has_total, -count.number
 
     def _interrupts(self, count: Count, others: list[Count]) -> bool:
         """Whether it is a bar that comes only now and then during another, as an evaluation does."""
@@ -138,4 +141,8 @@ def _rare_lines(lines: list[str]) -> list[str]:
     """Those that begin as no other does, and may say what the rest count: a heading, a total, or a new epoch."""
     starts = [line[:24].translate(_NO_DIGITS)[:4] for line in lines]
     times = Counter(starts)
-    return [line for line, start in zip(lines, starts, strict=True) if times[start] == 1 and _TELLING.search(line)]
+    return [line for line, start in zip(lines, starts, strict=True) if times[start] == 1 and _is_telling(line)]
+
+
+def _is_telling(text: str) -> bool:
+    return any(map(text.lower().__contains__, _TELLING))

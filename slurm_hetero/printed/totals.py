@@ -39,17 +39,25 @@ def whole_run(count: Count, counts: Collection[Count], stated: Stated) -> tuple[
     if not length or length < count.last:
         return None
     around = [each for each in counts if _counts_the_rounds(each, count)]
+    if not count.rounds and any(
+        _is_epoch(each) and each.rises and count.set_off < each.rose_in <= count.rose_in for each in counts
+    ):
+        around = [each for each in around if not _is_epoch(each)]  # it runs on through the epochs
     if not around:
         return None if count.rounds else (length, length - count.last)
-    outer = around[0]
-    rounds, is_epoch = outer.total or stated.of(outer.label.unit), outer.label.unit == "epoch"
-    is_alone = all(is_epoch and each.label.unit == "epoch" for each in around[1:])
+    outer, is_epoch = max(around, key=lambda each: each.last), all(map(_is_epoch, around))
+    rounds = next((each.total for each in around if each.total), stated.of(outer.label.unit))
+    is_alone = is_epoch or len(around) == 1
     is_in_step = abs(count.rounds - outer.advance) <= 1 and not outer.rounds
     are_alike = is_epoch or (count.rounds and not (outer.label.is_phase or outer.has_phases))
     if not (count.total and rounds and rounds >= outer.last and is_alone and is_in_step and are_alike):
         return None
     later_rounds = max(0, rounds - outer.last - (outer.first == 0 or outer.label.is_bar))
     return rounds * length, (later_rounds + 1) * length - count.last
+
+
+def _is_epoch(count: Count) -> bool:
+    return count.label.unit == "epoch"
 
 
 def _counts_the_rounds(outer: Count, inner: Count) -> bool:
@@ -60,8 +68,9 @@ def _counts_the_rounds(outer: Count, inner: Count) -> bool:
     is_named = label.is_phase or (label.unit == "epoch" and inner.label.unit != "epoch")
     has_more = outer.last < (outer.total or 0)
     if not outer.rises:  # a number that has been printed once may be anything
+        is_prefix = label.leads and not label.is_bar and outer.prints > 2
         is_heading = label.leads or label.has_total or outer.prints > 1
-        return (is_named or (has_more and label.is_named)) and is_heading and outer.began <= set_off
+        return (is_named or (has_more and (label.is_named or is_prefix))) and is_heading and outer.began <= set_off
     if not (is_named or has_more or (label.has_total and inner.rounds)):
         return False
     has_ended = inner.rounds > 0 or inner.last + inner.stride > (inner.total or math.inf)

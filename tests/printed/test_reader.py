@@ -75,6 +75,9 @@ WORK = {
     "a number alone": (lines("Fitting subject {n}", range(1, 9)), 7, None),
     "simulated time of a whole": (lines("t = {n}.5 / 80.0", FIVE), 4, 80),
     "a step beside a wait": (lines("step {n} loss {x} data wait {x} s", HUNDREDS), 400, None),
+    "epochs told at their end": ("".join(bar(f"Epoch {n}", range(9), 8) + f"\nEpoch {n}/9\n" for n in FIVE), 40, 72),
+    "steps through epochs": ("Resume epoch 1\n" + lines("Epoch {n} [{n}00/900]", FIVE), 400, 900),
+    "an outer count with no name": (bar("1/30 ", FIVE, 80), 4, None),
     "a joined number": (lines("Epoch{n} is over", FIVE), 4, None),
     "exponents": ("draw 50000 of 4e+05\ndraw 1e+05 of 4e+05\ndraw 1.5e+05 of 4e+05\n", 100_000, 400_000),
     "one batch a line": (lines("Finished {n} rows in {x} s", (5000, 5002, 4999, 5000)), 15_001, None),
@@ -104,6 +107,8 @@ NO_WORK = {
     "phases": "[1/4] Read the mesh\n[2/4] Solve the flow\n[3/4] Draw the plots\n",
     "a list left behind": lines("root = {n} energy {x}", FIVE) + "text\n" * 50,
     "greetings": lines("Hello from {n} of 16", range(16)),
+    "paths": lines("kept runs/a/epoch={n}.ckpt", FIVE),
+    "two readings": "finished cycle 15111\nfinished cycle 22407\n",
     "averages": "Mean points per batch 62\nMean points per batch 63\n",
     "dates of the clock": lines("[Time: 2025-01-01 10:00:0{n}] [Elapsed: short]", FIVE),
     "solver effort": "".join(f"converged after {n} iterations\n" for n in random.Random(1).choices(range(3, 30), k=40)),
@@ -156,6 +161,15 @@ def test_a_bar_that_started_again_unseen_gives_no_total():
     for start in range(0, 400, 80):
         reader.feed(bar("", [n % 100 for n in range(start, start + 80)], 100), start, most_lines=5)
     assert reader.progress().total is None
+
+
+def test_epochs_are_followed_where_their_bars_are_too_short_to_be():
+    reader, numbers = Reader(), []
+    for first in range(1, 30, 3):
+        text = "".join(bar(f"Epoch {n}/50 ", range(21), 20) + "\n" for n in range(first, first + 3))
+        reader.feed(text, first, most_lines=12)
+        numbers.append(reader.progress().number)
+    assert len(set(numbers[3:])) == 1 and reader.progress()[4:6] == (50, 20)
 
 
 NOISE = st.lists(st.sampled_from([*"\r\n/ %|:.,-\x1b[", "step", "Epoch", "time", "1", "20", "9" * 400, "e999", "٣"]))
