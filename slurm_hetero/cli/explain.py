@@ -10,9 +10,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 
 def explain(
     words: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="JOBID", help=f"Such as 1234, or 1234_7 for a task. With --dry-run: {SBATCH_LINE}."),
-    ],
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Where a script would go, and whether its request fits. Submits nothing.")
     ] = False,
@@ -26,7 +26,7 @@ def explain(
     from slurm_hetero.client.explain import explain_job
     from slurm_hetero.slurm.script import read_command_line
 
-    if not dry_run and len(words) > 1:
+    if not words or (len(words) > 1 and not dry_run):
         raise typer.BadParameter(f"give either one JOBID or --dry-run {SBATCH_LINE}")
     explanation = explain_script(read_command_line(words), url) if dry_run else explain_job(words[0], url)
     if as_json:
