@@ -3,11 +3,11 @@
 import logging
 import os
 import pwd
+import shutil
 import signal
 import smtplib
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from email.message import EmailMessage
@@ -40,6 +40,8 @@ class Notices:
     ) -> None:
         self._settings, self._slurm, self._sent, self._counter, self._post = settings, slurm, sent, counter, post
         self._queues = {each: WorkQueue(each, self._work, outage, threads=_THREADS) for each in get_args(Channel)}
+        if settings.command and not shutil.which(settings.command[0]):  # jobs are placed all the same
+            log.error("notices.command: %s is no program. Give its path, and each argument apart", settings.command[0])
 
     def ask(self, question: SendNotice) -> None:
         self._queues[question.channel].put((time.monotonic() + question.timeout, question))
@@ -98,9 +100,8 @@ def by_smtp(server: str, sender: str, addresses: Sequence[str], words: Words) ->
 
 def run(command: Sequence[str], text: str, environment: Mapping[str, str], user: str) -> None:
     """Without a shell, and as `user` in place of root. Files, unlike pipes, cannot be held open by a child."""
-    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
-        stdin.write(text.encode())
-        stdin.seek(0)
+    with open(os.memfd_create("text"), "rb") as stdin, open(os.memfd_create("output"), "rb") as output:  # noqa: PTH123
+        os.pwrite(stdin.fileno(), text.encode(), 0)
         streams: dict[str, Any] = {"stdin": stdin, "stdout": output, "stderr": output}
         # The service may not signal another user's processes, and `timeout` ends the command's children too.
         limited = "timeout", "--signal=KILL", str(TIMEOUT_SECONDS), *command

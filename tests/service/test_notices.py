@@ -107,6 +107,11 @@ def test_a_mail_program_that_fails_is_counted_and_logged(redis_url, caplog):
     assert (replica.counted("mail", "failed"), "/no/such/mail" in caplog.text) == (1, True)
 
 
+def test_a_command_that_cannot_be_run_is_named_at_the_start(redis_url, caplog):
+    Replica(redis_url, command=["echo hello"])
+    assert "notices.command: echo hello is no program" in caplog.text
+
+
 class MailServer(socketserver.StreamRequestHandler):
     def handle(self):
         self.wfile.write(b"220\r\n")
