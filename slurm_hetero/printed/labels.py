@@ -36,8 +36,8 @@ _NOT_A_COUNT = re.compile(
 # These say that the whole line is no work. The next two say so only in front of the number.
 _IDLE = re.compile(r"\bwait|\bretr(?:y|ies)|\battempt|\bsleep|heartbeat|still alive|b/s|\] building |\bcompiling ")
 _SETTING_UP = re.compile(
-    r"load(?:ing)?\b(?<!workload)|fetch|pulling|receiving|resolving|unpack|extracting|install|copying|sanity|initiali[sz]"
-    r"|\bfound\b"
+    r"load(?:ing|ed)?\b(?<!workload)|fetch|pulling|receiving|resolving|unpack|extracting|install|copying|sanity|initiali[sz]"
+    r"|deseriali[sz]|\bfound\b"
 )
 _NOT_THE_LATEST = re.compile(r"\b(?:every|max|maximum|interval|frequency|skipped)\b|\b(?:per|best|avg)(?: [a-z]+)?$")
 _ASIDE = re.compile(
