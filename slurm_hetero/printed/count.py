@@ -107,7 +107,7 @@ class Count:
     def _is_on_a_beat(self) -> bool:
         """Two values are enough if they look like reports at every so many steps."""
         label = self.label
-        if not self.rises or not (label.is_named or label.is_bar):
+        if not self.rises or not (label.is_named or label.is_bar or (self.total or 0) > _MOST_PHASES):
             return False
         return label.has_total or label.is_fractional or (self.first + 1) % self.stride <= 2
 

@@ -24,6 +24,7 @@ _CELL = r"[-+]?\.?\d[\d.]*(?:e[-+]?\d+)?%?"
 _ROW = re.compile(rf"[| ]*{_CELL}(?:[ ,;|\0]+{_CELL})+[ ,|\0]*")
 _WHOLE = re.compile(r"\d+|\d+(?:\.\d+)?e\+?\d+")
 _LARGEST = 1e15
+_MOST_ITEMS = 5e7  # a longer bar most likely counts the bytes of a download
 _LARGEST_OF = {Kind.PERCENT: 100, Kind.TIME: 1e9}  # a larger time is the clock's
 
 
@@ -79,6 +80,8 @@ def _in_text(texts: tuple[str, ...], numbers: list[str]) -> Iterator[PrintedValu
                 continue
         if label.kind is Kind.BARE and label.is_named and not any("." in each for each in numbers):
             label = label._replace(is_named=False)
+        if label.is_bar and (total or 0) > _MOST_ITEMS:
+            label = label._replace(is_aside=True)
         title = "" if total is None or label.is_bar else texts[index + 2]
         yield PrintedValue(label, value, 100 if label.kind is Kind.PERCENT else total, title)
 

@@ -7,6 +7,7 @@ from slurm_hetero.printed.labels import STEP_WORD, Kind, Label, unit_of
 
 _HEADING = re.compile(rf"\W*(?:\w+[_ ])?({STEP_WORD})s?\W*")
 _STEP_WORD = re.compile(rf"(?:\b|_)(?:{STEP_WORD})s?\b")
+_PROSE = re.compile(r"\b(?:the|to|is|are|was|for|with|from)\b")
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.]*(?:[ed][-+]?\d+)?\W*")
 _STEP = re.compile(r"(\d{1,15}):?")
 _SEPARATOR = re.compile("[,;|]")
@@ -54,7 +55,7 @@ class Tables:
 
     def note_heading(self, line: str) -> None:
         """Of `Time_Iter | Inner_Iter` either will do. A line that ends with such a word is a remark."""
-        if not _STEP_WORD.search(line):
+        if not _STEP_WORD.search(line) or _PROSE.search(line):
             return
         is_separated = len(_SEPARATOR.findall(line)) > line.count(" ") / 4
         cells = _cells(line, is_separated)

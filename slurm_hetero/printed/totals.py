@@ -13,7 +13,9 @@ _STATEMENT = re.compile(
     rf"|(?:\b(?:n|num|number of|max|total(?:[_ ]\w+)?|(?:num|max)_train)[_ ]?|(?:^|[^\w ]) ?(?=epochs)){_UNIT}"
     r"['\"]? ?[=:] ?(\d+(?:,\d{3})*)(?=$|[,)}]| [a-z])"
 )
-_LIMIT = re.compile(r"max(?:imum|\.)? |max_?iter")  # where a solver would give up, and it seldom gets there
+_LIMIT = re.compile(
+    r"max(?:imum|\.| num\w*| no\.?) |max[_ ]?iter"
+)  # where a solver would give up, and it seldom gets there
 
 
 class Stated:
