@@ -47,7 +47,7 @@ def replay(jobs: Sequence[Recorded], runs: Sequence[Run]) -> tuple[Scenario, lis
     named = sum(job.app != _OTHER_APP for job in jobs)
     notes = [
         "Speeds are predicted from the runs, which the policy knows too. Expect a smaller gain in practice.",
-        f"The runs have the app of {named:,} of {counted(len(jobs), 'job')}. The rest are taken for an average app.",
+        f"{named:,} of {counted(len(jobs), 'job')} had an app in the runs. The rest are taken for an average app.",
         f"As recorded, turnaround was {statistics.fmean(job.end - job.submit for job in jobs):,.0f} s.",
     ]
     return Scenario(nodes, work, list(_in_one_unit(runs, truth)), truth), notes
