@@ -112,7 +112,7 @@ def _has_worked(request: Request, cluster: Cluster, device: str) -> bool:
 
 
 def _devices(pool: Pool, cluster: Cluster) -> list[str]:
-    return cluster.hosts[pool.positions[0]].node.devices_for(pool.wanted)
+    return cluster.hosts[int(pool.positions[0])].node.devices_for(pool.wanted)
 
 
 def _least_hopeless(pools: list[Pool], barred: Mapping[Pool, bars.Bar], cluster: Cluster) -> list[Pool]:

@@ -82,7 +82,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     for pool in pools:
         kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
         options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
-    prices = on_evidence(request, cluster, pools, solos, [each.price for each in options.supplies.values()])
+    prices = on_evidence(request, cluster, pools, solos, [*options.supplies.values()])
     for pool, solo, price, watts in zip(pools, solos, prices, _relative_watts(request, cluster, filtered), strict=True):
         supply = options.supplies[pool]
         options.terms[pool] = Terms(

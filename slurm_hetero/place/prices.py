@@ -7,22 +7,26 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.forecast import Solo
 from slurm_hetero.place.request import Request
+from slurm_hetero.place.supply import Supply
 from slurm_hetero.place.weights import WEIGHTS
 
 _BEHIND = 1.0001  # so that a matching keeps to Slurm's order too
 
 
 def on_evidence(
-    request: Request, cluster: Cluster, pools: Sequence[Pool], solos: Sequence[Solo], prices: Sequence[float]
+    request: Request, cluster: Cluster, pools: Sequence[Pool], solos: Sequence[Solo], supplies: Sequence[Supply]
 ) -> list[float]:
-    """Takes from each device as much of its lead over an earlier one as the doubt in their ratio could explain."""
+    """Takes from each device as much of its lead over an earlier one as the doubt in their ratio could explain.
+
+    A full one is no rival: Slurm would pass it over too, and a matching needs the true costs.
+    """
     nodes = [cluster.hosts[pool.positions[0]].node for pool in pools]
     own = [index for index, pool in enumerate(pools) if not pool.added]
     order = sorted(own, key=lambda index: (-pools[index].partition.tier, nodes[index].weight, nodes[index].name))
-    costs = [solo.cautious * price for solo, price in zip(solos, prices, strict=True)]
+    costs = [solo.cautious * supply.price for solo, supply in zip(solos, supplies, strict=True)]
     for place, index in enumerate(order):
         pool, guessed = pools[index], costs[index]
-        for earlier in order[:place]:
+        for earlier in (each for each in order[:place] if len(supplies[each].with_room)):
             goes_by_room = nodes[earlier].weight == nodes[index].weight and not pool.partition.spreads
             level = costs[earlier] * (1 if goes_by_room else _BEHIND)
             if costs[index] < level:
