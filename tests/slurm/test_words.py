@@ -73,7 +73,8 @@ def test_host_lists_times_sizes_and_arrays():
 
 @given(app=st.text(min_size=1), partition=st.text("ab;= %\n", min_size=1), comment=st.sampled_from(["", "a  b", "{}"]))
 def test_a_mark_survives_any_text_and_keeps_the_sites_comment(app, partition, comment):
-    mark = Mark(("cpu", "gpu:a100"), app, True, False, 5, 9, frozenset({"n3"}), frozenset({"n4"}), True)
+    mark = Mark(("cpu", "gpu:a100"), app, own_partition=True, watched=True, gate=5, until=9, pinned=True)
+    mark = replace(mark, to=frozenset({"n3"}), barred=frozenset({"n4"}))
     mark = replace(mark, excluded_before=frozenset({"n1", "n2"}), excluded_digest="ab")
     mark = replace(mark, partitions_before=(partition,), moved_to=partition)
     assert read_comment(write_comment(mark, comment)) == (mark, comment)
