@@ -62,7 +62,7 @@ class Lines:
             self._stated.note(line)
             line = _JOINED.sub(r"\1 ", line)
         parts = _NUMBER.split(line)
-        if len(parts) < 8:
+        if len(parts) < 8 and "%|" not in line:
             self._tables.note_heading(line)
         yield from _in_text(tuple(parts[::2]), [each.replace(",", "") for each in parts[1::2]])
 

@@ -68,6 +68,8 @@ class Tables:
 
     def step_in(self, line: str) -> tuple[Label, int] | None:
         """None if the line is no row of such a table. A row has a measurement, with decimals."""
+        if not (self._open or self._headed):
+            return None
         self._open, self._headed = _still(self._open), _still(self._headed)
         for table in filter(None, (self._open, self._headed) if "." in line else ()):
             if (table.width or table.opens_with(line)) and (step := table.step_in(line)) is not None:
