@@ -16,7 +16,7 @@ def progress(
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Show the progress that the agent would read from a job's output."""
-    from slurm_hetero.printed.files import progress_in
+    from slurm_hetero.client.log_progress import progress_in
 
     found = progress_in(_logs_of(source, url) if _is_job(source) else [Path(source)])
     values = {name: found and getattr(found, name) for name in ("first", "last", "advance", "total")}

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from slurm_hetero.cli import app
+from slurm_hetero.client.log_progress import progress_in
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.printed.files import progress_in
 from slurm_hetero.printed.reader import Reader
 
 
