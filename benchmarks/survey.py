@@ -47,7 +47,7 @@ def export(dates: bool) -> Iterator[str]:
             name = f"sweep_{job}" if app % 3 == 0 else "solver"
             state = "FAILED" if chance.random() < 0.1 else "COMPLETED"
             cells = job, name, f"u{app}", partition, *times, state, "1-00:00:00", stem + nodes, asked, held, ""
-            yield "|".join(map(str, cells)) + "\n"
+            yield "|".join(map(str, cells)) + "|00:00:00\n"
 
 
 def main(folder: Path) -> None:

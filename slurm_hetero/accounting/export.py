@@ -1,25 +1,32 @@
 """Reads an export of `sacct --parsable2` a part at a time, so that a large one takes little memory."""
 
-import csv
 import functools
 import io
-import itertools
+import math
 import re
+from collections import Counter, namedtuple
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 import webencodings
 
+from slurm_hetero.accounting.lines import as_csv
 from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
+from slurm_hetero.model.text import counted
 from slurm_hetero.slurm import words
 from slurm_hetero.tables.reader import Table, TableError, read_in_parts
 from slurm_hetero.tables.runs import read_times
 
 MAX_BYTES = 4 << 30
 _REQUIRED = ("jobid", "start", "end", "nodelist", "alloctres")
-_TEXTS = ("jobid", "nodelist", "alloctres", "app", "jobname", "user", "partition", "timelimit", "state")
-_ROWS_AT_ONCE, _LONGEST_LINE, _LONGEST_BROKEN_RECORD = 20_000, 1 << 20, 2048
+_Cells = namedtuple(
+    "_Cells", "jobid app jobname user partition state timelimit suspended nodelist reqtres alloctres constraints"
+)
+_ROWS_AT_ONCE, _LONGEST_LINE = 20_000, 1 << 20
+_MOST_OVERRUN, _MOST_OVERRUN_IF_ENDED = 3600, 86400  # OverTimeLimit lets a job pass its limit
+_AS_WRITTEN = "Use the file as sacct wrote it"
 _EARLIEST = 1e9  # September 2001, before Slurm
 _NEVER = {"unknown", "none", "none assigned", ""}
 
@@ -39,6 +46,7 @@ class Accounted(NamedTuple):
     submit: float | None  # absent if the export has no such column
     start: float
     end: float | None  # absent if it was still running
+    suspended: float  # the seconds between those in which it did not run
     limit: float | None
     nodes: tuple[str, ...]
     allocation: Allocation
@@ -46,8 +54,45 @@ class Accounted(NamedTuple):
     demands: tuple[str, str] | None  # the device and the features that its owner asked for, if the export says
 
 
-def read_export(path: Path) -> Iterator[Accounted | None]:
-    """None for a job that never ran."""
+class LeftOut(StrEnum):
+    NEVER_RAN = "that never ran"
+    UNFINISHED = "that had not ended"
+    RUNAWAY = "that ran away, far past any time limit. See: sacctmgr show runawayjobs"
+    INCOMPLETE = "with no usable AllocTRES, NodeList or Suspended"
+
+
+def left_out_notes(counts: Counter[LeftOut]) -> list[str]:
+    return [f"Left out: {counted(counts[why], 'job')} {why}." for why in LeftOut if counts[why]]
+
+
+def read_export(path: Path) -> Iterator[Accounted | LeftOut]:
+    """Each job once, though exports of two periods both have one that spans them. Those that still run come last."""
+    seen: set[int] = set()
+    running: dict[int, Accounted] = {}
+    first, last = math.inf, 0.0  # of the jobs that ended
+    for key, job in _jobs(_tables(path)):
+        if key in seen:
+            continue
+        if isinstance(job, Accounted):
+            if job.end is None:
+                running[key] = job
+                continue
+            if job.state != "COMPLETED" and _overrun(job, job.end) > _MOST_OVERRUN_IF_ENDED:
+                job = LeftOut.RUNAWAY
+            else:
+                first, last = min(first, job.start), max(last, job.end)
+        seen.add(key)
+        yield job
+    for job in (job for key, job in running.items() if key not in seen):
+        is_stale = _overrun(job, last) > _MOST_OVERRUN if job.limit else job.start < first <= last
+        yield LeftOut.RUNAWAY if is_stale else job
+
+
+def _overrun(job: Accounted, now: float) -> float:
+    return now - job.start - job.suspended - (job.limit or math.inf)
+
+
+def _tables(path: Path) -> Iterator[Table]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TableError(f"{path}: larger than {MAX_BYTES >> 30} GiB. Export fewer days, with --allocations")
@@ -55,41 +100,61 @@ def read_export(path: Path) -> Iterator[Accounted | None]:
         with path.open("rb") as raw:
             file = io.TextIOWrapper(raw, webencodings.decode(raw.peek(), "utf-8")[1].name, errors="replace")
             lines = iter(functools.partial(file.readline, _LONGEST_LINE), "")
-            for table in read_in_parts(path, _as_csv(lines), _REQUIRED, _ROWS_AT_ONCE):
-                yield from _jobs(table)
+            yield from read_in_parts(path, as_csv(lines), _REQUIRED, _ROWS_AT_ONCE)
     except OSError as error:
         raise TableError(f"{path}: {error.strerror}") from error
 
 
-def _jobs(table: Table) -> Iterator[Accounted | None]:
-    since = next((column for column in ("eligible", "submit") if column in table.columns), None)
-    for column in filter(None, (since, "start", "end")):
-        table.columns[column][:] = ["" if cell.lower() in _NEVER else cell for cell in table.columns[column]]
-    times = zip(*(read_times(table, column) for column in (since or "submit", "start", "end")), strict=True)
-    texts = zip(*map(table.texts, _TEXTS), strict=True)
-    demands = zip(table.texts("reqtres"), table.texts("constraints"), strict=True)
-    says_demands = {"reqtres", "constraints"} <= table.columns.keys()
-    for row, ((submit, start, end), cells, (asked, features)) in enumerate(zip(times, texts, demands, strict=True)):
-        name, node_list, tres, app, job_name, user, partition, limit, state = cells
-        if "." in name:  # a step
-            continue
-        if start is None or (end is not None and end <= start) or node_list.lower() in _NEVER:
-            yield None
-            continue
-        if (end or start) < _EARLIEST:
-            column = "end" if end else "start"
-            fix = "A spreadsheet may have turned it into days. Use the file as sacct wrote it"
-            raise table.error(row, f"{column.title()} is {table.columns[column][row]}, which is no date. {fix}")
-        try:
-            nodes = words.hosts(node_list)
-        except ValueError as error:
-            raise table.error(row, str(error)) from None
-        if not (held := _allocation(tres)) or not nodes:
-            raise table.error(row, f"AllocTRES is {tres[:60]!r}, with no cpu=COUNT. Export it again, in full")
-        submit = min(start, start if submit is None else submit) if since else None
-        wanted = ((_allocation(asked) or held).device, features) if says_demands else None
-        who = name, app or job_name, user, partition
-        yield Accounted(*who, submit, start, end, _seconds(limit), nodes, held, state.upper(), wanted)
+def _jobs(tables: Iterator[Table]) -> Iterator[tuple[int, Accounted | LeftOut]]:
+    """Each with a key that tells it from all others. Steps are passed over."""
+    plain_id = ""  # the last with no dot
+    for table in tables:
+        since = next((column for column in ("eligible", "submit") if column in table.columns), None)
+        for column in filter(None, (since, "start", "end")):
+            table.columns[column][:] = ["" if cell.lower() in _NEVER else cell for cell in table.columns[column]]
+        times = zip(*(read_times(table, column) for column in (since or "submit", "start", "end")), strict=True)
+        texts = zip(*map(table.texts, _Cells._fields), strict=True)
+        names_owners = "user" in table.columns or "partition" in table.columns
+        for row, ((submit, start, end), cells) in enumerate(zip(times, map(_Cells._make, texts), strict=True)):
+            stem, dot, step = cells.jobid.partition(".")
+            # 1000.0 is a step of job 1000, or that job as a spreadsheet saved it. A step has no owner.
+            lacks_owner = (names_owners or plain_id) and not (cells.user or cells.partition)
+            if dot and (step[:1].isalpha() or stem == plain_id or lacks_owner):
+                continue
+            plain_id = plain_id if dot else stem
+            submit = (start if submit is None else submit) if since else None
+            yield hash((_id(cells), start)), _job(table, row, cells, submit, start, end)
+
+
+def _id(cells: _Cells) -> str:
+    return cells.jobid.removesuffix(".0").removesuffix(",0")
+
+
+def _job(
+    table: Table, row: int, cells: _Cells, submit: float | None, start: float | None, end: float | None
+) -> Accounted | LeftOut:
+    if "E+" in cells.jobid.upper():
+        raise table.error(row, f"JobID is {cells.jobid[:40]}. A spreadsheet may have rounded it. {_AS_WRITTEN}")
+    if start is None or (end is not None and end <= start) or cells.nodelist.lower() in _NEVER:
+        return LeftOut.NEVER_RAN
+    if (end or start) < _EARLIEST:
+        column = "end" if end else "start"
+        fix = f"A spreadsheet may have turned it into days. {_AS_WRITTEN}"
+        raise table.error(row, f"{column.title()} is {table.columns[column][row]}, which is no date. {fix}")
+    if cells.alloctres.endswith("+"):
+        raise table.error(row, f"AllocTRES is {cells.alloctres[:60]!r}, which is cut short. Export it again, in full")
+    try:
+        nodes = words.hosts(cells.nodelist)
+    except ValueError as error:
+        raise table.error(row, str(error)) from None
+    held, suspended = _allocation(cells.alloctres), 0 if cells.suspended in ("", "0") else _seconds(cells.suspended)
+    if not held or not nodes or suspended is None or (end and suspended >= end - start):
+        return LeftOut.INCOMPLETE
+    says_demands = "reqtres" in table.columns and "constraints" in table.columns
+    demands = ((_allocation(cells.reqtres) or held).device, cells.constraints) if says_demands else None
+    who = _id(cells), cells.app or cells.jobname, cells.user, cells.partition
+    times = submit and min(submit, start), start, end, suspended, _seconds(cells.timelimit)
+    return Accounted(*who, *times, nodes, held, cells.state.upper(), demands)
 
 
 _seconds = functools.lru_cache(maxsize=4096)(words.seconds)
@@ -105,45 +170,3 @@ def _allocation(tres: str) -> Allocation | None:
         return Allocation(cores, CPU, CPU, cores)
     device = ACCELERATOR_KINDS[first.name] + (f":{first.model}" if first.model else "")
     return Allocation(cores, device, first.name, first.count)
-
-
-def _as_csv(lines: Iterator[str]) -> Iterator[str]:
-    """sacct quotes nothing, so a | or a line break in a job's name is told by the number of cells."""
-    head = [line.lstrip("\ufeff") for line in itertools.islice(lines, 30)]
-    first = next((index for index, line in enumerate(head) if re.search(r"(?i)(^|\|)\s*jobid\s*\|", line)), None)
-    if first is None:
-        yield from itertools.chain(head, lines)
-        return
-    header = [cell.strip().lower() for cell in head[first].split("|")]
-    name = header.index("jobname") if "jobname" in header else None
-    output, record = io.StringIO(), ""
-    writer = csv.writer(output, lineterminator="\n")
-    yield from "\n" * first
-    for line in itertools.chain(head[first:], lines):
-        record += line.removesuffix("\n")
-        cells = record.split("|")
-        is_cut = name is not None and name < len(cells) < len(header) - (header[-1] == "")
-        if is_cut and len(record) < _LONGEST_BROKEN_RECORD:
-            record += " "
-            yield "\n"  # keeps the line numbers
-            continue
-        writer.writerow(_rejoined(cells, header) if len(cells) > len(header) else cells)
-        yield output.getvalue()
-        record = ""
-        output.seek(output.truncate(0))
-    yield record.replace("|", ",")
-
-
-def _rejoined(cells: list[str], header: list[str]) -> list[str]:
-    """The extra cells belong to the name, or to the constraint, where | means "or", or to both."""
-    columns = [index for index, column in enumerate(header) if column in ("jobname", "constraints")]
-    if not columns or "alloctres" not in header:
-        return cells
-    extra = len(cells) - len(header)
-    for in_first in range(extra, -1 if columns[1:] else extra - 1, -1):
-        joined = cells.copy()
-        for column, more in zip(columns, (in_first, extra - in_first), strict=False):
-            joined[column : column + more + 1] = ["|".join(joined[column : column + more + 1])]
-        if "cpu=" in joined[header.index("alloctres")] and "cpu=" not in joined[header.index("nodelist")]:
-            break
-    return joined

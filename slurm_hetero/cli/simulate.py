@@ -97,12 +97,9 @@ def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None, exampl
         from slurm_hetero.simulate.sacct import read_sacct
         from slurm_hetero.tables.runs import in_lower_case, read_runs
 
-        jobs, skipped = read_sacct(sacct)
+        jobs, left_out = read_sacct(sacct)
         scenario, notes = replay(jobs, list(map(in_lower_case, read_runs(runs))))
-        return scenario, [
-            *notes,
-            *[f"Left out: {counted(skipped, 'job')} that did not start, or had not ended."] * bool(skipped),
-        ]
+        return scenario, notes + left_out
     if folder:
         return read_scenario(folder), [examples.NOTE] * (folder / examples.LABEL).exists()
     with tempfile.TemporaryDirectory() as scratch:

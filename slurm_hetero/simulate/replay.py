@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from slurm_hetero.model.device import kind_of
+from slurm_hetero.model.device import is_cpu, kind_of
 from slurm_hetero.model.run import CORE_WAIT, Run
 from slurm_hetero.model.text import counted
+from slurm_hetero.predict.interference import Interference
 from slurm_hetero.predict.predictor import Predictor, company
 from slurm_hetero.simulate.sacct import Recorded
 from slurm_hetero.simulate.scenario import Arrival, Scenario, SimNode, Truth
@@ -20,10 +21,13 @@ def replay(jobs: Sequence[Recorded], runs: Sequence[Run]) -> tuple[Scenario, lis
     """The scenario, and what a reader of its results should know."""
     runs = [_without_owners(run) for run in runs]
     predictor, known = Predictor(runs), {run.app for run in runs}
+    shares_slow = _gpu_sharing_slows(runs)
 
     @functools.lru_cache(maxsize=500_000)
     def truth(app: str, device: str, neighbours: tuple[str, ...], same_device: bool = True) -> float:
-        return predictor.seconds(app, device, company(neighbours, same_device)).value
+        beside = neighbours if shares_slow or is_cpu(device) or not same_device else ()
+        slowdown = predictor.slowdown(app, device, company(beside, same_device))  # 1, unless the runs show any
+        return predictor.seconds(app, device).value * slowdown.value
 
     jobs = [job if job.app in known else job._replace(app=_OTHER_APP) for job in jobs]
     by_node: dict[tuple[str, str, bool], list[Recorded]] = defaultdict(list)
@@ -35,13 +39,22 @@ def replay(jobs: Sequence[Recorded], runs: Sequence[Run]) -> tuple[Scenario, lis
     for (name, device, one_device), own in by_node.items():
         label = name if uses[name] == 1 else f"{name}/{device}{'' if one_device else '/whole'}"
         slots, done = _as_recorded(own, truth)
-        nodes.append(SimNode(label, device, slots, one_device, frozenset(map(_queue, own))))
+        queues = frozenset(_queue(job, features) for job in own for features in ("", job.features))
+        nodes.append(SimNode(label, device, slots, one_device, queues))
         for job, amount in zip(own, done, strict=True):
             names[job.name] += 1  # a requeued job runs twice
             again = f"#{names[job.name]}" if names[job.name] > 1 else ""
             # Only an app with times can be tried on another model.
-            allowed = kind_of(device) if predictor.has_times(job.app) else device
-            fields = job.submit - zero, job.app, job.limit, _queue(job), allowed, job.slots, users[job.user]
+            allowed = job.asked if job.asked == kind_of(device) and predictor.has_times(job.app) else device
+            fields = (
+                job.submit - zero,
+                job.app,
+                job.limit,
+                _queue(job, job.features),
+                allowed,
+                job.slots,
+                users[job.user],
+            )
             work[Arrival(job.name + again, *fields)] = amount
     work = dict(sorted(work.items(), key=lambda entry: entry[0].submit))
     named = sum(job.app != _OTHER_APP for job in jobs)
@@ -50,11 +63,20 @@ def replay(jobs: Sequence[Recorded], runs: Sequence[Run]) -> tuple[Scenario, lis
         f"{named:,} of {counted(len(jobs), 'job')} had an app in the runs. The rest are taken for an average app.",
         f"As recorded, turnaround was {statistics.fmean(job.end - job.submit for job in jobs):,.0f} s.",
     ]
+    if jobs[0].asked is None:
+        notes.append("The export lacks ReqTRES or Constraints, so every job keeps its model. Export them to see more.")
     return Scenario(nodes, work, list(_in_one_unit(runs, truth)), truth), notes
 
 
-def _queue(job: Recorded) -> str:
-    return f"{job.partition}/{kind_of(job.device)}/{'shared' if job.one_device else 'whole'}"
+def _queue(job: Recorded, features: str) -> str:
+    """Accounting has no node's features, so a constraint is met by the nodes that ran a job with it."""
+    return f"{job.partition}/{kind_of(job.device)}/{'shared' if job.one_device else 'whole'}/{features}"
+
+
+def _gpu_sharing_slows(runs: Sequence[Run]) -> bool:
+    """Placement assumes so, to be safe. A replay asks for the same proof as of jobs that share a host."""
+    on_gpus = (run for run in runs if not is_cpu(run.device))
+    return bool(Interference(replace(run, neighbours=(), host_neighbours=run.neighbours) for run in on_gpus).shown)
 
 
 def _without_owners(run: Run) -> Run:
@@ -80,10 +102,12 @@ def _as_recorded(jobs: Sequence[Recorded], truth: Truth) -> tuple[int, list[floa
     events = sorted(
         (moment, is_start, index)
         for index, job in enumerate(jobs)
+        if not job.suspended  # nothing says when, so it is taken to have run alone
         for is_start, moment in enumerate((job.end, job.start))
     )
     running: set[int] = set()
-    work, before, most = [0.0] * len(jobs), 0.0, 0
+    work = [job.suspended and (job.end - job.start - job.suspended) / truth(job.app, job.device, ()) for job in jobs]
+    before, most = 0.0, max(job.slots for job in jobs)
     for moment, is_start, index in events:
         for each in running if moment > before else ():
             job, neighbours = jobs[each], tuple(sorted(jobs[other].app for other in running if other != each))

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from slurm_hetero.accounting.export import Accounted
+from slurm_hetero.accounting.export import Accounted, LeftOut, left_out_notes
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.survey.kinds import NodeKind, kind_for_job, kind_of_node
 
@@ -52,6 +52,7 @@ class History:
     submit: Floats
     start: Floats
     end: Floats  # for a job that was still running, the end of the history
+    seconds: Floats  # for which it ran, and was not suspended
     slots: Floats  # how many of its unit it held
     timed: NDArray[np.bool_]  # its time says how fast it worked
     app: Integers
@@ -63,14 +64,10 @@ class History:
     routes: list[Route]
     kinds: list[str]
     units: list[str]
-    jobs_by_node: Mapping[str, "array[int]"]
+    jobs_by_node: Mapping[str, "array[int]"]  # without those that were suspended, since nothing says when
     node_kinds: Mapping[str, NodeKind]
-    never_ran: int
+    left_out: Counter[LeftOut]
     has_states: bool
-
-    @property
-    def seconds(self) -> Floats:
-        return self.end - self.start
 
     @property
     def hours(self) -> Floats:
@@ -78,52 +75,63 @@ class History:
         return self.seconds * self.slots / 3600
 
 
-def history_of(jobs: Iterable[Accounted | None], described: Mapping[str, NodeKind], origin: str) -> History:
+def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, NodeKind], origin: str) -> History:
     apps, routes, kinds, units, sizes = Codes[App](), Codes[Route](), Codes[str](), Codes[str](), Codes[Hashable]()
     numbers, codes = array("d"), array("q")
     by_node: dict[str, array[int]] = defaultdict(lambda: array("i"))
-    seen: set[int] = set()
-    never_ran, parts, has_states = 0, 0, False
+    left_out, count, parts, has_states = Counter[LeftOut](), 0, 0, False
 
     @cache
     def kind_on(node: str, device: str) -> str:
         return kind_for_job(kind_of_node(node, described), device)
 
     for job in jobs:
-        if job is None:
-            never_ran += 1
+        if isinstance(job, LeftOut):
+            left_out[job] += 1
             continue
-        if (key := hash((job.id, job.start))) in seen:  # exports of two periods both have a job that spans them
-            continue
-        for node in job.nodes:
-            by_node[node].append(len(seen))
-        seen.add(key)
-        parts += len(job.nodes)
-        if len(seen) > MOST_JOBS or parts > MOST_PARTS:
+        for node in () if job.suspended else job.nodes:
+            by_node[node].append(count)
+        count, parts = count + 1, parts + len(job.nodes)
+        if count > MOST_JOBS or parts > MOST_PARTS:
             limits = f"{MOST_JOBS:,} jobs, or {MOST_PARTS:,} counting one for each node"
             raise HeteroError(f"{origin}: more than {limits}. Take fewer days")
         held, has_states = job.allocation, has_states or bool(job.state)
         own_kinds = {kind_on(node, held.device) for node in job.nodes}
         timed = len(own_kinds) == 1 and _is_timed(job)
-        numbers.extend((job.submit or job.start, job.start, job.end or np.nan, held.amount, timed))
+        numbers.extend((job.submit or job.start, job.start, job.end or np.nan, job.suspended, held.amount, timed))
         size = sizes[held.cores, held.unit, held.amount, len(job.nodes), job.limit]
         route = routes[Route(job.partition, job.demands)]
         codes.extend((apps[App(job.user, job.app)], route, size, kinds[min(own_kinds)], units[held.unit]))
-    if not seen:
-        raise HeteroError(f"{origin}: no job that started. Take more days, and give sacct --allusers")
-    submit, start, end, slots, is_timed = np.frombuffer(numbers).reshape(-1, 5).T
+    if not count:
+        fix = "Take more days, and give sacct --allusers"
+        raise HeteroError(" ".join([f"{origin}: no job that started.", *left_out_notes(left_out), fix]))
+    submit, start, end, suspended, slots, is_timed = np.frombuffer(numbers).reshape(-1, 6).T
+    if len(of_ended := start[np.isfinite(end)]):  # a job that still runs counts only for the time that others do
+        start = np.maximum(start, of_ended.min())
     end = np.nan_to_num(end, nan=np.fmax(start, end).max())
     app, route_of, size_of, kind, unit = np.frombuffer(codes, np.int64).reshape(-1, 5).T
     app, named = _with_rare_names_merged(app, list(apps))
     node_kinds = {node: kind_of_node(node, described) for node in by_node}
     return History(
-        *(submit, start, end, slots, is_timed > 0, app, route_of, size_of, kind, unit),
-        *(named, list(routes), list(kinds), list(units), by_node, node_kinds, never_ran, has_states),
+        *(
+            submit,
+            start,
+            end,
+            np.maximum(0, end - start - suspended),
+            slots,
+            is_timed > 0,
+            app,
+            route_of,
+            size_of,
+            kind,
+            unit,
+        ),
+        *(named, list(routes), list(kinds), list(units), by_node, node_kinds, left_out, has_states),
     )
 
 
 def _is_timed(job: Accounted) -> bool:
-    seconds = (job.end or job.start) - job.start
+    seconds = (job.end or job.start) - job.start - job.suspended
     completed = job.state == "COMPLETED" if job.state else seconds < _NEAR_THE_LIMIT * (job.limit or np.inf)
     return completed and seconds >= SHORTEST_SECONDS and not _INTERACTIVE.match(job.app)
 

@@ -18,7 +18,7 @@ class NodeKind(NamedTuple):
 
 
 def described_kinds(text: str, origin: str) -> dict[str, NodeKind]:
-    kinds = {}
+    kinds, text = {}, "\n".join(text.splitlines())
     for fields in fields_by_node(re.sub(r"(?m)^\s*NodeName=", "NodeName=", re.sub(r"\n(?!NodeName=)", "\n ", text))):
         name = fields["NodeName"]
         if not {"Sockets", "CoresPerSocket", "Gres"} <= fields.keys():

@@ -49,7 +49,7 @@ def log_ratios(history: History, jobs: Integers, series: Integers, has_it: NDArr
     changes = np.flatnonzero(is_near & (has_it[1:] != has_it[:-1]))
     starts_a_run = np.diff(changes, prepend=-2) > 1
     first = changes[(changes - np.maximum.accumulate(np.where(starts_a_run, changes, 0))) % 2 == 0]
-    steps: Floats = np.diff(np.log(history.end[jobs] - history.start[jobs]))[first]
+    steps: Floats = np.diff(np.log(history.seconds[jobs]))[first]
     return np.where(has_it[first], -steps, steps)
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 
+from slurm_hetero.accounting.export import left_out_notes
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.text import counted, printable
 from slurm_hetero.page import Page
@@ -200,7 +201,7 @@ def _doubts(page: Page, history: History, users: int, undescribed: int) -> None:
         "No job shows a GPU, though some nodes have one. Add gres/gpu to AccountingStorageTRES.": (
             history.units == [CPU] and any(kind.models for kind in history.node_kinds.values())
         ),
-        f"Jobs that never ran, and are left out: {history.never_ran:,}.": history.never_ran,
+        **dict.fromkeys(left_out_notes(history.left_out), True),
     }
     for doubt in (doubt for doubt, holds in doubts.items() if holds):
         page.text(doubt)

@@ -95,6 +95,8 @@ def read_in_parts(path: Path, lines: Iterator[str], required: Sequence[str], siz
         raise TableError(f"{path}, line {header_line}: two columns are called {twice}. Rename or remove one")
     table = Table(path, delimiter, [], {name: [] for name in names if name})
     for line, cells in rows:
+        if "\n" in (whole := delimiter.join(cells)) and whole.count(delimiter) >= 2 * len(names) - 2 > 0:
+            raise TableError(f"{path}, line {line}: a cell holds the rows above. Look for a quote that is not closed")
         if cells[0].startswith("#") and not any(cells[1:]):
             continue
         if cells == header:  # two files joined into one

@@ -16,13 +16,13 @@ def line(job, name, start, end, node, tres="cpu=1,mem=1G,node=1"):
     return f"{job}|{name}|ada|main|{start}|{start}|{end}|1-00:00:00|{node}|{tres}"
 
 
-def export(tmp_path, *lines):
-    (tmp_path / "sacct.txt").write_text("\n".join([HEADER, *lines]) + "\n")
+def export(tmp_path, *lines, more=""):
+    (tmp_path / "sacct.txt").write_text("\n".join([HEADER + more, *lines]) + "\n")
     return read_sacct(tmp_path / "sacct.txt")
 
 
 def test_what_sacct_really_prints(tmp_path):
-    jobs, skipped = export(
+    jobs, notes = export(
         tmp_path,
         line("7_3", 'a|b\n"c', "2026-01-01T00:00:00", "2026-01-01T01:00:00", "g1", "cpu=4,gres/gpu:a100=2,gres/gpu=2"),
         line("7_3.batch", "batch", "2026-01-01T00:00:00", "2026-01-01T01:00:00", "g1"),
@@ -35,7 +35,8 @@ def test_what_sacct_really_prints(tmp_path):
         ("8@n09", "wide", "n09", "cpu", 4, 30),
         ("8@n10", "wide", "n10", "cpu", 4, 30),
     ]
-    assert (skipped, jobs[0].limit, jobs[0].one_device) == (2, 86400, False)
+    assert (jobs[0].limit, jobs[0].one_device) == (86400, False)
+    assert notes == ["Left out: 1 job that never ran.", "Left out: 1 job that had not ended."]
 
 
 def test_an_export_without_allocations_is_refused_with_its_line(tmp_path):
@@ -56,3 +57,48 @@ def test_a_replay_shows_the_time_that_packing_lost(tmp_path):
     assert [node.slots for node in scenario.nodes] == [2, 1]
     assert figures(scenario, results[OURS]).turnaround == pytest.approx(100, rel=0.05)
     assert "2 of 3 jobs" in notes[1] and "turnaround was 167 s" in notes[2]
+
+
+@pytest.mark.parametrize(
+    ("more", "asked", "model"),
+    [
+        ("|ReqTRES|Constraints", "|cpu=1,gres/gpu=1|", "h100"),
+        ("|ReqTRES|Constraints", "|cpu=1,gres/gpu:a100=1,gres/gpu=1|", "a100"),
+        ("|ReqTRES|Constraints", "|cpu=1,gres/gpu=1|ampere", "a100"),
+        ("", "", "a100"),  # the export does not say
+    ],
+)
+def test_a_job_leaves_its_model_only_if_it_asked_for_any(tmp_path, more, asked, model):
+    on_a100 = line(1, "net", 0, 200, "a", "cpu=1,gres/gpu:a100=1") + asked
+    on_h100 = line(2, "net", 900, 1000, "h", "cpu=1,gres/gpu:h100=1") + "|cpu=1,gres/gpu:h100=1|" * bool(more)
+    jobs, _ = export(tmp_path, on_a100, on_h100, more=more)
+    scenario, notes = replay(jobs, [Run("net", "gpu:a100", 10), Run("net", "gpu:h100", 5)] * 9)
+    for result in compare(scenario, Settings()).values():
+        assert [each.node.device for each in result.outcomes] == [f"gpu:{model}", "gpu:h100"]
+    assert any("lacks ReqTRES" in note for note in notes) == (not more)
+
+
+@pytest.mark.parametrize("has_pairs", [False, True])
+@pytest.mark.parametrize(
+    ("device", "tres"), [("cpu", "cpu=1"), ("gpu", "cpu=1,gres/gpu=1"), ("gpu", "cpu=1,gres/shard=1")]
+)
+def test_no_slowdown_is_invented(tmp_path, device, tres, has_pairs):
+    jobs, _ = export(tmp_path, *(line(n, "net" if n % 2 else "new", 0, 200, "n1", tres) for n in range(4)))
+    beside = {"host_neighbours" if "gpu=" in tres else "neighbours": ("net",) * has_pairs}
+    scenario, _ = replay(jobs, [Run("net", device, 10), Run("net", device, 10, **beside)] * 3)
+    for result in compare(scenario, Settings()).values():
+        assert figures(scenario, result).slowdown_p99 == pytest.approx(1)
+
+
+def test_a_slowdown_that_was_measured_on_a_shared_gpu_is_kept(tmp_path):
+    jobs, _ = export(tmp_path, line(1, "net", 0, 200, "n1", "cpu=1,gres/shard=1"))
+    scenario, _ = replay(jobs, [Run("net", "gpu", 10), Run("net", "gpu", 15, ("net",))] * 9)
+    assert scenario.truth("net", "gpu", ("net",)) == pytest.approx(15, rel=0.05)
+
+
+def test_a_suspended_job_does_no_work_and_takes_no_room(tmp_path):
+    meek, urgent = line(1, "a", 0, 700, "n1") + "|00:10:00", line(2, "a", 50, 650, "n1") + "|00:00:00"
+    jobs, _ = export(tmp_path, meek, urgent, urgent, more="|Suspended")  # two exports joined
+    scenario, _ = replay(jobs, [Run("a", "cpu", 10)])
+    assert [scenario.best_seconds(job) for job in scenario.work] == pytest.approx([100, 600])
+    assert scenario.nodes[0].slots == 1

@@ -32,8 +32,8 @@ NodeName=n2 CoresPerSocket=64
 class Past:
     """Unless told when, each job starts ten hours after the last."""
 
-    def __init__(self, folder):
-        self.file, self.lines, self.now = folder / "jobs.txt", [COLUMNS.replace(",", "|")], 1_800_000_000
+    def __init__(self, folder, columns=COLUMNS):
+        self.file, self.lines, self.now = folder / "jobs.txt", [columns.replace(",", "|")], 1_800_000_000
 
     def add(self, seconds, node="n1", name="solver", gpu=None, after=10 * HOUR, **cells):
         self.now += after
@@ -41,8 +41,8 @@ class Past:
         row = {"JobID": len(self.lines), "JobName": name, "User": "ada", "Partition": "main", "Submit": self.now,
                "Start": self.now, "End": self.now + round(seconds), "State": "COMPLETED", "Timelimit": "09:00:00",
                "NodeList": node, "ReqTRES": asked, "AllocTRES": asked + f",gres/gpu:{gpu}=1" * bool(gpu),
-               "Constraints": ""}  # fmt: skip
-        self.lines.append("|".join(map(str, (row | cells).values())))
+               "Constraints": "", "Suspended": "00:00:00"}  # fmt: skip
+        self.lines.append("|".join(str((row | cells)[column]) for column in self.lines[0].split("|")))
 
     def on_two_models(self, slow, fast, pairs=20, name="solver", **cells):
         for _ in range(pairs):
@@ -170,6 +170,92 @@ def test_bars_in_a_name_and_in_a_constraint_and_other_encodings(past, encoding):
     past.add(100, name="é", Constraints="x|y")
     first, second = export.read_export(past.save(encoding))
     assert (first.app, first.user, first.demands, second.demands) == ("a|b c", "ada", ("cpu", "x|y|z"), ("cpu", "x|y"))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"End": "Unknown", "State": "RUNNING", "Timelimit": "02:00:00"},
+        {"End": "Unknown", "State": "RUNNING", "Timelimit": "UNLIMITED"},
+        {"State": "CANCELLED", "Timelimit": "02:00:00"},
+    ],
+)
+def test_a_runaway_job_is_left_out_and_counted(past, cells):
+    past.add(365 * 24 * HOUR, "g1", "stale", "v100", **cells)
+    past.lines.append(past.lines[-1])  # it is in every day's export
+    past.now += 365 * 24 * HOUR
+    past.on_two_models(2 * HOUR, HOUR)
+    page = past.page()
+    assert re.search("GPU-hours.*>60<.*>100.0%<.*>0.0%<.*>33.3%<", page)
+    assert "Left out: 1 job that ran away" in page
+
+
+def test_a_job_that_still_runs_counts_only_within_the_history(past):
+    past.add(0, End="Unknown", State="RUNNING", Timelimit="365-00:00:00")
+    past.add(HOUR, after=1000 * HOUR)
+    assert list(past.history().hours) == [1, 1]
+
+
+def test_a_job_that_ended_between_two_exports_counts_as_ended(past):
+    past.add(0, JobID=1, End="Unknown", State="RUNNING")
+    past.add(HOUR, JobID=1, after=0)
+    past.add(HOUR, after=100 * HOUR)
+    assert list(past.history().hours) == [1, 1] and "Left out" not in past.page()
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_quotes_in_names_lose_no_job_whatever_the_delimiter(past, delimiter):
+    for name in ('"a', "b", '"c', "d|e", '"f\ng', 'h"', '"i|""j"""', '"k\nl"'):  # the last two are a spreadsheet's
+        past.add(100, name=name)
+    past.lines = [line.replace("|", delimiter) for line in past.lines]
+    names = [job.app.replace(delimiter, "|") for job in export.read_export(past.save())]
+    assert names == ['"a', "b", '"c', "d|e", '"f g', 'h"', 'i|"j"', "k l"]
+
+
+@pytest.mark.parametrize(
+    "cells", [{"AllocTRES": ""}, {"AllocTRES": "energy=5"}, {"AllocTRES": "", "name": "a|b"}, {"Suspended": "INVALID"}]
+)
+def test_an_incomplete_record_is_left_out_and_counted(past, cells):
+    past.add(100, **cells)
+    with pytest.raises(HeteroError, match="Left out: 1 job with no usable AllocTRES"):
+        past.history()
+    past.add(100)
+    assert re.search(r"(?s)Jobs: 1\..*Left out: 1 job with no usable AllocTRES", past.page())
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, "JobID,Start,End,NodeList,AllocTRES"])
+def test_ids_saved_as_decimals_are_told_from_steps(tmp_path, columns):
+    def read(*ids):
+        past = Past(tmp_path, columns)
+        for each in ids:
+            past.add(100, JobID=each.lstrip("-"), **{"User": "", "Partition": ""} if each[0] == "-" else {})
+        return [job.id for job in export.read_export(past.save())]
+
+    assert read("1000.0", "1001.0", "1001.0") == ["1000", "1001", "1001"]  # the last was requeued
+    assert read("1000", "-1000.batch", "-1000.0", "1001", "-1000.1") == ["1000", "1001"]
+    with pytest.raises(HeteroError, match=r"line 2: JobID is 1\.23457E\+06"):
+        read("1.23457E+06")
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_a_nodes_file_with_other_line_ends_is_read_whole(line_end):
+    assert described_kinds(NODES.replace("\n", line_end), "nodes.txt") == described_kinds(NODES, "nodes.txt")
+
+
+def test_suspended_time_is_neither_run_time_nor_sharing(past):
+    past.on_two_models(3 * HOUR, HOUR, Suspended="02:00:00")
+    past.add(3 * HOUR, "n1", "meek", Suspended="02:00:00")
+    past.add(2 * HOUR, "n1", "urgent", after=60)
+    history = past.history()
+    assert (differences(history)[0].ratio.value, history.hours.sum()) == (1, 43)
+    assert sharing(history).by_kind["n*"].shared == 0
+
+
+def test_an_export_without_suspended_or_its_last_empty_cells_is_read(tmp_path):
+    past = Past(tmp_path, COLUMNS.removesuffix(",Suspended"))
+    past.on_two_models(2 * HOUR, HOUR)
+    past.lines[1::2] = [line.rstrip("|") for line in past.lines[1::2]]
+    assert past.history().hours.sum() == 60
 
 
 def test_an_error_late_in_a_large_export_names_its_line(past, monkeypatch):

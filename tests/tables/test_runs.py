@@ -106,3 +106,8 @@ def test_runs_survive_a_round_trip_and_hold_no_formula(tmp_path_factory, runs):
     path.write_text(text.getvalue())
     assert read_runs(path) == runs
     assert not any(cell.startswith(("=", "@", "-")) for row in csv.reader(text.getvalue().splitlines()) for cell in row)
+
+
+def test_stray_quotes_do_not_swallow_rows(saved):
+    with pytest.raises(TableError, match=r"line 4: .*a quote that is not closed"):
+        read_runs(saved(HEADER + '"a,cpu,,1\nb,cpu,,2\n"c,cpu,,3\n'))
