@@ -109,6 +109,8 @@ def _jobs(tables: Iterator[Table]) -> Iterator[tuple[int, Accounted | LeftOut]]:
     """Each with a key that tells it from all others. Steps are passed over."""
     plain_id = ""  # the last with no dot
     for table in tables:
+        if "JobID" in (ids := table.columns["jobid"]):
+            raise table.error(ids.index("JobID"), "a header with other columns. Join only exports with one --format")
         since = next((column for column in ("eligible", "submit") if column in table.columns), None)
         for column in filter(None, (since, "start", "end")):
             table.columns[column][:] = ["" if cell.lower() in _NEVER else cell for cell in table.columns[column]]
@@ -120,6 +122,8 @@ def _jobs(tables: Iterator[Table]) -> Iterator[tuple[int, Accounted | LeftOut]]:
             # 1000.0 is a step of job 1000, or that job as a spreadsheet saved it. A step has no owner.
             lacks_owner = (names_owners or plain_id) and not (cells.user or cells.partition)
             if dot and (step[:1].isalpha() or stem == plain_id or lacks_owner):
+                continue
+            if start is None and not stem[:1].isdigit():  # a total, or a remark
                 continue
             plain_id = plain_id if dot else stem
             submit = (start if submit is None else submit) if since else None

@@ -255,7 +255,15 @@ def test_an_export_without_suspended_or_its_last_empty_cells_is_read(tmp_path):
     past = Past(tmp_path, COLUMNS.removesuffix(",Suspended"))
     past.on_two_models(2 * HOUR, HOUR)
     past.lines[1::2] = [line.rstrip("|") for line in past.lines[1::2]]
-    assert past.history().hours.sum() == 60
+    past.lines.append("Total|40")
+    assert past.history().hours.sum() == 60 and not past.history().left_out
+
+
+def test_joined_exports_with_other_columns_are_refused_for_that(past):
+    past.add(100)
+    past.lines += [line.rpartition("|")[0] for line in past.lines]
+    with pytest.raises(HeteroError, match="a header with other columns"):
+        past.history()
 
 
 def test_an_error_late_in_a_large_export_names_its_line(past, monkeypatch):
