@@ -74,13 +74,13 @@ def read_export(path: Path) -> Iterator[Accounted | LeftOut]:
         if key in seen:
             continue
         if isinstance(job, Accounted):
-            if job.end is None:
+            if (end := job.end) is None:
                 running[key] = job
                 continue
-            if job.state != "COMPLETED" and _overrun(job, job.end) > _MOST_OVERRUN_IF_ENDED:
+            if job.state != "COMPLETED" and _overrun(job, end) > _MOST_OVERRUN_IF_ENDED:
                 job = LeftOut.RUNAWAY
             else:
-                first, last = min(first, job.start), max(last, job.end)
+                first, last = min(first, job.start), max(last, end)
         seen.add(key)
         yield job
     for job in (job for key, job in running.items() if key not in seen):
@@ -127,11 +127,11 @@ def _jobs(tables: Iterator[Table]) -> Iterator[tuple[int, Accounted | LeftOut]]:
                 continue
             plain_id = plain_id if dot else stem
             submit = (start if submit is None else submit) if since else None
-            yield hash((_id(cells), start)), _job(table, row, cells, submit, start, end)
+            yield hash((_id(cells.jobid), start)), _job(table, row, cells, submit, start, end)
 
 
-def _id(cells: _Cells) -> str:
-    return cells.jobid.removesuffix(".0").removesuffix(",0")
+def _id(cell: str) -> str:
+    return cell.removesuffix(".0").removesuffix(",0")
 
 
 def _job(
@@ -156,9 +156,9 @@ def _job(
         return LeftOut.INCOMPLETE
     says_demands = "reqtres" in table.columns and "constraints" in table.columns
     demands = ((_allocation(cells.reqtres) or held).device, cells.constraints) if says_demands else None
-    who = _id(cells), cells.app or cells.jobname, cells.user, cells.partition
-    times = submit and min(submit, start), start, end, suspended, _seconds(cells.timelimit)
-    return Accounted(*who, *times, nodes, held, cells.state.upper(), demands)
+    who = _id(cells.jobid), cells.app or cells.jobname, cells.user, cells.partition
+    submit, limit = None if submit is None else min(submit, start), _seconds(cells.timelimit)
+    return Accounted(*who, submit, start, end, suspended, limit, nodes, held, cells.state.upper(), demands)
 
 
 _seconds = functools.lru_cache(maxsize=4096)(words.seconds)
