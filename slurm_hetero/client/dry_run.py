@@ -13,6 +13,7 @@ from slurm_hetero.client.submission import narrow_request, other_clusters
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.draft import Draft
+from slurm_hetero.model.job import NEVER_SECONDS
 from slurm_hetero.model.narrowing import Narrowing
 from slurm_hetero.model.node import Partition
 from slurm_hetero.naming.script import read_script
@@ -71,11 +72,12 @@ def explain_script(script: Script, url: str) -> DryRun:
 
 
 def _left(summary: str, tested: Tested, decision: Decision | None = None, history: History | None = None) -> DryRun:
-    if not set("*[").isdisjoint(tested.options.get("constraint", "")):  # its estimate ignores these
+    has_counts = not set("*[").isdisjoint(tested.options.get("constraint", ""))
+    if has_counts or (decision and decision.kept_off):  # its estimate ignores these
         return DryRun(job="", summary=summary, nodes=(), decision=decision, history=history)
     summary += f" Slurm would put it on {words.host_list(tested.nodes)}"
     summary += f", in the partition {tested.partition}" if tested.partition else ""
-    if tested.start > time.time() + _SOON_SECONDS:
+    if _SOON_SECONDS < tested.start - time.time() < NEVER_SECONDS:
         summary += time.strftime(", by %Y-%m-%d %H:%M", time.localtime(tested.start))
     return DryRun(job="", summary=f"{summary}.", nodes=tested.nodes, decision=decision, history=history)
 

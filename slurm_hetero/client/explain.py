@@ -112,6 +112,8 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
         return f"is left to Slurm: {job.unsteerable}"
     if decision and decision.outcome == "not_rescued":
         return f"was not run again: {decision.why}"
+    if job and job.mark and job.mark.barred and phase is Phase.SPENT:
+        return "waits for a node that is safe for it, and Slurm chooses among them"
     if phase is Phase.SPENT:
         return "is left to Slurm: its steering has expired or was released"
     if job and phase is Phase.BLOCKED:

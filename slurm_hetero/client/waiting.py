@@ -9,6 +9,7 @@ _MEANINGS = {
     "JobHeldUser": "start it with scontrol release",
     "PartitionConfig": "its partition cannot meet its request",
     "PartitionTimeLimit": "its --time is more than its partition allows",
+    "ReqNodeNotAvail": "the nodes that it may use are down, drained or reserved",
     "BadConstraints": "no node can meet its request",
 }
 

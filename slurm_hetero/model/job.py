@@ -14,7 +14,7 @@ STALE = "the job has been changed since it was read"  # the answer to such an up
 _CLOCK_SKEW_SECONDS = 2
 _MOST_NUMBERS_NAMED = 10_000
 AT_ONCE_SECONDS = 300
-_NEVER_SECONDS = 300 * 86400  # backfill takes a job with no limit to last a year
+NEVER_SECONDS = 300 * 86400  # backfill takes a job with no limit to last a year
 
 
 class State(Enum):
@@ -151,7 +151,7 @@ class Job:
     def expected_start(self, now: float) -> int | None:
         """Slurm's plan for a waiting job. It keeps an old one, and counts a gate as a begin time."""
         is_gated = self.mark is not None and (self.mark.gate or 0) >= (self.start or 0)
-        is_planned = self.state is State.WAITING and now < (self.start or 0) < now + _NEVER_SECONDS
+        is_planned = self.state is State.WAITING and now < (self.start or 0) < now + NEVER_SECONDS
         return self.start if is_planned and not is_gated else None
 
     @property

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.naming.script import Reading
+from slurm_hetero.place.filter import filter_nodes
+from slurm_hetero.place.limits import limits_on
 from slurm_hetero.place.plan import Plan
 from slurm_hetero.place.request import request_for
 from slurm_hetero.scheduler.admission import Admission, place_of
@@ -30,7 +32,8 @@ def dry_run(asked: DryRunAsked, view: View, readiness: Readiness, admission: Adm
                 request = replace(request, movable=False, until=cluster.now)
         with cluster.scratch():
             placement = Plan((), cluster).place_newcomer(request)
-            decision = placement.decision(cluster)
+            kept_off = limits_on(request, cluster, filter_nodes(request, cluster)).why_barred
+            decision = placement.decision(cluster).model_copy(update={"kept_off": kept_off})
         why = (yield from admission.check_without_trace(draft, placement.slots[0])) if placement.slots else None
         if why is None:
             return decision

@@ -69,9 +69,10 @@ class Limiter:
         tracked, job = action.tracked, action.job
         tracked.decision = None  # its next one is recorded, even if it says the same
         mark = (action.update and action.update.mark) or job.mark
-        if not tracked.kept_off or (mark and mark.to):
+        if not (tracked.kept_off or tracked.yielded) or (mark and mark.to):
             return None
-        decision = with_no_slot(job, self._outbox.now, "Slurm chooses among them")
+        why = f"Slurm chooses. No other device is left, though {tracked.yielded}"
+        decision = with_no_slot(job, self._outbox.now, why if tracked.yielded else "Slurm chooses among them")
         return decision.model_copy(update={"app": self._view.apps.of(tracked)})
 
     def _barred(self, tracked: TrackedJob, job: Job, cluster: Cluster) -> frozenset[str] | None:
@@ -86,14 +87,14 @@ class Limiter:
         # With its priority intact, its nodes may only be kept for others.
         tracked.needs_all_nodes |= job.state is State.STUCK and job.priority == 0 and not job.mark.to
         if tracked.needs_all_nodes or job.unsteerable or self._why_left(job) or not has_choice:
-            tracked.kept_off = ()
+            tracked.kept_off, tracked.yielded = (), None
             return frozenset()
         request = Request(job, app, job.mark.devices, movable=False)
         filtered = filter_nodes(request, cluster)
         if not filtered.pools or steering.is_half_moved(job):  # as during maintenance, after which it starts at once
             return None
         limits = limits_on(request, cluster, filtered)
-        barred, tracked.kept_off = limits.barred, limits.why_barred
+        barred, tracked.kept_off, tracked.yielded = limits.barred, limits.why_barred, limits.yielded
         if not cluster.losses.is_loaded:
             tracked.limited = None
         return cluster.nodes_with(job, frozenset(pool.device for pool in barred)) if barred else frozenset()

@@ -88,6 +88,7 @@ class TrackedJob:
     cost: Cost | None = None
     limited: Limited | None = None
     kept_off: tuple[str, ...] = ()  # why it has its bars
+    yielded: str | None = None  # why it would have more, were any other device left
     needs_all_nodes: bool = False  # Slurm has found no node for it, whatever we make of its request
     shown_needs: tuple[float, Failure | None] | None = None  # as it runs: its GPU memory and its failure
     watched_until: float = -math.inf  # its pace is not weighed for a rescue again before then

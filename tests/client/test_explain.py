@@ -7,11 +7,12 @@ from builders import job
 from story_kit import Story, cpu, gpu
 
 from slurm_hetero.cli.explanation import print_explanation
-from slurm_hetero.client import explain
+from slurm_hetero.client import dry_run, explain
 from slurm_hetero.client.explain import _explanation
 from slurm_hetero.model.decision import Decision
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.job import Blocker, Mark, State
+from slurm_hetero.slurm import sbatch
 
 LATER = int(time.time()) + 86400
 BLOCKED = {"state": State.BLOCKED, "blocker": Blocker.DEPENDENCY}
@@ -26,6 +27,8 @@ BLOCKED = {"state": State.BLOCKED, "blocker": Blocker.DEPENDENCY}
         (BLOCKED | {"blocker": None, "depends_on": (3,)}, "can never be met"),
         (BLOCKED | {"blocker": None}, "by a limit"),
         ({"eligible": LATER, "restarts": 1}, "waits for its begin time"),
+        ({"state": State.STUCK, "mark": Mark(until=1, barred=frozenset({"n1"}))}, "7 waits for a node that is safe"),
+        ({"state": State.STUCK, "reason": "ReqNodeNotAvail"}, "are down, drained or reserved"),
     ],
 )
 def test_a_blocked_job_is_explained_by_what_slurm_shows_now(fields, words):
@@ -85,3 +88,13 @@ def test_an_array_that_slurm_has_forgotten_is_explained_by_a_task(monkeypatch):
     monkeypatch.setattr(explain, "ServiceClient", lambda *_: service)
     monkeypatch.setattr(explain.Slurm, "job", lambda *_: None)
     assert f"Array {name} was placed task by task. Task {name}_0 was moved" in explain.explain_job(name, "").summary
+
+
+@pytest.mark.parametrize(
+    ("kept_off", "years", "words"),
+    [(("it dies on n1",), 0, ""), ((), 14000, " Slurm would put it on n1, in the partition cpu.")],
+)
+def test_a_dry_run_repeats_no_barred_node_or_endless_wait_from_slurms_estimate(kept_off, years, words):
+    decision = Decision(job="0", user=1000, time=0, outcome="left", why="", kept_off=kept_off)
+    tested = sbatch.Tested({}, 1, "cpu", ("n1",), int(time.time()) + years * 365 * 86400)
+    assert dry_run._left("", tested, decision).summary == words

@@ -200,6 +200,22 @@ def test_a_waiting_jobs_limit_yields_once_its_last_node_has_been_drained_for_the
     assert story.node_of(job) == "old1"
 
 
+def test_a_job_that_starts_the_moment_that_its_limit_yields_is_told_why():
+    story = burnt()
+    story.slurm.drain("new1")
+    job = story.submit("train", gpus=1, wait=10)
+    assert story.decision(job).kept_off
+    story.wait(25)
+    assert story.node_of(job) == "old1"
+    assert "No other device is left, though job 1" in story.decision(job).why and not story.decision(job).kept_off
+
+
+def test_a_dry_run_names_the_bars_that_the_job_would_get():
+    asks = {"partitions": ("gpu",), "request": Resources(1, gres=(Gres("gpu", None, 1),))}
+    story = burnt()
+    assert [bool(story.dry_run(app, **asks).kept_off) for app in ("train", "other")] == [True, False]
+
+
 def test_a_short_outage_of_the_good_model_loses_no_job():
     story = burnt(patience_seconds=1800)
     story.slurm.drain("new1")
