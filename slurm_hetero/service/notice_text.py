@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+from slurm_hetero.model.ending import COMPLETED
 from slurm_hetero.model.outlook import Notice, Trouble
+from slurm_hetero.model.run import Allocation
 from slurm_hetero.model.text import printable
+from slurm_hetero.predict.sizing import Took, seconds_to_ask, time_option
 
 _LONGEST_NAME = 200
 
@@ -33,10 +36,9 @@ def _misses_limit(notice: Notice) -> tuple[str, str, str]:
     expected, earliest, latest = (_span(each - job.start) for each in (end.expected, end.earliest, end.latest))
     is_guess, whole = end.basis == "history", f"it needs about {expected} ({earliest} to {latest}) in all."
     facts = f"It is {done or 0:.0%} done after {_span(notice.time - job.start)}. At its pace, {whole}"
-    minutes = math.ceil((end.latest - job.start) / 60)
-    advice = (
-        f"Submit it again with --time={minutes}, or ask an admin for: scontrol update job {job.id} TimeLimit={minutes}"
-    )
+    as_diagnosed = seconds_to_ask(Took(COMPLETED, Allocation(), end.expected - job.start))
+    limit = time_option(max(as_diagnosed, 60 * math.ceil((end.latest - job.start) / 60))).partition("=")[2]
+    advice = f"Submit it again with --time={limit}, or ask an admin for: scontrol update job {job.id} TimeLimit={limit}"
     return (
         f"{'may' if is_guess else 'will'} miss its time limit of {_span(job.time_limit)}: it needs about {expected}",
         f"This is a guess. By the earlier runs of its app, {whole}" if is_guess else facts,

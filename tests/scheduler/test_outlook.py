@@ -81,7 +81,7 @@ def test_a_notice_goes_once_says_what_to_ask_for_and_leaves_the_job_alone():
     assert (len(story.all_told(SendNotice)), story.all_told((UpdateJob, RequeueJob))) == (1, [])
     _, (subject, body) = only_notice(story)
     assert subject == f"Slurm job {job} will miss its time limit of 10 min: it needs about 20 min"
-    assert "--time=23" in body
+    assert "--time=0:30:00" in body and "TimeLimit=0:30:00" in body  # as diagnose will say once it has timed out
 
 
 @pytest.mark.parametrize(("slow_seconds", "slowdown", "seems_late"), [(25, 10, True), (60, 2, False)])
