@@ -39,8 +39,11 @@ def print_apps(found: AppList) -> None:
         if cell_len(name) > layout.widths[0]:  # it is to be typed, so it stays whole
             print(name)
         print(layout.line([name * (cell_len(name) <= layout.widths[0]), *cells]))
-        barred = listed([each.device for each in app.devices if each.barred_why])
-        for note in filter(None, (_ran_out(app.sizing), barred and f"Your jobs keep off {barred}.")):
+        late = [each.device for each in app.devices if each.barred_for is Failure.TIME_LIMIT]
+        barred = [each.device for each in app.devices if each.barred_why and each.device not in late]
+        ends = (barred, "."), (late, ", unless they have a longer --time.")
+        bars = (f"Your jobs keep off {listed(devices)}{end}" for devices, end in ends if devices)
+        for note in filter(None, (_ran_out(app.sizing), *bars)):
             print_wrapped(note, "  ")
     print()
     print_wrapped("Ask for --time and --mem: they fit your recent jobs. A dash is not known.")

@@ -4,21 +4,32 @@ import re
 import signal
 import sys
 import textwrap
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from slurm_hetero.cli.job_notes import notes_on
 from slurm_hetero.cli.terminal import plain_console, plain_table
+from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.diagnose.deep.diagnosis import diagnose_case, store
 from slurm_hetero.diagnose.job.diagnosis import JobDiagnosis, diagnose_named
 from slurm_hetero.diagnose.outcome import is_about_speed, outcome_lines, shows_usage
 from slurm_hetero.diagnose.tables import NO_FINDING, Diagnosis, Table, headline, lists, tables, usage_table
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.own import JobQuery
 
 _WIDEST = 110
 
 
 def show_job(name: str, url: str, html: Path | None, as_json: bool) -> None:
-    _show(diagnose_named(name, url), html, as_json)
+    diagnosis = diagnose_named(name, url)
+    _show(diagnosis, html, as_json, () if as_json or diagnosis.ending or diagnosis.array else _outlook(name, url))
+
+
+def _outlook(name: str, url: str) -> list[str]:
+    """What `jobs` says of it. That it will miss its limit matters more than any finding."""
+    running = ServiceClient(url).own_jobs(JobQuery(states=frozenset({"running"}))).jobs
+    return [note for job in running if job.job == name for note in notes_on([job], time.time())]
 
 
 def show_case(
@@ -45,18 +56,18 @@ def show_case(
     _show(diagnosis, html, as_json)
 
 
-def _show(diagnosis: Diagnosis, html: Path | None, as_json: bool) -> None:
+def _show(diagnosis: Diagnosis, html: Path | None, as_json: bool, notes: Sequence[str] = ()) -> None:
     if as_json:
         print(diagnosis.model_dump_json(indent=2))
     else:
-        _print(diagnosis)
+        _print(diagnosis, notes)
     if html:
         from slurm_hetero.diagnose.plots import page_of
 
         page_of(diagnosis).save(html)
 
 
-def _print(diagnosis: Diagnosis) -> None:
+def _print(diagnosis: Diagnosis, notes: Sequence[str]) -> None:
     console = plain_console()
 
     def say(text: str, first: str = "", rest: str = "") -> None:
@@ -71,7 +82,8 @@ def _print(diagnosis: Diagnosis) -> None:
             table.add_row(*row)
         console.print(f"\n{content.title}", table)
 
-    say(diagnosis.summary)
+    for text in (diagnosis.summary, *notes):
+        say(text)
     if isinstance(diagnosis, JobDiagnosis):
         for line in outcome_lines(diagnosis):
             print("\n" * line.starts_a_part, end="")

@@ -45,12 +45,14 @@ def notes_on(row: Sequence[JobRow], now: float) -> Iterator[str]:
         yield from filter(None, [_outlook(job, now)])
     elif ends := [job for job in running if job.expected_end]:
         last = max(ends, key=lambda job: job.expected_end or 0)
-        yield f"{last.job} should end last, {_time_left(last, now)}."
+        which = "Of those that run, " * any(job.state == "pending" for job in row)
+        yield f"{which}{last.job} should end last, {_time_left(last, now)}."
     yield from _troubles(running) if len(row) > 1 else ()
     if waiting := [job for job in row if job.state == "pending"]:
         first = min(waiting, key=lambda job: job.expected_start or float("inf"))
         reason = f"Reason: {reason_words(first.reason)}. " if first.reason else ""
         yield reason + start_words(first.reason, first.expected_start, now, is_next=len(row) > len(waiting))
+        yield from ["It keeps off nodes on which it would be lost: see `explain`."] * first.barred
     elif row[0].reason and ending_of(row[0]) == "refused":
         yield f"Reason: {reason_words(row[0].reason)}."
 

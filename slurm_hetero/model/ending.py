@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 COMPLETED, FAILED, TIMEOUT, OUT_OF_MEMORY = "COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY"
 REQUEUED = "REQUEUED"  # an attempt that was ended by its rescue
+NOT_LAUNCHED = 53  # the low bits of Slurm's ESLURMD_IO_ERROR, which it shows as a signal
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Ending:
         return self.signal or (self.exit_code - 128 if self.exit_code and self.exit_code > 128 else None)
 
     def __str__(self) -> str:
+        if self.signal == NOT_LAUNCHED:
+            return "failed to launch"
         if self.signal:
             names = (each.name for each in signal.Signals if each == self.signal)
             return f"killed by {next(names, f'signal {self.signal}')}"

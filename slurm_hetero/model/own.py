@@ -20,6 +20,7 @@ class JobRow(Message):
     tasks: int = 1  # more for an array's waiting tasks, which are one entry
     reason: str | None = None  # in Slurm's word: why it waits, or was refused
     expected_start: int | None = None  # by Slurm's plan
+    barred: bool = False  # it waits, and keeps off nodes on which it would be lost
     ending: Ending | None = None
     failure: Failure | None = None
     app: str | None = None

@@ -43,3 +43,12 @@ def test_one_app_fits_too_with_every_figure_whole(capsys):
     said = " ".join(printed.split())
     assert "the wall time of 1 job, 2 imported runs, 1 profiled run." in said
     assert "took 76 s, with a peak of 630 MiB. 1 job ran out of memory. Ask for --time=0:05:00 --mem=6G." in said
+
+
+def test_a_timeout_is_not_said_to_bar_a_job_with_a_longer_limit(capsys):
+    late = AppOnDevice(device="cpu:ivy", barred_for=Failure.TIME_LIMIT, barred_why="job 1 ran out of time")
+    print_apps(AppList(apps=(AppRow(app="solver", devices=(late, *DEVICES)),)))
+    assert (
+        "Your jobs keep off cpu.\n  Your jobs keep off cpu:ivy, unless they have a longer --time."
+        in capsys.readouterr().out
+    )

@@ -47,6 +47,8 @@ def printed(capsys, monkeypatch):
         ({"state": "pending", "reason": "Priority", "expected_start": NOW + 86400}, "should start by May 18 12:00."),
         ({"state": "pending", "reason": "BeginTime", "expected_start": NOW + 60}, "BeginTime. It may start from 12:01"),
         ({"state": "pending", "reason": "QOSMaxJobsPerUserLimit"}, "QOSMaxJobsPerUserLimit. Slurm has no start time"),
+        ({"state": "pending", "barred": True}, "It keeps off nodes on which it would be lost: see `explain`."),
+        ({"state": "failed", "ending": Ending("FAILED", 15, 53)}, "- failed to launch"),
         ({"state": "failed", "ending": Ending("FAILED"), "node": None, "reason": "BadConstraints"}, "refused Reason:"),
     ],
 )
@@ -67,6 +69,7 @@ def test_an_array_is_one_row_and_the_totals_count_its_tasks(printed):
     )
     late = [row(f"25_{index}", **AHEAD, misses_limit=True) for index in (4, 5)]
     said = printed(*tasks, *late, row("25", "pending", array=25, tasks=995, reason="JobArrayTaskLimit"))
+    assert "Of those that run, 25_4 should end last" in said
     assert "Will miss its limit: 25_4 and 25_5." in said and "1,000 jobs: 995 pending, 2 completed, 2 running" in said
 
 

@@ -7,13 +7,14 @@ from unittest import mock
 
 import pytest
 
-from slurm_hetero.cli.diagnosing import _show
+from slurm_hetero.cli.diagnosing import _show, show_job
 from slurm_hetero.diagnose.job import array as arrays
 from slurm_hetero.diagnose.job.diagnosis import diagnose_array, diagnose_job
 from slurm_hetero.diagnose.job.lookup import Array
 from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import Failure
+from slurm_hetero.model.own import JobList, JobRow
 from slurm_hetero.model.run import Allocation, Sharing, Submitted
 from slurm_hetero.slurm.words import array_indexes
 
@@ -160,3 +161,16 @@ def test_thousands_of_indexes_come_in_options_that_sbatch_takes_and_logs_are_rea
     assert [index for each in found.array.again for span in array_indexes(each)[0] for index in span] == sorted(failed)
     assert max(map(len, found.array.again)) < 4096 and found.array.again[-1].endswith("-8990:10,9500-9599")
     assert "The logs of 2,400 tasks were not read" in shown(found)
+
+
+def test_a_log_that_cannot_be_read_is_the_next_thing_to_see(job, shown):
+    assert "Next: See what it printed." in shown(job(ONE, logs=["/no/such/7"]))
+
+
+@pytest.mark.parametrize(("name", "is_said"), [("7", True), ("8", False)])
+def test_a_running_job_is_told_of_its_troubles_as_in_jobs(job, capsys, name, is_said):
+    with mock.patch("slurm_hetero.cli.diagnosing.ServiceClient") as service:
+        service().own_jobs.return_value = JobList(jobs=(JobRow(job=name, state="running", stalled=True),))
+        with mock.patch("slurm_hetero.diagnose.job.diagnosis.look_up", return_value=JobFile(facts=job(None))):
+            show_job("7", "http://localhost:1", None, False)
+    assert ("Stalled: its progress has stopped." in capsys.readouterr().out) == is_said

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from story_kit import USER, Story, cpu
 
+from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.own import JobQuery
 from slurm_hetero.model.run import Allocation
 from slurm_hetero.model.sample import JobSample, NodeSample
@@ -64,3 +65,12 @@ def test_efficiency_is_a_share_of_the_request_and_unknown_is_not_zero(day):
         (rows[job].cores, rows[job].cpu_efficiency, rows[job].memory_efficiency, rows[job].gpu_efficiency)
         for job in "28"
     ] == [(8, 0.25, 0.25, 0.4), (1, 0.5, None, None)]
+
+
+def test_a_waiting_job_has_its_app_and_says_if_it_is_barred():
+    story = Story(cpu("old1", 1, model="ivy"), cpu("new1", 1, model="rome"))
+    story.occupy("new1")
+    story.fail(story.submit("train"), Failure.ARCHITECTURE)
+    story.submit("train", wait=10)
+    (waiting,) = listed(story, states={"pending"}).jobs
+    assert (waiting.app, waiting.barred) == ("train", True)

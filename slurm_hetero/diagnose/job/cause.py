@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from slurm_hetero.diagnose.job import usage
-from slurm_hetero.diagnose.job.log import Log
-from slurm_hetero.diagnose.job.remedies import NOT_LAUNCHED, meaning_of, remedy_for
+from slurm_hetero.diagnose.job.log import EMPTY, Log
+from slurm_hetero.diagnose.job.remedies import meaning_of, remedy_for
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.device import is_cpu
-from slurm_hetero.model.ending import COMPLETED, OUT_OF_MEMORY, REQUEUED, TIMEOUT, Ending
+from slurm_hetero.model.ending import COMPLETED, NOT_LAUNCHED, OUT_OF_MEMORY, REQUEUED, TIMEOUT, Ending
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import CANNOT_RUN, Failure
 from slurm_hetero.predict import sizing
@@ -78,13 +78,14 @@ def cause_of(job: JobFacts, logs: Sequence[Log]) -> Cause:
         read.sort(key=lambda each: (each[1] is not logs[-1]) or not each[0].lines)
         log = read[0][1]
     is_last = error and excerpt.weight > Weight.PASSED
+    is_seen = any(each.text or each.problem == EMPTY for each in logs)
     return Cause(
         kind=kind,
         meaning=_meaning(kind, job, ending),
         logs=tuple(LogFile(path=each.path, problem=_problem(each, found, kind)) for found, each in read),
         error=error,
         last_lines=() if is_last else last_lines(log.text).lines,
-        advice=_advice(kind, job, ending, "\n".join(error) if is_last else ""),
+        advice=_advice(kind, job, ending, "\n".join(error) if is_last else "", is_seen),
     )
 
 
@@ -130,7 +131,7 @@ def _meaning(kind: Kind, job: JobFacts, ending: Ending) -> str | None:
     }.get(kind, meaning_of(ending))
 
 
-def _advice(kind: Kind, job: JobFacts, ending: Ending, error: str) -> str:
+def _advice(kind: Kind, job: JobFacts, ending: Ending, error: str, is_seen: bool) -> str:
     if ending.state == REQUEUED:
         return "Nothing: it has been requeued, to run once more on another device."
     took = usage.took(JobFile(facts=for_sizing(job, kind)))
@@ -143,7 +144,7 @@ def _advice(kind: Kind, job: JobFacts, ending: Ending, error: str) -> str:
         megabytes = job.allocation.memory_mb and sizing.megabytes_to_ask(took)
         return f"Submit it again with {sizing.memory_option(megabytes) if megabytes else 'a larger --mem'}."
     if kind == "own":
-        unknown = "Add `set -x` to see where the script stops." if job.submitted.batch else "See what it printed."
+        unknown = "Add `set -x` to see where the script stops." if is_seen else "See what it printed."
         remedy = remedy_for(error, ending) or ("Mend this error, and submit it again." if error else unknown)
         return remedy + (" Put `set -e` in the script, so that Slurm sees a crash." * (ending.state == COMPLETED))
     return {

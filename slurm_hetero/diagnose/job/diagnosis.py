@@ -17,13 +17,12 @@ from slurm_hetero.diagnose.job.cause import (
 from slurm_hetero.diagnose.job.devices import DeviceRow
 from slurm_hetero.diagnose.job.log import logs_of
 from slurm_hetero.diagnose.job.lookup import Array, look_up
-from slurm_hetero.diagnose.job.remedies import NOT_LAUNCHED
 from slurm_hetero.diagnose.job.usage import UsageRow
 from slurm_hetero.diagnose.roofline import Roofline
 from slurm_hetero.diagnose.units import duration
 from slurm_hetero.diagnose.verdict import Remark, Topic, Unmeasured, Verdict, verdict_of
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.ending import COMPLETED, OUT_OF_MEMORY, TIMEOUT, Ending
+from slurm_hetero.model.ending import COMPLETED, NOT_LAUNCHED, OUT_OF_MEMORY, TIMEOUT, Ending
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import CANNOT_RUN
 from slurm_hetero.model.sample import Timeline

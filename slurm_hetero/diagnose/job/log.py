@@ -10,6 +10,7 @@ from slurm_hetero.model.ending import COMPLETED
 from slurm_hetero.model.facts import JobFacts
 from slurm_hetero.model.text import printable
 
+EMPTY = "is empty"
 _MOST_BYTES = 256 * 1024
 _SKEW_SECONDS = 10
 _LATE_SECONDS = 300  # a job that Slurm stops prints on after its end, and so may an epilog
@@ -42,7 +43,7 @@ def _read(path: Path, job: JobFacts) -> Log:
     except OSError as error:
         return Log(shown, problem=f"cannot be read: {error.strerror}")
     if not text.strip():
-        return Log(shown, problem="is empty")
+        return Log(shown, problem=EMPTY)
     ids = (str(job.job), (job.id or "").replace("_", r"\D+0*"))
     has_id = any(re.search(rf"(?<!\d)0*{each}(?!\d)", str(path)) for each in ids if each and "+" not in each)
     ended_itself = job.ending and job.ending.state in (COMPLETED, "FAILED")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from slurm_hetero.client.service import ServiceClient
-from slurm_hetero.diagnose.job.remedies import NOT_LAUNCHED
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import CPU
+from slurm_hetero.model.ending import NOT_LAUNCHED
 from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import failure_of
 from slurm_hetero.model.job import Job

@@ -5,7 +5,6 @@ import signal
 
 from slurm_hetero.model.ending import Ending
 
-NOT_LAUNCHED = 53  # the low bits of Slurm's ESLURMD_IO_ERROR, which it shows as a signal
 _LOAD = "Load its module or activate its environment in the script itself"
 _OWN_CODE = "has no common meaning: the program's manual may give one"
 _SIGNALS = {

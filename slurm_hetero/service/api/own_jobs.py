@@ -115,7 +115,14 @@ def _in_slurm(job: Job, overview: Overview, samples: Mapping[str, NodeSample], n
         job=job.id, state=_state(job), ending=job.ending, app=claimed, array=_array(job), tasks=tasks, reason=reason
     )
     if job.pending:
-        return row.model_copy(update={"wait_seconds": wait_of(job, now), "expected_start": job.expected_start(now)})
+        app = overview.waiting_apps.get(job.raw_id)
+        waiting = {
+            "app": app.removeprefix(f"{job.user}/") if app else claimed,
+            "wait_seconds": wait_of(job, now),
+            "expected_start": job.expected_start(now),
+            "barred": bool(job.mark and job.mark.barred),
+        }
+        return row.model_copy(update=waiting)
     if node is None:  # it never started
         return row.model_copy(update={"end": job.end, "wait_seconds": None if job.was_refused else wait_of(job, now)})
     sampled = samples.get(node, NodeSample()).jobs.get(job.raw_id) if not job.finished else None
