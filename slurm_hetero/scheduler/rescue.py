@@ -67,7 +67,7 @@ class Rescues:
         )
 
     def _seconds_if_late(self, tracked: TrackedJob) -> float | None:
-        """All that it needs here, if it will clearly miss its limit even at its best pace."""
+        """All that it needs here, if it will clearly miss its limit at its best pace, and once it has warmed up too."""
         job, now = tracked.job, self._outbox.now
         own = self._view.outlooks.get(job.batch_node or "", {}).get(job.raw_id)
         if not (own and own.end and (end := own.end.at_best_pace) and job.time_limit and own.start == job.start):
@@ -76,7 +76,8 @@ class Rescues:
         if now < max(tracked.watched_until, start + min(_MOST_WATCHED_SECONDS, _WATCHED_SHARE * job.time_limit)):
             return None
         tracked.watched_until = now + (now - start)
-        return end - start if end - now > _CLEAR_MISS * (limit - now) and not means_to_stop_at_its_limit(job) else None
+        is_clear = own.end.misses(limit) and end - now > _CLEAR_MISS * (limit - now)
+        return end - start if is_clear and not means_to_stop_at_its_limit(job) else None
 
 
 class _Lesson(NamedTuple):

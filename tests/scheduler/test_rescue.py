@@ -176,3 +176,12 @@ def test_slow_first_minutes_do_not_get_a_job_killed(speedup, restarts):
     Agents(story).follow(job, lambda ran: (min(ran, 400) + speedup * max(0, ran - 400)) / (2.5 * HOUR))
     story.wait(930)
     assert story.job(job).restarts == restarts
+
+
+@pytest.mark.parametrize(("speedup", "restarts"), [(1, 1), (2, 0)])
+def test_a_warm_up_that_outlasts_the_first_look_does_not_get_a_job_killed(speedup, restarts):
+    job = on_old(story := timed_campus(None), time_limit=10 * HOUR)
+    story.teach(*((app, *time) for app in "abcdef" for time in (("gpu:k80", 100), ("gpu:a100", 25))))
+    Agents(story).follow(job, lambda ran: (min(ran, 1000) + speedup * max(0, ran - 1000)) / (18 * HOUR))
+    story.wait(3700)
+    assert story.job(job).restarts == restarts
