@@ -74,4 +74,4 @@ def read_script(path: Path) -> Script:
         raise HeteroError(f"{path}: {error.strerror}") from error
     if len(content) > MAX_BYTES or not re.match(rb"#![^\r\n]*(\n|$)", content) or b"\r\n" in content:
         raise HeteroError(f"{path}: sbatch needs a script of at most 4 MiB that starts with #! and has Unix line ends")
-    return Script(path.resolve(), content.decode(errors="surrogateescape"))
+    return Script(path.resolve(), os.fsdecode(content))  # as sbatch will be given it

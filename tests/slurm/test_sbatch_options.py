@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -40,3 +42,11 @@ def test_the_command_line_overrides_the_script():
 def test_it_needs_one_script_or_a_wrapped_command(line):
     with pytest.raises(HeteroError, match="one script"):
         read_command_line(line.split())
+
+
+def test_a_script_reaches_sbatch_unchanged_in_any_locale(tmp_path):
+    (script := tmp_path / "job.sh").write_bytes(content := "#!/bin/sh\necho café\n".encode())
+    code = "import os, sys; from slurm_hetero.slurm import script as s; "
+    code += "os.write(1, os.fsencode(s.read_command_line(sys.argv[1:]).text))"
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code, script], env=ascii_only, timeout=60) == content
