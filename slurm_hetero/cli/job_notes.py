@@ -10,6 +10,8 @@ from slurm_hetero.model.ending import COMPLETED, FAILED
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.own import JobRow
 
+_PLAIN = ("pending", "running", "completed", "cancelled")  # an array's own row says it all
+
 
 def ending_of(job: JobRow) -> str:
     """Its failure's class comes first, where that says more than Slurm does."""
@@ -34,7 +36,7 @@ def tally(words: Iterable[tuple[str, int]]) -> str:
 
 def notes_on(row: Sequence[JobRow], now: float) -> Iterator[str]:
     """Of a job, or of an array's tasks."""
-    if len(row) > 1 and (len(set(map(ending_of, row))) > 1 or row[0].state == "failed"):
+    if len(row) > 1 and (len(set(map(ending_of, row))) > 1 or ending_of(row[0]) not in _PLAIN):
         yield f"Its tasks: {tally((ending_of(job), job.tasks) for job in row)}."
     running = [job for job in row if job.state == "running"]
     if len(row) == 1 and running:

@@ -89,16 +89,21 @@ def _state(row: Tasks) -> str:
         if job.state == "running" and job.done is not None:
             return f"running {'~' * (job.end_basis == 'history')}{int(100 * job.done)}%"
         return ending_of(job)
-    if len(endings := {ending_of(each) for each in row}) == 1 and job.state != "failed":
+    if len(endings := {ending_of(each) for each in row}) == 1 and _outcome(job) != "failed":
         return f"{_count(row)} {endings.pop()}"
     if states & {"running", "pending"}:
         return "running" if "running" in states else "pending"
-    failed = sum(each.tasks for each in row if each.state == "failed")
-    return f"{failed} failed" if failed == _count(row) else f"{failed} of {_count(row)} failed"
+    worst = "failed" if "failed" in map(_outcome, row) else "cancelled"
+    count = sum(each.tasks for each in row if _outcome(each) == worst)
+    return f"{count} {worst}" if count == _count(row) else f"{count} of {_count(row)} {worst}"
+
+
+def _outcome(job: JobRow) -> str:
+    return "cancelled" if ending_of(job) == "cancelled" else job.state.replace("succeeded", "completed")
 
 
 def _totals(jobs: Tasks) -> str:
-    states = tally((job.state.replace("succeeded", "completed"), job.tasks) for job in jobs)
+    states = tally((_outcome(job), job.tasks) for job in jobs)
     totals = f"{counted(_count(jobs), 'job')}: {states}."
     if seconds := sum((job.cores or 0) * (job.run_seconds or 0) for job in jobs):
         used = _efficiency(jobs, lambda job: job.cpu_efficiency)

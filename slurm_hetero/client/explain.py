@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -119,9 +120,9 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
     if job and phase is Phase.BLOCKED:
         return _while_blocked(job, now)
     if decision is None:
-        return (
-            "is not placed yet" if job and job.pending else "has no decision that you may see: it started without one"
-        )
+        if job and job.user != os.geteuid():
+            return "has no decision that you may see"
+        return "is not placed yet" if job and job.pending else "has no decision: it started without one"
     if (
         decision.outcome in ("steered", "moved")
         and decision.chosen

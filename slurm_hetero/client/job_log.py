@@ -26,6 +26,8 @@ def log_paths(name: str, url: str) -> tuple[Path, ...]:
         return tuple(map(Path, job.logs))
     if (file := ServiceClient(url).job_file(name)) is None:
         raise HeteroError(f"neither Slurm nor the service knows a job {name} of yours. Check the id")
+    if (task := file.facts.id or "").startswith(f"{name}_"):
+        raise HeteroError(f"job {name} is an array. Give one of its tasks, such as {task}")
     if not (logs := file.facts.submitted.logs):
         raise HeteroError(f"Slurm has forgotten job {name}, and the service knows of no log of it")
     return tuple(map(Path, logs))

@@ -90,3 +90,9 @@ def test_the_widest_row_fits_and_a_name_stays_text(printed, placement):
 def test_a_bad_filter_is_refused_with_its_forms(option, words):
     result = CliRunner().invoke(app, ["jobs", option], env={"COLUMNS": "200"})
     assert result.exit_code == 2 and words in result.output
+
+
+def test_cancelled_tasks_are_not_counted_as_failed(printed):
+    stopped = [row(f"25_{index}", "failed", ending=Ending("CANCELLED")) for index in (1, 2)]
+    assert printed(*stopped).endswith("- 2 cancelled 2 jobs: 2 cancelled.")
+    assert "1 of 3 failed" in printed(*stopped, row("25_3", "failed", ending=Ending("FAILED", 3)))

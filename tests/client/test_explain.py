@@ -98,3 +98,9 @@ def test_a_dry_run_repeats_no_barred_node_or_endless_wait_from_slurms_estimate(k
     decision = Decision(job="0", user=1000, time=0, outcome="left", why="", kept_off=kept_off)
     tested = sbatch.Tested({}, 1, "cpu", ("n1",), int(time.time()) + years * 365 * 86400)
     assert dry_run._left("", tested, decision).summary == words
+
+
+@pytest.mark.parametrize(("user", "is_said"), [(1000, True), (1001, False)])
+def test_another_users_job_is_not_said_to_have_had_no_decision(monkeypatch, user, is_said):
+    monkeypatch.setattr("os.geteuid", lambda: user)
+    assert ("without one" in _explanation("7", job(state=State.RUNNING, user=1000), None).summary) == is_said
