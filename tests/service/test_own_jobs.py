@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from story_kit import USER, Story, cpu
 
+from slurm_hetero.client import own_jobs
 from slurm_hetero.model.failure import Failure
 from slurm_hetero.model.own import JobQuery
 from slurm_hetero.model.run import Allocation
@@ -74,3 +75,12 @@ def test_a_waiting_job_has_its_app_and_says_if_it_is_barred():
     story.submit("train", wait=10)
     (waiting,) = listed(story, states={"pending"}).jobs
     assert (waiting.app, waiting.barred) == ("train", True)
+
+
+@pytest.mark.parametrize("word", ["", "a"])
+def test_waiting_jobs_do_not_crowd_out_a_running_one(word, monkeypatch):
+    story = Story(cpu("cpu1", 1))
+    running, _, last = (story.submit("a") for _ in range(3))
+    monkeypatch.setattr(own_jobs, "_named", list)
+    service = SimpleNamespace(own_jobs=lambda query: listed(story, **dict(query)))
+    assert entries(own_jobs.list_jobs(service, JobQuery(limit=2), word)) == [running, last]

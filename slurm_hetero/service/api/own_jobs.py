@@ -19,7 +19,7 @@ _Record = Job | JobSummary
 
 
 def job_list(user: int, query: JobQuery, overview: Overview, history: History, live: LiveStore, now: float) -> JobList:
-    """The newest, oldest first. Jobs that wait count as newer than those that run, and those than the rest."""
+    """Those that have ended, run and wait, in that order. The limit keeps those that run first, then the last."""
     stored = history.summaries_of(user, query.limit + 1)
     shown = overview.jobs_of(user)
     has_arrays = query.whole_arrays and (any(map(_array, stored)) or any(map(_array, shown)))
@@ -33,7 +33,8 @@ def job_list(user: int, query: JobQuery, overview: Overview, history: History, l
     def entry(job: _Record) -> object:
         return (query.whole_arrays and _array(job)) or _order(job)
 
-    entries = set(list(dict.fromkeys(map(entry, jobs)))[: query.limit])
+    running_first = sorted(jobs, key=lambda job: _state(job) != "running")
+    entries = set(list(dict.fromkeys(map(entry, running_first)))[: query.limit])
     kept = [job for job in jobs if entry(job) in entries][:MOST_JOBS_LISTED]
     running = {job.home_node for job in kept if isinstance(job, Job) and job.state is State.RUNNING}
     samples = live.samples([node for node in running if node]) if running else {}
