@@ -70,7 +70,7 @@ def rank(each: Score) -> tuple[bool, bool, float, int, float, str]:
     return each.fault is not None, not each.trial, round(each.cost, 6), node.weight, room, node.name
 
 
-def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: bool = False) -> Options:
+def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = True, rivals: int = 0) -> Options:
     """`nodes` is how many with room it needs. With `rivals`, it may lose its best room, so no wait is ruled out."""
     job, limits = request.job, limits_on(request, cluster, filter_nodes(request, cluster))
     options = Options(request, limits.filtered, yielded=limits.yielded)
@@ -82,7 +82,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
     for pool in pools:
         kept = [*taken, *cluster.backlog.planned] if request.behind or pool.added else taken
         options.supplies[pool] = supply_of(cluster, pool, tuple(each for each in kept if pool.mask[each]))
-    prices = on_evidence(request, cluster, pools, solos, [*options.supplies.values()])
+    prices = on_evidence(request, cluster, options.supplies, solos, rivals)
     for pool, solo, price, watts in zip(pools, solos, prices, _relative_watts(request, cluster, filtered), strict=True):
         supply = options.supplies[pool]
         options.terms[pool] = Terms(

@@ -54,7 +54,7 @@ class Plan:
 
     def _weighed(self, request: Request) -> Options:
         if request not in self._options:
-            self._options[request] = weigh(request, self._cluster, rivals=len(self._window) > 1)
+            self._options[request] = weigh(request, self._cluster, rivals=len(self._window) - 1)
         return self._options[request]
 
     def _patience(self, request: Request) -> float:

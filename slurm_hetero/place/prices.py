@@ -1,7 +1,7 @@
 """What a second costs on each of a job's devices. One that Slurm would take later is cheaper only on evidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.filter import Pool
@@ -14,19 +14,20 @@ _BEHIND = 1.0001  # so that a matching keeps to Slurm's order too
 
 
 def on_evidence(
-    request: Request, cluster: Cluster, pools: Sequence[Pool], solos: Sequence[Solo], supplies: Sequence[Supply]
+    request: Request, cluster: Cluster, supplies: Mapping[Pool, Supply], solos: Sequence[Solo], rivals: int
 ) -> list[float]:
     """Takes from each device as much of its lead over an earlier one as the doubt in their ratio could explain.
 
-    A full one is no rival: Slurm would pass it over too, and a matching needs the true costs.
+    Only while that has room for the job and its rivals. Or else Slurm would use both, and a matching needs true costs.
     """
+    pools = list(supplies)
     nodes = [cluster.hosts[pool.positions[0]].node for pool in pools]
     own = [index for index, pool in enumerate(pools) if not pool.added]
     order = sorted(own, key=lambda index: (-pools[index].partition.tier, nodes[index].weight, nodes[index].name))
-    costs = [solo.cautious * supply.price for solo, supply in zip(solos, supplies, strict=True)]
+    costs = [solo.cautious * supply.price for solo, supply in zip(solos, supplies.values(), strict=True)]
     for place, index in enumerate(order):
         pool, guessed = pools[index], costs[index]
-        for earlier in (each for each in order[:place] if len(supplies[each].with_room)):
+        for earlier in (each for each in order[:place] if supplies[pools[each]].room > rivals):
             goes_by_room = nodes[earlier].weight == nodes[index].weight and not pool.partition.spreads
             level = costs[earlier] * (1 if goes_by_room else _BEHIND)
             if costs[index] < level:

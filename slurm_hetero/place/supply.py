@@ -24,6 +24,7 @@ class Supply:
         self.with_room, self.full = positions[has_room := fits >= 1], positions[~has_room]
         if cluster.backlog.needed:
             self.full = self.full[~np.isin(self.full, list(cluster.backlog.needed))]
+        self.room = float(fits.sum())  # for so many such jobs
         is_empty = columns.jobs[self.with_room] == 0
         self.empty, self.shared = self.with_room[is_empty], self.with_room[~is_empty]
         self.jobs_beside_room = float(columns.jobs[self.shared].sum())
