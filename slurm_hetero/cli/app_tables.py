@@ -119,9 +119,12 @@ def _ask(sizing: Sizing) -> str:
 
 
 def _fastest(app: AppRow) -> str:
-    """Only among several."""
-    speeds = {each.device: each.speed.value for each in app.devices if each.speed}
-    return max(speeds, key=speeds.__getitem__) if len(speeds) > 1 else UNKNOWN
+    """Only among several, and only if its lead is beyond the doubt."""
+    speeds = {each.device: each.speed for each in app.devices if each.speed}
+    if len(speeds) < 2:
+        return UNKNOWN
+    lead = speeds.pop(device := max(speeds, key=lambda each: speeds[each].value))
+    return device if all(each.high < lead.low for each in speeds.values()) else "unclear"
 
 
 def _name(app: AppRow) -> str:

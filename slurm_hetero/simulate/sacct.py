@@ -60,7 +60,7 @@ def read_sacct(path: Path) -> tuple[list[Recorded], list[str]]:
 def _parts(job: Accounted, submit: float, start: float, end: float) -> Iterator[Recorded]:
     who, held = (job.app.lower(), job.user, job.partition), job.allocation
     one_device, slots = held.unit in ("cpu", *SHARE_NAMES), max(1, math.ceil(held.amount / len(job.nodes)))
-    times, demands = (submit, start, end, job.suspended, job.limit), job.demands or (None, "")
+    times, (asked, features) = (submit, start, end, job.suspended), job.demands or (None, "")
     for node in job.nodes:
         name = job.id if len(job.nodes) == 1 else f"{job.id}@{node}"
-        yield Recorded(name, *who, *times, node, held.device, one_device, slots, *demands)
+        yield Recorded(name, *who, *times, job.limit, node, held.device, one_device, slots, asked, features)

@@ -52,3 +52,11 @@ def test_a_timeout_is_not_said_to_bar_a_job_with_a_longer_limit(capsys):
         "Your jobs keep off cpu.\n  Your jobs keep off cpu:ivy, unless they have a longer --time."
         in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(("low", "fastest"), [(1.1, "gpu"), (0.9, "unclear")])
+def test_a_device_is_called_fastest_only_beyond_the_doubt(low, fastest, capsys):
+    speeds = {"cpu": Figure(value=1, low=1, high=1), "gpu": Figure(value=1.2, low=low, high=1.6)}
+    devices = tuple(AppOnDevice(device=device, speed=speed) for device, speed in speeds.items())
+    print_apps(AppList(apps=(AppRow(app="solver", devices=devices),)))
+    assert capsys.readouterr().out.splitlines()[1].split()[-1] == fastest

@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields
 from story_kit import Story, cpu, gpu
 
 from slurm_hetero.model.job import Update
+from slurm_hetero.model.outlook import Notice, Outlook, Trouble
 from slurm_hetero.model.run import JobSummary
 from slurm_hetero.scheduler.instructions import FetchGpus, Question
 from slurm_hetero.simulate.service import SimulatedService
@@ -25,6 +26,7 @@ def is_answered(kind):
     job = story.job(story.submit())
     summary = JobSummary(job=1, user=1, end=1, app=None, node="cpu1", device="cpu", succeeded=True, listed=False)
     by_name = {"node": "cpu1", "jobs": [job], "update": Update(), "expires": math.inf, "summary": summary}
+    by_name["notice"] = Notice(Trouble.STALLED, job, "cpu1", Outlook(), None, 0)
     needed = [each for each in fields(kind) if each.default is MISSING]
     by_name["job"] = job.id if any(each.name == "job" and each.type is str for each in needed) else job
     try:
