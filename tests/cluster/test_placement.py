@@ -55,7 +55,8 @@ def test_a_job_goes_to_the_device_where_it_is_fastest(site):
     own_partition = site.finish("--hetero-auto", "--hetero-app=likes-gpu", "-p", "cpu", script=faster_on("gpu"))
     assert site.output(own_partition) == "cpu"
 
-    site.start(*ON["gpu"], "--time=60")
+    holder = site.start(*ON["gpu"], "--time=60")
+    eventually(lambda: f'"{holder}"' in site.hetero("top", "gpu1", "--json").stdout)  # or it "has just filled up"
     job = site.finish(ANYWHERE, "--hetero-app=likes-gpu", script=faster_on("gpu"))
     assert site.output(job) in ("cpu", "phi")
     assert "Not gpu1: no gpu is free there now." in site.hetero("explain", job).stdout
