@@ -1,3 +1,4 @@
+# helm/files holds links into deploy/, so take the chart from a whole checkout, or from `helm package helm`.
 image:
   # Built from deploy/Containerfile, and pushed to the site's own registry.
   repository: slurm-hetero
@@ -25,7 +26,7 @@ service:
   # Login nodes must reach this Service, on TCP and UDP.
   type: ClusterIP
   port: 9787
-  # Keys of service.toml, as in docs/configuration.md. The chart sets host, port and Redis.
+  # Keys of service.toml, as in docs/reference/configuration.md. The chart sets host, port and Redis.
   config:
     policy:
       mode: shadow

@@ -2,7 +2,7 @@
  *
  *     optional /usr/lib/slurm-hetero/hetero.so service=HOST:PORT [SETTING=VALUE...]
  *
- * docs/configuration.md has the settings. An error from a hook on a compute node drains that node, so every
+ * See docs/reference/configuration.md. An error from a hook on a compute node drains that node, so every
  * hook returns success.
  */
 #include <limits.h>

@@ -1,7 +1,7 @@
 -- Marks and gates jobs submitted with --hetero-auto, and those that the site marks by default. Then it keeps steering
 -- and their owners' edits from harming each other. The one line of deploy/slurm/job_submit.lua installs it.
 -- This runs under slurmctld's locks, so its only I/O is to look for one local file, for marked jobs.
--- The mark's format is in docs/architecture.md.
+-- The mark's format is in slurm_hetero/slurm/comment.py.
 
 local hetero = { gate_seconds = 10, off_file = "/var/lib/slurm-hetero-control/off" }
 

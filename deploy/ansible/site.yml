@@ -1,4 +1,4 @@
-# The controller comes first, since it makes the nodes' passwords. docs/install.md has an inventory.
+# The controller comes first, since it makes the nodes' passwords. docs/reference/install.md has an inventory.
 - name: Install slurm-hetero on the controller
   hosts: slurm_controller
   become: true

@@ -3,7 +3,7 @@
 {{- fail "Give slurm.mungeSecret for auth/munge, or slurm.keySecret for auth/slurm" }}
 {{- end }}
 {{- if and .Values.redis.enabled (not .Values.redis.tlsSecret) }}
-{{- $help := "See Upgrading in docs/kubernetes.md" }}
+{{- $help := "See Upgrading in docs/reference/kubernetes.md" }}
 {{- with lookup "v1" "Secret" .Release.Namespace .Values.redis.secret }}
 {{- if not (and (index .data "tls.crt") (index .data "tls.key")) }}
 {{- fail (printf "Redis uses TLS, and the Secret %s lacks tls.crt or tls.key. %s" .metadata.name $help) }}

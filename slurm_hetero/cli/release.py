@@ -8,7 +8,12 @@ from slurm_hetero.model.base import HeteroError
 
 def release(
     expired: Annotated[
-        bool, typer.Option("--expired", help="Jobs whose steering has expired, or is in the way with the service down.")
+        bool,
+        typer.Option(
+            "--expired",
+            help="Jobs whose steering has expired. All, if the switch is off or the service does not answer "
+            "at $HETERO_URL, or else at the service= of plugstack.conf.",
+        ),
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every steered or gated job.")] = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""What agents publish. A reading that could not be taken is absent, never zero. docs/agent.md lists them all."""
+"""What agents publish. A reading that could not be taken is absent, never zero. docs/reference/agent.md lists them."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self

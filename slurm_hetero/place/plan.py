@@ -1,4 +1,4 @@
-"""Decides for one queue of waiting jobs, in Slurm's order. docs/placement.md has the method."""
+"""Decides for one queue of waiting jobs, in Slurm's order. docs/architecture.md has the method."""
 
 import itertools
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,16 @@
-"""Every weight in a slot's cost. docs/placement.md has the formula. A site sets only the policy's fairness_weight."""
+"""Every weight in a slot's cost, which is in seconds. A site sets only the policy's fairness_weight.
+
+    cost = move × price × solo × (own + harm - credit) + loss + wait × the seconds until it frees + risk
+
+    own        = 1 + presence × (slowdown - 1)
+    harm       = slowdown × (lost + presence × fairness_weight × unfairness)
+    unfairness = (1 - least ÷ worst)² + large_slowdown × ln²(worst) + unsure × reach²
+
+`solo` is the job's time alone there, and `presence` the share of that in which it will have such company. `lost` is the
+share of their speed that its neighbours lose, added up. `least` and `worst` are among the slowdowns of them all, and
+`reach` is the doubt in its own. sharing.py works those out, supply.py the price, losses.py the loss, and score.py the
+credit and the risk of passing a free slot up.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The phases of one attempt of a job, and which may follow which. docs/architecture.md has the same table in words."""
+"""The phases of one attempt of a job, and which may follow which."""
 
 import math
 from enum import Enum, auto

@@ -1,4 +1,4 @@
-"""The gauges of the cluster's present state. docs/metrics.md describes each."""
+"""The gauges of the cluster's present state. docs/reference/metrics.md lists each."""
 
 import itertools
 import statistics

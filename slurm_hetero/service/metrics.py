@@ -1,4 +1,4 @@
-"""What the service exports to Prometheus. docs/metrics.md describes each."""
+"""What the service exports to Prometheus. docs/reference/metrics.md lists each."""
 
 import itertools
 import time
@@ -127,7 +127,7 @@ class Metrics(Collector):
     def _accuracy_gauges(self) -> Iterator[Metric]:
         accuracy = self.knowledge.accuracy
         fallback = accuracy is not None and accuracy.worse_than_nothing
-        yield GaugeMetricFamily("hetero_prediction_fallback", "1 while jobs are only spread out.", fallback)
+        yield GaugeMetricFamily("hetero_prediction_fallback", "1 while neighbours count only by their size.", fallback)
         if accuracy is None:
             return
         errors = GaugeMetricFamily("hetero_prediction_error_ratio", "Mean error on recent jobs.", labels=["model"])
@@ -135,7 +135,7 @@ class Metrics(Collector):
         errors.add_metric(["no_slowdown"], accuracy.error_ignoring_neighbours)
         yield errors
         yield GaugeMetricFamily(
-            "hetero_prediction_coverage_ratio", "Recent jobs inside their interval.", accuracy.coverage
+            "hetero_prediction_coverage_ratio", "Recent jobs inside their 90% interval.", accuracy.coverage
         )
         yield GaugeMetricFamily("hetero_prediction_checked_jobs", "The recent jobs behind those.", accuracy.jobs)
 

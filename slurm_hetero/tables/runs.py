@@ -1,4 +1,4 @@
-"""The tables of runs, queries and features. docs/prediction.md gives their columns."""
+"""The tables of runs, queries and features. docs/reference/simulation.md gives their columns."""
 
 import csv
 import re

@@ -96,5 +96,5 @@ def test_every_panel_gets_data(site, ask_prometheus):
     assert not re.search(r"[{,](job|job_?id|user|uid)=", exported)
     in_alerts = re.findall(r"hetero_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())
     assert {re.sub(r"_(sum|count)$", "", name) for name in in_alerts} <= names
-    manual = (DEPLOY.parent / "docs/metrics.md").read_text()
+    manual = (DEPLOY.parent / "docs/reference/metrics.md").read_text()
     assert [name for name in names if name[0] == "h" and not name.endswith("_created") and name not in manual] == []

@@ -1,4 +1,4 @@
-"""docs/kubernetes.md on a real API server and controller manager. With no kubelet, pods are admitted but never run."""
+"""docs/reference/kubernetes.md on a real API server. With no kubelet, pods are admitted but never run."""
 
 import contextlib
 import json
@@ -34,7 +34,7 @@ class Kubernetes:
 
     def follow(self, heading, leave_out=("podman",), block=0):
         """The registry's name must be in lower case, and Slurm's files are made up."""
-        lines = blocks("kubernetes.md", heading)[block].replace("REGISTRY", "registry.example").splitlines()
+        lines = blocks("reference/kubernetes.md", heading)[block].replace("REGISTRY", "registry.example").splitlines()
         script = "\n".join(line for line in lines if not line.startswith(leave_out))
         return self.run(script.replace("/etc/munge/", "").replace("/etc/slurm/", ""))
 

@@ -1,4 +1,4 @@
-"""docs/install.md on a machine with systemd and cgroup v2. Each check starts on a fresh one."""
+"""docs/admins.md on a machine with systemd and cgroup v2. Each check starts on a fresh one."""
 
 import json
 import os
@@ -35,7 +35,7 @@ systemctl daemon-reload; systemctl start slurmctld; sleep 3; systemctl start slu
 
 
 def page(heading):
-    return blocks("install.md", heading)
+    return blocks("admins.md", heading)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def kit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
     (folder / "deploy").symlink_to(PROJECT / "deploy")
     environment = os.environ | {"PYTHON": "/usr/bin/python3"}
-    subprocess.run(["bash", "-ec", *page("1. Make the kit")], cwd=folder, env=environment, check=True, timeout=900)
+    subprocess.run(["bash", "-ec", *page("Make the kit")], cwd=folder, env=environment, check=True, timeout=900)
     return folder / "kit"
 
 
@@ -129,7 +129,7 @@ def test_a_first_install_measures_places_and_is_removed(machine, kit):
         f"echo {shlex.quote(OWN_RULES)} > /etc/slurm/job_submit.lua; "
         "echo JobSubmitPlugins=lua >> /etc/slurm/slurm.conf; scontrol reconfigure"
     )
-    install, check, report = page("2. Install")
+    install, check, report = *page("Run the installer"), *page("The report")[:1]
     everything = "find /etc /opt /root /usr/local -type f -printf '%p %T@\\n' | sort | sha256sum"
     before = machine.run(everything)
     assert "would change" in machine.run("kit/install controller n001 --service head --dry-run")
@@ -145,7 +145,7 @@ def test_a_first_install_measures_places_and_is_removed(machine, kit):
     check_readings(machine)
     machine.until(report)
 
-    for block in page("3. Switch placement on"):
+    for block in page("Switching placement on"):
         machine.run(block)
     assert "they run first" in doctor(machine)
     assert check_a_marked_job(machine)["Comment"] == "site"
@@ -226,7 +226,7 @@ def test_ansible_installs_on_a_configless_slurm_under_opt(machine, kit, tmp_path
     machine.run(MOVE_SLURM + "\nmv /opt/first-release /opt/slurm-hetero")
     machine.until("sinfo --noheader --format %T | grep -x idle")
     shutil.copytree(kit, tmp_path / "kit", symlinks=True)
-    (inventory,) = blocks("install.md", "With Ansible", "ini")
+    (inventory,) = blocks("reference/install.md", "With Ansible", "ini")
     (tmp_path / "hosts.ini").write_text(f"""{inventory.replace("n[001:500]", "n001")}
 [all:vars]
 ansible_host=127.0.0.1
@@ -244,7 +244,7 @@ slurm_hetero_slurm_bin=/opt/slurm/bin
         assert done.returncode == 0 and "://hetero-" not in done.stdout
         return done.stdout
 
-    shadow, placement = page("With Ansible")[0].splitlines()
+    shadow, placement = blocks("reference/install.md", "With Ansible")[0].splitlines()
     play(shadow + " --check")
     machine.run("test ! -e /root/slurm-hetero-kit -a ! -e /etc/slurm-hetero")
     play(shadow)

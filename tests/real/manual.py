@@ -9,6 +9,6 @@ PROJECT = Path(__file__).parents[2]
 def blocks(page, heading, language="bash"):
     """The blocks of code from a heading to the next."""
     section = re.search(
-        rf"^#+ {re.escape(heading)}\n(.*?)(^## |\Z)", (PROJECT / "docs" / page).read_text(), re.M | re.S
+        rf"^#+ {re.escape(heading)}\n(.*?)(^##+ |\Z)", (PROJECT / "docs" / page).read_text(), re.M | re.S
     )
     return re.findall(rf"^```{language}\n(.*?)^```", section[1], re.M | re.S)

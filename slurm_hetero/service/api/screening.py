@@ -1,4 +1,4 @@
-"""Takes out of an answer what Slurm would not show its caller. docs/privacy.md has the rules."""
+"""Takes out of an answer what Slurm would not show its caller. docs/reference/security.md has the rules."""
 
 from slurm_hetero.model.decision import Decision, Option
 from slurm_hetero.model.sight import Sight

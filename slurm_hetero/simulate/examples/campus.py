@@ -1,6 +1,13 @@
 """A site like most: whole GPUs of several models, shared nodes of several CPU generations, and limits that kill.
 
-docs/simulation.md says which of these numbers are published, and by whom, and which are assumed.
+The models' speeds are rounded from what others measured: Lambda (github.com/lambdal/deeplearning-benchmark), Mila
+(github.com/mila-iqia/milabench), and Jiajie Chen's unofficial runs of SPEC CPU 2017 (github.com/jiegec/blog-source).
+Jobs' lengths, limits, bursts, GPU counts and endings are modelled on the trace of MIT's Supercloud (Samsi et al., HPEC
+2021). The shares of apps that print their progress are those of a small, model-labelled sample of real output.
+
+The rest is assumed: the load, the programs that need a newer CPU or are hungry for memory, the one job in ten that is
+unlike its app, and GPU memory. Here 18% of programs are too large for the L40S, and 30% for the V100. In milabench,
+36% are too large for the L40S, but it seeks out large batches.
 """
 
 import itertools
