@@ -64,7 +64,7 @@ class Watch:
     ) -> Outlook:
         now, last = self._outbox.now, last if last.start == job.start else _NOTHING
         done = pause = stalled = end = None
-        if node == job.batch_node or job.batch_node not in job.nodes:  # where its output is written
+        if node == job.home_node:  # where its output is written
             done, pause = readings.get(DONE), outlook.pause_of(readings)
             stalled = outlook.has_stalled(job, pause, now) if pause else None
             end = None if stalled else outlook.end_by_progress(job, readings, now) or self._by_history(job, late)

@@ -9,9 +9,9 @@ from slurm_hetero.service.overview import Overview
 
 
 def outlook_fields(job: Job, overview: Overview, now: float) -> dict[str, Any]:
-    if job.state is not State.RUNNING or not (job.start and job.nodes):
+    if job.state is not State.RUNNING or not (job.start and (node := job.home_node)):
         return {}
-    node, outlooks = job.batch_node if job.batch_node in job.nodes else job.nodes[0], overview.outlooks_of(job)
+    outlooks = overview.outlooks_of(job)
     own, limit = outlooks.get(node, Outlook()), limit_end(job, overview.partitions)
     end, done = own.end, own.done
     seen = next((each for each in overview.running.get(node, ()) if each.job.raw_id == job.raw_id), None)
