@@ -8,6 +8,7 @@ from slurm_hetero.client.waiting import clock, reason_words, start_words
 from slurm_hetero.diagnose.units import listed
 from slurm_hetero.model.ending import COMPLETED, FAILED
 from slurm_hetero.model.failure import Failure
+from slurm_hetero.model.holdout import HELD_OUT
 from slurm_hetero.model.own import JobRow
 
 _PLAIN = ("pending", "running", "completed", "cancelled")  # an array's own row says it all
@@ -57,6 +58,8 @@ def notes_on(row: Sequence[JobRow], now: float) -> Iterator[str]:
         yield from ["It keeps off nodes on which it would be lost: see `explain`."] * first.barred
     elif row[0].reason and ending_of(row[0]) == "refused":
         yield f"Reason: {reason_words(row[0].reason)}."
+    if any(job.held_out for job in row):
+        yield f"Left to Slurm: {HELD_OUT}."
 
 
 def _troubles(tasks: Sequence[JobRow]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.client.waiting import reason_words, start_words
 from slurm_hetero.model.base import HeteroError, Message
 from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.holdout import HELD_OUT
 from slurm_hetero.model.job import Blocker, Job, State
 from slurm_hetero.model.text import counted
 from slurm_hetero.place.steering import is_gated
@@ -111,6 +112,8 @@ def _what_happened(job: Job | None, decision: Decision | None) -> str:
         return "was not submitted with --hetero-auto, so it is left to Slurm"
     if job and job.unsteerable:
         return f"is left to Slurm: {job.unsteerable}"
+    if decision and decision.why == HELD_OUT:
+        return f"{'is' if job and job.pending else 'was'} left to Slurm, within its owner's limits: {HELD_OUT}"
     if decision and decision.outcome == "not_rescued":
         return f"was not run again: {decision.why}"
     if job and job.mark and job.mark.barred and phase is Phase.SPENT:

@@ -21,6 +21,7 @@ class JobRow(Message):
     reason: str | None = None  # in Slurm's word: why it waits, or was refused
     expected_start: int | None = None  # by Slurm's plan
     barred: bool = False  # it waits, and keeps off nodes on which it would be lost
+    held_out: bool = False  # it was left to Slurm, for the site's comparison
     ending: Ending | None = None
     failure: Failure | None = None
     app: str | None = None

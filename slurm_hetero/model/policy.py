@@ -15,6 +15,7 @@ Mode = Literal["on", "shadow", "off"]
 Objective = Literal["time", "energy", "energy_delay", "billing"]
 Slowdown = Annotated[float, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
+HoldoutShare = Annotated[float, Field(ge=0, le=0.5)]  # a larger one would measure less well, and cost more
 
 
 class NodePolicy(Config):
@@ -25,6 +26,7 @@ class NodePolicy(Config):
     fairness_weight: Weight | None = None
     objective: Objective | None = None
     devices: tuple[Device, ...] | None = None
+    holdout: HoldoutShare | None = None
 
 
 class Policy(Config):
@@ -35,6 +37,7 @@ class Policy(Config):
     fairness_weight: Weight = 2.2
     objective: Objective = "time"
     devices: tuple[Device, ...] = ("cpu", "gpu", "phi")
+    holdout: HoldoutShare = 0  # a job that is held out is not kept off the devices that would lose it
     patience_seconds: int = Field(1800, ge=1)
     lookahead: int = Field(6, ge=0, le=64)
     explore: float = Field(0.1, ge=0, le=1)

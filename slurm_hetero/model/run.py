@@ -117,6 +117,18 @@ class Harm(Message):
     put_back: bool = False
 
 
+@dataclass(frozen=True, slots=True, config=ConfigDict(extra="ignore", allow_inf_nan=False))
+class Drawn:
+    """A job's place in the comparison with plain Slurm."""
+
+    held_out: bool  # as it was drawn, whatever was then done with it
+    share: Annotated[float, Field(gt=0, lt=1)]  # the chance of that
+    submission: int  # an array's tasks share one draw
+    likeness: int  # the same for a user's jobs that were submitted alike
+    billing_rate: float | None = None  # on all of its nodes
+    requeued: bool = False  # by its rescue, so another attempt follows
+
+
 class JobSummary(Message):
     """One finished job."""
 
@@ -155,6 +167,7 @@ class JobSummary(Message):
     timeline: Timeline | None = None
     forgotten: bool = False  # nothing is learned from it: its app was forgotten after it began, or it was interactive
     submitted: Submitted | None = None
+    drawn: Drawn | None = None
 
     def for_learning(self) -> "JobSummary":
         """Without what only its owner looks at. The service holds tens of thousands of these."""

@@ -36,6 +36,7 @@ class Apps:
         self._catalogue = {entry.name: entry for entry in reversed(catalogue)}
         self.named = functools.lru_cache(_MOST_NAMES)(functools.partial(app_of, catalogue=catalogue))
         self.corrections: Mapping[tuple[int, str], str] = {}  # the command that works, by user and kind of script
+        self.names_every_marked_job = False  # also one that no pass has reached
         self._unnamed = deque[TrackedJob]()  # running jobs whose script may not have come yet
 
     def of(self, tracked: TrackedJob, seen: JobReadings | JobReport | None = None) -> str | None:
@@ -111,7 +112,8 @@ class Apps:
 
     def lacks_script(self, tracked: TrackedJob) -> bool:
         job, known = tracked.job, tracked.submission
-        if known.script is not None or not job.batch or not (self._reads_scripts or (job.mark and job.pending)):
+        is_read = self._reads_scripts or (job.mark and (job.pending or self.names_every_marked_job))
+        if known.script is not None or not job.batch or not is_read:
             return False
         given = (job.mark and job.mark.app) or known.given_app
         return not given or given in self._catalogue

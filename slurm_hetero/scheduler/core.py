@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 
+from slurm_hetero.model.holdout import HELD_OUT
 from slurm_hetero.model.job import Job
 from slurm_hetero.place.filter import why_left
 from slurm_hetero.predict.knowledge import Knowledge
-from slurm_hetero.scheduler import added_wait, decisions, events
+from slurm_hetero.scheduler import added_wait, decisions, events, holdout
 from slurm_hetero.scheduler.admission import Admission
 from slurm_hetero.scheduler.decide import Stopwatch
 from slurm_hetero.scheduler.dry_run import dry_run
@@ -128,7 +129,9 @@ class Scheduler:
                 self._watch.take_samples(samples)
             case events.HardwareRead(hardware):
                 self.view.take_hardware(hardware)
-            case events.PoliciesRead(policies):
+            case events.PoliciesRead(policies, stored):
+                if stored:
+                    self.view.take_holdout(stored)
                 if self.view.take_policies(policies):
                     self._shadow.note_started(self.view.jobs.tracked.values())
             case events.StoreReached(switched_off):
@@ -152,6 +155,7 @@ class Scheduler:
                 why = "its node was chosen as it was submitted"
                 decisions.record(self._outbox, tracked, decisions.with_no_slot(job, self._outbox.now, why, "steered"))
             added_wait.count_start(self._outbox, tracked, since_last)
+            holdout.note_start(self._outbox, self.view, tracked)
 
     def _work(self) -> None:
         passes = self._passes.count
@@ -172,7 +176,7 @@ class Scheduler:
             return "an admin has switched slurm-hetero off"
         if not self._settings.canary.takes(job):
             return "it is outside the site's canary"
-        return why_left(job, self.view.partitions)
+        return HELD_OUT if self.view.draws.hold_out(job) else why_left(job, self.view.partitions)
 
     def _answer_dry_run(self, asked: events.DryRunAsked) -> Steps[None]:
         decision = None

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from slurm_hetero.model.forgetting import Forgotten
+from slurm_hetero.model.holdout import Holdout
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
 from slurm_hetero.model.policy import NodePolicy
@@ -58,6 +59,7 @@ class PoliciesRead:
     """Of every node. None for one that has no policy of its own."""
 
     policies: Mapping[str, NodePolicy | None]
+    holdout: Holdout | None = None  # as stored, once it has their share. No job may be placed before it is known.
 
 
 @dataclass(frozen=True, slots=True)

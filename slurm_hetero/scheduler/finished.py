@@ -11,6 +11,7 @@ from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.runs import Finished, summarise
 from slurm_hetero.predict.saving import saved_seconds
 from slurm_hetero.scheduler.added_wait import harm_to
+from slurm_hetero.scheduler.holdout import drawn
 from slurm_hetero.scheduler.instructions import FetchRecords, Records, Steps, StoreFinished
 from slurm_hetero.scheduler.outbox import NoAnswer, Outbox
 from slurm_hetero.scheduler.refits import Refits
@@ -61,7 +62,8 @@ class FinishedJobs:
         script, command = view.apps.correction(tracked, report)
         more = {"id": job.id, "harm": harm_to(tracked), "script": script, "command": command}
         saved = saved_seconds(summary, records.decision, knowledge.for_showing(summary.app, job.user))
-        summary = summary.model_copy(update=more | {"saved_seconds": saved, "submitted": Submitted.of(job)})
+        last = {"saved_seconds": saved, "submitted": Submitted.of(job), "drawn": drawn(view, tracked, node)}
+        summary = summary.model_copy(update=more | last)
         # An interactive job lasts for as long as a person sits at it.
         if not job.batch or ran_old_code(knowledge.forgotten, summary.app, job.start):
             summary, runs = summary.model_copy(update={"forgotten": True}), []

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from slurm_hetero.model.holdout import HELD_OUT
 from slurm_hetero.model.job import Job, State
 from slurm_hetero.place import steering
 from slurm_hetero.scheduler.phases import Phase
@@ -56,6 +57,8 @@ def sort_out(pending: Iterable[TrackedJob], now: float, depth: int, why_left: Wh
                 work.behind |= set() if stopped.isdisjoint(job.partitions) else {tracked}
         elif is_changed or tracked.resets_age or phase in (Phase.DUE_BACK, Phase.HALF_MOVED):
             work.to_leave.append((tracked, None if now < tracked.rests_until else why or UNDONE))
+        elif why == HELD_OUT and not tracked.submission.is_decided:  # it needs no update, but `explain` must know
+            work.to_leave.append((tracked, why))
         elif job.state is State.WAITING and not is_early:
             stopped.update(job.partitions)
             work.left += [job] * is_near

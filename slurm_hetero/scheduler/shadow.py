@@ -43,6 +43,8 @@ class Shadow:
             return False
         if job.mark and job.mark.until:  # it was steered, perhaps before the mode changed, and that decision stands
             return False
+        if self._view.draws.hold_out(job):  # that decision stands too
+            return False
         left_out = job.mark is not None and not self._canary.takes(job)
         return left_out or self._view.mode_of(job.nodes[0]) == "shadow"
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from slurm_hetero.model.failure import possible_for
 from slurm_hetero.model.hardware import Models
+from slurm_hetero.model.holdout import Draws, Holdout
 from slurm_hetero.model.node import Ageing, Hardware, Node, Pace, Partition, Reservation
 from slurm_hetero.model.outlook import Outlook
 from slurm_hetero.model.policy import NodePolicy
@@ -53,6 +54,7 @@ class View:
         self.readings: dict[str, NodeReadings] = {}
         self.outlooks: dict[str, Mapping[int, Outlook]] = {}  # by node and raw id. `Watch` replaces a node's whole.
         self.policies: Mapping[str, NodePolicy | None] = {}
+        self.draws = Draws(Holdout(), settings.canary)
         self.policy_of = functools.lru_cache(1000)(settings.policy.on_node)
         self.cluster: Cluster | None = None  # None while its hosts are first worked out
         self._built: dict[str, Host] = {}  # the hosts, meanwhile
@@ -121,6 +123,9 @@ class View:
         changed = [name for name, own in other if before.get(name, _UNREAD) != own]
         self.touch(changed)
         return bool(changed)
+
+    def take_holdout(self, holdout: Holdout) -> None:
+        self.draws, self.apps.names_every_marked_job = Draws(holdout, self.settings.canary), holdout.share > 0
 
     def use(self, knowledge: Knowledge) -> None:
         is_update = knowledge.shares_fit_with(self._forecast.knowledge)

@@ -70,7 +70,7 @@ class Service:
         self._store_calls = StoreCalls(self._live, self._history, self._metrics, outage, loop.post)
         sent = SentNotices(connection, config.keep_seconds)
         self._notices = Notices(config.notices, self._slurm, sent, self._metrics.notices, outage, loop.post)
-        self._store_reader = StoreReader(self._live, Control(connection), outage, loop.post)
+        self._store_reader = StoreReader(self._live, Control(connection), config.policy, outage, loop.post)
         self._poller = Poller(self._slurm, config.poll_seconds, self._store_reader, outage, loop.post)
         self._fitter = FitProcess(config.redis, config.keep_seconds, outage, loop.post)
 

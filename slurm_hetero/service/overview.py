@@ -54,6 +54,7 @@ class Overview:
         self._stays = {host.node.name: tuple(host.stays) for host in view.cluster.hosts}
         self.devices, self.gpu_memory, self.newer = view.cluster.devices, view.cluster.gpu_memory, view.cluster.newer
         self.outlooks, self.partitions, self.knowledge = dict(view.outlooks), view.partitions, view.knowledge
+        self.draws = view.draws
         self.waiting_apps = {t.job.raw_id: view.apps.of(t) for t in view.jobs.pending if t.submission.script}
         self._until = time.monotonic() + FRESH_POLLS * view.period
 

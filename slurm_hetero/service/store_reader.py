@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from slurm_hetero.model.holdout import share_in_force
+from slurm_hetero.model.policy import Policy
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.outage import Outage
 from slurm_hetero.scheduler.events import HardwareRead, PoliciesRead, SamplesRead, StoreReached, StoreUnreachable
@@ -24,8 +26,8 @@ _SAMPLES_A_SLICE = 100
 
 
 class StoreReader:
-    def __init__(self, live: LiveStore, control: Control, outage: Outage, post: Post) -> None:
-        self._live, self._control, self._post = live, control, post
+    def __init__(self, live: LiveStore, control: Control, policy: Policy, outage: Outage, post: Post) -> None:
+        self._live, self._control, self._policy, self._post = live, control, policy, post
         self.states: dict[str, NodeState] = {}  # of the nodes with a fresh sample. Only the loop may touch it.
         self._nodes: list[str] = []
         self._is_on = self._wants_samples = self._is_parsing = False
@@ -73,8 +75,10 @@ class StoreReader:
             if nodes is not self._hardware_of or time.monotonic() >= self._hardware_due:
                 self._post(HardwareRead(self._live.hardware(nodes)))
                 self._hardware_of, self._hardware_due = nodes, time.monotonic() + _HARDWARE_SECONDS_A_NODE * len(nodes)
-            own = self._live.policies(nodes)
-            policies, self._policies_read = PoliciesRead({name: own.get(name) for name in nodes}), time.monotonic()
+            stored = self._live.policies(nodes)
+            own = {name: stored.get(name) for name in nodes}
+            holdout = self._control.holdout(0 if switched_off else share_in_force(self._policy, own.values()))
+            policies, self._policies_read = PoliciesRead(own, holdout), time.monotonic()
         if with_samples:
             samples, self._is_parsing = self._live.each_sample(nodes), True
             self._post(self._reading(samples))

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from slurm_hetero.model.holdout import share_in_force
 from slurm_hetero.model.job import State
 from slurm_hetero.scheduler import events, instructions
 from slurm_hetero.scheduler.core import Scheduler
@@ -54,7 +55,10 @@ class SimulatedService:
             self.carry_out(instruction)
 
     def read_policies(self) -> None:
-        self.deliver(events.PoliciesRead({name: self.store.policies.get(name) for name in self.slurm.nodes}))
+        store, own = self.store, {name: self.store.policies.get(name) for name in self.slurm.nodes}
+        if (share := share_in_force(self.settings.policy, own.values())) != store.holdout.share:
+            store.holdout = store.holdout.with_share(share, self.timeline.now, store.holdout.key)
+        self.deliver(events.PoliciesRead(own, store.holdout))
 
     def read_samples(self) -> None:
         if samples := self.store.new_samples:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from slurm_hetero.model.decision import Decision
+from slurm_hetero.model.holdout import Holdout
 from slurm_hetero.model.outlook import Channel, Notice, Trouble
 from slurm_hetero.model.policy import NodePolicy
 from slurm_hetero.model.run import JobSummary, Run
@@ -19,6 +20,7 @@ class SimulatedStore:
         self.samples: dict[str, NodeSample] = {}
         self.new_samples: dict[str, NodeSample] = {}  # since the service last read them
         self.policies: dict[str, NodePolicy] = {}
+        self.holdout = Holdout(key="simulated")
         self.decisions: dict[str, Decision] = {}
         self.summaries: dict[int, JobSummary] = {}
         self.notices: dict[tuple[int, int | None, Trouble, Channel], Notice] = {}  # that have been sent

@@ -1,11 +1,14 @@
-"""What the service's replicas and the admin agree on: who leads, the kill switch, and Prometheus's token."""
+"""What the service's replicas and the admin agree on: who leads, the kill switch, the holdout, Prometheus's token."""
 
+import contextlib
 import secrets
+import time
 from typing import NamedTuple
 
-from slurm_hetero.store.connection import PREFIX, Connection
+from slurm_hetero.model.holdout import Holdout
+from slurm_hetero.store.connection import PREFIX, Connection, StoreError, decoded, encoded
 
-_LEASE, _OFF, _TOKEN = f"{PREFIX}:lease", f"{PREFIX}:off", f"{PREFIX}:metrics-token"
+_LEASE, _OFF, _TOKEN, _HOLDOUT = (f"{PREFIX}:{key}" for key in ("lease", "off", "metrics-token", "holdout"))
 _CLAIM = """
 local holder = redis.call('PTTL', KEYS[1]) >= 0 and redis.call('GET', KEYS[1]) -- one that never ends is damage
 if not holder or holder == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
@@ -40,6 +43,17 @@ class Control:
     def set_off(self, off: bool) -> None:
         with self._connection.use() as client:
             client.set(_OFF, 1) if off else client.delete(_OFF)
+
+    def holdout(self, share: float) -> Holdout:
+        """With this share for new jobs, unless Redis can only be read."""
+        with self._connection.use() as client:
+            stored = client.get(_HOLDOUT)
+        holdout = decoded(Holdout, stored) or Holdout()
+        if holdout.share != share:
+            changed = holdout.with_share(share, time.time(), secrets.token_hex(16))
+            with contextlib.suppress(StoreError), self._connection.use() as client:
+                holdout = changed if client.set(_HOLDOUT, encoded(changed), nx=stored is None) else holdout
+        return holdout
 
     def metrics_token(self) -> str:
         """Empty until an admin has asked for one."""

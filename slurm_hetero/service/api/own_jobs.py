@@ -92,6 +92,7 @@ def _stored(job: JobSummary, shown: Shown) -> JobRow:
         job=job.id or str(job.job),
         state=_state(job),
         array=_array(job),
+        held_out=bool(job.drawn and job.drawn.held_out),
         ending=job.ending,
         failure=job.failure,
         app=job.app and job.app.removeprefix(f"{job.user}/"),
@@ -109,11 +110,17 @@ def _stored(job: JobSummary, shown: Shown) -> JobRow:
 
 
 def _in_slurm(job: Job, overview: Overview, samples: Mapping[str, NodeSample], now: float) -> JobRow:
-    node = job.batch_node if job.batch_node in job.nodes else next(iter(job.nodes), None)
-    claimed = job.mark.app if job.mark else None
+    node, claimed = job.home_node if job.nodes else None, job.mark.app if job.mark else None
     tasks, reason = job.tasks.count if job.tasks else 1, job.reason if job.pending or job.was_refused else None
     row = JobRow(
-        job=job.id, state=_state(job), ending=job.ending, app=claimed, array=_array(job), tasks=tasks, reason=reason
+        job=job.id,
+        state=_state(job),
+        ending=job.ending,
+        app=claimed,
+        array=_array(job),
+        tasks=tasks,
+        reason=reason,
+        held_out=overview.draws.hold_out(job),
     )
     if job.pending:
         app = overview.waiting_apps.get(job.raw_id)
@@ -133,6 +140,7 @@ def _in_slurm(job: Job, overview: Overview, samples: Mapping[str, NodeSample], n
         job=job.id,
         state=row.state,
         array=row.array,
+        held_out=row.held_out,
         ending=job.ending,
         app=seen.app.removeprefix(f"{job.user}/") if seen and seen.app else claimed,
         device=seen.device if seen else None,
