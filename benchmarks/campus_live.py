@@ -1,6 +1,8 @@
 """A small campus on real Slurm, beside its simulation: `python benchmarks/campus_live.py`. It takes 12 minutes.
 
 The models are stand-ins. Each job sleeps for as long as its node's model would take, or fails as it would there.
+No job slows another, and about one app in four has --hetero-retry. Real Slurm looks at time limits only every 30 s, so
+a job that is a little late can finish there, and is lost in the simulation.
 """
 
 import argparse

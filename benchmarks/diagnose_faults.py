@@ -1,5 +1,7 @@
 """What `diagnose --deep` says of planted faults, against the time that mending them saves.
 
+Each program and its mended twin are timed in pairs, on a longer case, with their threads bound to cores.
+
 python benchmarks/diagnose_faults.py
 """
 

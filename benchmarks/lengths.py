@@ -3,6 +3,9 @@
 The trace has the columns submit, user, cores, gpus, seconds, limit and ends (completed, failed or cancelled), in the
 order of submission. It names no apps, so one user's jobs of one size are taken for an app. Each job starts when it is
 submitted, and reaches the service's learner only when it has ended.
+
+The baseline is the mean of the user's last two jobs. Both predictions are cut to the job's limit. A job is scored if
+its user has had one end before, by the factor between the predicted and the real time.
 """
 
 import argparse

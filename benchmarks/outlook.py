@@ -1,4 +1,8 @@
-"""How early the notices come on a campus, and how many are false: `python benchmarks/outlook.py`."""
+"""How early the notices come on a campus, and how many are false: `python benchmarks/outlook.py`.
+
+Slurm places the jobs, since placement would leave too few that miss their limit. One job in twenty hangs at a random
+point, and one in twenty keeps off its GPUs.
+"""
 
 import argparse
 import gc

@@ -2,6 +2,10 @@
 
 Each folder is a scenario of `simulate`. It is played as the service is, and then with each term taken out in turn.
 Each change is a mean over the folders, with its standard error. So give several streams of one scenario.
+
+A term stays only if a scenario or a test gets worse without it. Any change to the cost moves one stream's turnaround by
+about 1%, its fairness by up to 0.04 and its p99 slowdown by 0.1 or more. `next_job` and `length` matter only together
+with the price's `worth`. Those that guard against a rare case, such as `trial` and `overrun`, show only in tests.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-/* An OpenCL ICD layer that shows a program only the device that its job was given. docs/opencl.md has the rules.
+/* An OpenCL ICD layer that shows a program only the device that its job was given. See docs/reference/opencl.md.
  *
  * Putting that device first would not do: clpeak and hashcat use every device that they find.
  */

@@ -1,4 +1,4 @@
-"""What a diagnosis says. These models are the output of `--json`, which docs/diagnose.md describes."""
+"""What a diagnosis says. These models are the output of `--json`: see docs/reference/json.md."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal

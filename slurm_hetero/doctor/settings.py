@@ -7,7 +7,7 @@ from slurm_hetero.doctor.finding import Finding
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.slurm.words import host_list
 
-_NO_HARM = "That does no harm. docs/requests.md lists the settings that placement follows"
+_NO_HARM = "That does no harm. docs/reference/options.md lists the settings that leave jobs to Slurm"
 
 
 def check_settings(slurm: Slurm) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""What lies ahead of a running job, and the notices that its troubles bring. docs/outlook.md explains both."""
+"""What lies ahead of a running job, and the notices that its troubles bring. See docs/reference/progress.md."""
 
 from collections.abc import Mapping
 from enum import StrEnum, auto

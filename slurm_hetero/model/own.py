@@ -1,4 +1,4 @@
-"""What `slurm-hetero jobs` and `apps` show. These models are their `--json`, which docs/jobs-and-apps.md describes."""
+"""What `slurm-hetero jobs` and `apps` show. These models are their `--json`: see docs/reference/json.md."""
 
 from typing import Literal
 

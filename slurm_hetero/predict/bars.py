@@ -1,4 +1,4 @@
-"""The devices that an app's own jobs have shown it cannot use, and when that no longer holds. See docs/failures.md."""
+"""The devices that an app's own jobs have shown it cannot use, and when that no longer holds."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence

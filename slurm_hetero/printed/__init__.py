@@ -1,1 +1,1 @@
-"""Finds a job's progress in what it prints. docs/output.md has the rules."""
+"""Finds a job's progress in what it prints. See docs/reference/progress.md."""

@@ -1,4 +1,4 @@
-"""Tells from the end of a job's output whether a program died there, and of what. docs/failures.md has the rules."""
+"""Tells from the end of a job's output whether a program died there, and of what."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Decides which running jobs with --hetero-retry run once more, on another device. docs/failures.md says why."""
+"""Decides which running jobs with --hetero-retry run once more, on another device. See docs/reference/failures.md."""
 
 import functools
 import math

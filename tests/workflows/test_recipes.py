@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md, with the real tools, on a private cluster. Run it with scripts/test-workflows."""
+"""docs/reference/recipes.md, with the real tools, on a private cluster. Run it with scripts/test-workflows."""
 
 import json
 import os
@@ -44,7 +44,7 @@ def site():
 
 
 def recipe(tool):
-    section = (ROOT / "docs/recipes.md").read_text().partition(f"### {tool}\n")[2].partition("\n##")[0]
+    section = (ROOT / "docs/reference/recipes.md").read_text().partition(f"## {tool}\n")[2].partition("\n##")[0]
     return re.findall(r"```\w+\n(.*?)```", section, flags=re.DOTALL)
 
 

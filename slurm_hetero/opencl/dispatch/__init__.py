@@ -1,4 +1,4 @@
-"""Runs each OpenCL kernel on the device where it costs least. docs/opencl.md is the manual.
+"""Runs each OpenCL kernel on the device where it costs least. docs/reference/opencl.md is the manual.
 
 The names below are public, with those of their members that have no leading underscore. The modules are not.
 """

@@ -1,5 +1,6 @@
-"""What the dispatcher has learned, kept across runs. docs/opencl.md has the format.
+"""What the dispatcher has learned, kept across runs.
 
+There is a folder for each device, driver and number of cores. It has roofline.json, and a file for each program.
 Files are replaced whole and never locked, since home folders are often on NFS. A damaged one is learned again.
 """
 
