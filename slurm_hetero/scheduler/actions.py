@@ -37,6 +37,8 @@ class Start(Action):
 class Move(Start):
     """To the device of its one slot. `request` is the job as it will be there."""
 
+    own_nodes: frozenset[str]  # of the partitions that it leaves
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Wait(Action):

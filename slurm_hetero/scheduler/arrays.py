@@ -4,7 +4,7 @@ may start, each a job of its own, and a remainder that is blocked by its throttl
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, State
@@ -15,6 +15,7 @@ from slurm_hetero.scheduler.tracked import Submission, TrackedJob
 
 _FEW_TASKS = 4  # an array of no more is placed task by task, which lets its tasks be spread out
 _TASKS_A_PASS = 64
+_EPILOG_SECONDS = 4  # a longer one is not waited for
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +27,7 @@ class Array:
     flights: int = 0
     throttle: float = math.inf  # which a task's own record does not show
     last_start: int = 0
+    epilog_seen: float = math.inf  # the first of the polls in a row that showed one where its tasks were moved to
 
     def note(self, job: Job) -> None:
         if job.tasks and job.is_whole_array:
@@ -58,6 +60,18 @@ class Array:
 
     def passed_over(self, since: float) -> bool:
         return self.tasks_allowed() > 0 and self.last_start <= since
+
+    def nodes_moved_to(self) -> set[str]:
+        """Of the tasks that have been given a device, and have yet to free it."""
+        moved = (job for job in self._jobs() if steering.is_moved(job) and not job.finished)
+        return {name for job in moved if job.mark for name in job.nodes or job.mark.to}
+
+    def awaits_epilog(self, completing: Collection[str], polled: float) -> bool:
+        """Whether an epilog has just begun where its tasks were moved to. Slurm starts nothing there until it ends."""
+        recent = (job for job in self._jobs() if (job.end or math.inf) > polled - _EPILOG_SECONDS)
+        is_seen = completing and any(job.batch_node in completing and steering.is_moved(job) for job in recent)
+        self.epilog_seen = min(self.epilog_seen, polled) if is_seen else math.inf
+        return self.epilog_seen <= polled < self.epilog_seen + _EPILOG_SECONDS
 
     def outlasts_throttle(self, whole: Job) -> bool:
         """Whether some of its tasks must wait for others to end."""

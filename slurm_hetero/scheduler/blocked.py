@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from slurm_hetero.model.decision import Outcome
-from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job
+from slurm_hetero.model.job import GATE_SECONDS, Blocker, Job, Update
 from slurm_hetero.model.node import Ageing
 from slurm_hetero.place import steering
 from slurm_hetero.place.ahead import NO_CLEAR_CHOICE, place_blocked
@@ -79,19 +79,33 @@ class Blocked:
             return None
         options = weigh(request, cluster, may_wait=False)
         ample = max(1, min(_AMPLE_SLOTS, sum(pool.capacity for pool in options.terms if not pool.added) / 2))
-        if not (self._gains_by_a_move(options) and self._spare_slots(options) >= ample):
+        if not (self._gains_by_a_move(tracked, options) and self._spare_slots(options) >= ample):
             return None
         if node := job.tasks and options.filtered.may_wait and _full_node(options, cluster):
             parking = narrowing(job, frozenset([node]), cluster, yields=True)
             update = steering.with_gate_opened(job, parking, cluster.now)
         elif self._may_gate(job):
-            lapses_soon = (job.eligible or 0) < self._view.polled + self._view.period + _MARGIN_SECONDS
-            update = steering.renew_gate(job, self._view.polled) if lapses_soon or steering.is_steered(job) else None
+            update = self._kept_gated(job)
         else:
             return None
         self._kept_back[job.partitions] += 1
         said: tuple[str, Outcome] = (_BY_TASK, "steered") if job.tasks else (_KEPT_BACK, "left")
         return Action(tracked, job, update, with_no_slot(job, cluster.now, *said), ())
+
+    def wait_out_epilog(self, tracked: TrackedJob) -> Action | None:
+        """Tasks that have been kept back for a device are not let go for the moment that it takes to free it."""
+        job, array, is_gated = tracked.job, tracked.array, steering.is_gated(tracked.job, self._cluster.now)
+        if not (array and (job.yields or is_gated) and array.awaits_epilog(self._completing, self._view.polled)):
+            return None
+        return Action(tracked, job, self._kept_gated(job) if not job.yields and self._may_gate(job) else None, None, ())
+
+    def _kept_gated(self, job: Job) -> Update | None:
+        lapses_soon = (job.eligible or 0) < self._view.polled + self._view.period + _MARGIN_SECONDS
+        return steering.renew_gate(job, self._view.polled) if lapses_soon or steering.is_steered(job) else None
+
+    @functools.cached_property
+    def _completing(self) -> set[str]:
+        return {self._cluster.hosts[each].node.name for each in self._cluster.columns.completing.nonzero()[0].tolist()}
 
     @functools.cached_property
     def _rivals(self) -> dict[str, set[int]]:
@@ -118,11 +132,14 @@ class Blocked:
         hosts = Counter(cluster.host(name) for name in nodes if name in cluster.positions)
         return sum(map(cluster.tasks_of, (job.submission, *job.depends_on)), hosts)
 
-    def _gains_by_a_move(self, options: Options) -> bool:
+    def _gains_by_a_move(self, tracked: TrackedJob, options: Options) -> bool:
         """To a device that is free, or will be freed for it."""
         job, terms = options.request.job, options.terms.items()
         own = min((each.solo.likely for pool, each in terms if not pool.added), default=math.inf)
-        freed = [self._cluster.positions[host.node.name] for host in self._hosts_ahead(job)]
+        ahead = {host.node.name for host in self._hosts_ahead(job)}
+        # A task that starts or ends between a poll's two reads is on no host.
+        ahead |= tracked.array.nodes_moved_to() if tracked.array else set()
+        freed = [self._cluster.positions[name] for name in ahead if name in self._cluster.positions]
         return any(
             not each.solo.estimate or each.solo.likely < own - _POLLS_GAINED * self._view.period
             for pool, each in terms

@@ -80,9 +80,16 @@ class Pass:
             except Exception as error:
                 self.faults.append(ReportFault("pass", error))
 
+    def _to_decide(self, jobs: Iterable[TrackedJob]) -> list[TrackedJob]:
+        idle = [each for each in jobs if not each.is_busy]
+        self._actions |= {
+            each: action for each in idle if each.array and (action := self._blocked.wait_out_epilog(each))
+        }
+        return [each for each in idle if each not in self._actions]
+
     def _unsettled(self, queue: Iterable[TrackedJob]) -> list[TrackedJob]:
         """A job that has room where it is steered to keeps that slot: deciding again would race with Slurm."""
-        queue = [each for each in queue if not each.is_busy]
+        queue = self._to_decide(queue)
         for tracked in (each for each in queue if steering.is_steered(each.job) and not each.job.edited):
             with self._failing_open(tracked):
                 if action := self._in_its_slot(tracked):
@@ -150,7 +157,7 @@ class Pass:
             stop = self._stopwatch()
 
     def _with_blocked(self, blocked: Sequence[TrackedJob]) -> list[Action]:
-        for tracked, is_weighed in self._blocked.in_turns([each for each in blocked if not each.is_busy]):
+        for tracked, is_weighed in self._blocked.in_turns(self._to_decide(blocked)):
             with self._failing_open(tracked):
                 if is_weighed:
                     request = self._request(tracked)
@@ -200,7 +207,8 @@ class Pass:
             pool, moved = slots[0].pool, job.with_needs(slots[0].pool.needs)
             moved = replace(moved, request=with_device(moved.request, pool.added), partitions=(pool.partition.name,))
             until = request.until or now + cluster.policy.patience_seconds
-            return Move(tracked, job, None, decision, slots, replace(request, job=moved, until=until), nodes, False)
+            there, own_nodes = replace(request, job=moved, until=until), cluster.managed(job.partitions)
+            return Move(tracked, job, None, decision, slots, there, nodes, False, own_nodes)
         update = narrowing(job, nodes, cluster, request.until, yields=placement.step is Step.PASS)
         # A job that cannot start before its gate lapses is not worth an update.
         if update or not placement.far_back or (job.tasks and not job.is_whole_array):

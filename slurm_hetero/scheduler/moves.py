@@ -33,7 +33,7 @@ def move(outbox: Outbox, send: Send, action: Move) -> Steps[str | None]:
     finish = None if is_edited else shown and steering.finish_move(shown, partition.nodes, until, added, needs)
     if shown and finish and (needs or not refusal):  # Slurm complains of needs that the variant is about to replace
         if not (yield from is_free(slot)) or outbox.now >= expires:
-            yield from send(shown, steering.undo(shown), math.inf)
+            yield from send(shown, _as_before(action, shown), math.inf)
             return STALE
         # Needs are changed as the job's owner, who cannot write the mark.
         adding = Update(add_gres=added, needs=needs) if needs else _opening(outbox, shown, finish)
@@ -58,6 +58,14 @@ def is_free(slot: Score) -> Steps[bool]:
         return False
     is_newly_planned = node.planned and not slot.host.node.planned  # a flag that the poll showed has been weighed
     return node.free.holds(slot.opening.holds) and not (slot.pool.added and (is_newly_planned or node.completing))
+
+
+def _as_before(action: Move, shown: Job) -> Update:
+    """A job that was made to wait goes on waiting, or Slurm would start it on any node before it is decided again."""
+    mark, until = action.job.mark, action.request.until
+    assert mark and until
+    yields = mark.yields or (action.job.tasks is not None and len(mark.to) == 1)  # as its array did
+    return steering.narrow(shown, mark.to, action.own_nodes, until, yields) or steering.undo(shown)
 
 
 def _read(job: Job) -> Steps[Job | None]:

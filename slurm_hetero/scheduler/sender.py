@@ -25,6 +25,7 @@ _SEND_SECONDS = 30  # an update that has waited so long to be sent is dropped
 _NEW_GATE_SECONDS = 3  # a later gate could find the job free to start, and cost it its age
 _REST_SECONDS = 600
 _STEADY_SECONDS = 30  # so that a busy cluster costs a blocked job few updates
+_FILLED = "it has just filled up"
 _QUICKLY_READ_JOBS = 5000  # slurmctld sends every job, whichever are asked for
 
 
@@ -86,7 +87,10 @@ class Sender:
                 if why := why or (yield from self._why_gone(action.job, slot)):
                     self._admission.refuse(action.tracked, slot, why)
                     action.tracked.room = action.tracked.decision = None  # its next decision has the reason
-                    return self._decide_again(action.tracked)
+                    # Another task may only just have ended there, which the next poll will show.
+                    array = action.tracked.array
+                    waits = why == _FILLED and array and slot.host.node.name in array.nodes_moved_to()
+                    return None if waits else self._decide_again(action.tracked)
             refusal = yield from self._sent(flight)
         finally:
             # An update to an array fails for the tasks that have just started, and reaches the rest.
@@ -162,7 +166,7 @@ class Sender:
                 if view.cluster and view.cluster.is_behind_others(job, partition.name, waiting):
                     return AWAITED
             if (slot.pool.added or partition.preempts) and not (yield from moves.is_free(slot)):
-                return "it has just filled up"
+                return _FILLED
         except NoAnswer as error:
             return f"it could not be looked at again ({error})"
         return None

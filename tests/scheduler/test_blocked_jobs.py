@@ -9,7 +9,7 @@ from story_kit import UNDO_TIMER_SECONDS, Story, cpu, gpu, two_gpus
 
 from slurm_hetero.model.job import GATE_SECONDS, Blocker, Mark, State
 from slurm_hetero.model.node import Ageing
-from slurm_hetero.scheduler.instructions import CountAddedWait, ReadJob, UpdateJob
+from slurm_hetero.scheduler.instructions import CheckAdmission, CountAddedWait, ReadJob, UpdateJob
 
 ANY = ("cpu", "gpu")
 
@@ -273,6 +273,48 @@ def test_a_task_that_starts_between_a_polls_two_reads_costs_the_next_no_gpu():
     story.slurm.start_after_next_read_of_jobs()
     story.wait(15)
     assert [task.batch_node for task in tasks_of(story, array, 4)] == ["gpu1"] * 4
+
+
+@pytest.mark.parametrize("parked", [False, True])
+def test_nor_do_tasks_that_start_between_them_on_the_last_gpus(parked):
+    story = Story(cpu("cpu1"), cpu("cpu2"), gpu("gpu1", "a", 2), poll_seconds=4)
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
+    if parked:
+        story.occupy("cpu2", wait=5)
+    story.slurm.secretly_full = {"gpu1"}
+    array = story.sweep("solver", 6, 2, devices=ANY, seconds=2, wait=2)
+    story.slurm.start_after_next_read_of_jobs()
+    story.wait(40)
+    assert [task.batch_node for task in tasks_of(story, array, 4)] == ["gpu1"] * 4
+
+
+@pytest.mark.parametrize("parked", [False, True])
+@pytest.mark.parametrize(("tasks", "age"), [(3, 20), (6, 20), (6, 3)], ids=["the last", "one of several", "first gate"])
+@pytest.mark.parametrize("moment", ["before the poll", CheckAdmission, UpdateJob])
+def test_the_short_epilog_of_one_task_costs_the_next_no_gpu(parked, tasks, moment, age):
+    story = Story(cpu("cpu1"), cpu("cpu2"), gpu("gpu1", "a", 2))
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
+    if parked:
+        story.occupy("cpu2", wait=5)
+    array = story.sweep("solver", tasks, 2, devices=ANY, wait=age)
+    story.told.clear()
+    story.end(f"{array}_0", wait=0)
+    while isinstance(moment, type) and not story.all_told(moment):
+        story.wait(0.001)
+    story.slurm.epilog_seconds = 2
+    story.end(f"{array}_1", wait=10)
+    assert story.node_of(f"{array}_2") == "gpu1"
+
+
+def test_a_long_epilog_keeps_no_task_waiting():
+    story = Story(cpu("cpu1"), cpu("cpu2"), gpu("gpu1", "a", 2))
+    story.teach(("solver", "cpu", 900), ("solver", "gpu:a", 60))
+    story.occupy("cpu2", wait=5)
+    array = story.sweep("solver", 6, 2, devices=ANY, wait=20)
+    story.end(f"{array}_0", wait=0)
+    story.slurm.epilog_seconds = 100
+    story.end(f"{array}_1", wait=10)
+    assert story.node_of(f"{array}_2") == "cpu1"
 
 
 @pytest.mark.parametrize("event", ["no node is full", "switched off", "no service", "no store"])
