@@ -27,6 +27,7 @@ from slurm_hetero.cli import (
     switch,
     top,
     version,
+    warm_start,
 )
 from slurm_hetero.model.base import HeteroError
 
@@ -54,6 +55,7 @@ for command in (
     progress.progress,
     simulate.simulate,
     survey.survey,
+    warm_start.warm_start,
     demo.demo,
 ):
     takes_sbatchs_options = command in (explain.explain, profile.profile)

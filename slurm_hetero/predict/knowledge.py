@@ -8,9 +8,11 @@ from slurm_hetero.model.case import AppTraits
 from slurm_hetero.model.forgetting import Forgotten
 from slurm_hetero.model.run import JobSummary, Run
 from slurm_hetero.predict.accuracy import Accuracy, accuracy
+from slurm_hetero.predict.attempts import attempt_of
 from slurm_hetero.predict.experience import Experience
 from slurm_hetero.predict.predictor import Predictor
 from slurm_hetero.predict.shown import Shown
+from slurm_hetero.predict.warm_start import Past
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,15 @@ def learn(
     traits: Sequence[AppTraits] = (),
     pairs_from: Predictor | None = None,
     vouched: Sequence[Run] = (),
+    past: Past = Past(),  # noqa: B008
 ) -> Knowledge:
     """`summaries` and `traits` are oldest first. `vouched` are those of the runs that an admin stands behind."""
-    experience = Experience(summaries)
+    experience, past = Experience(), past.beside(summaries)
+    for job in past.jobs:  # they tell what a user's new app is like, and are no app that anyone is shown
+        experience.attempts.add(job.user, job.app or "", attempt_of(job))
+    experience.add(summaries)
     for app, own in {each.app: each.traits for each in traits}.items():
         experience.features[app] |= own.features
-    predictor = Predictor(runs, experience.features, summaries, pairs_from)
+    predictor = Predictor(runs, experience.features, [*past.jobs, *summaries], pairs_from, past.speeds)
     shown = Shown(predictor, runs, vouched, experience.features, summaries)
     return Knowledge(predictor, experience, accuracy(summaries), len(runs), shown=shown)

@@ -13,8 +13,10 @@ from slurm_hetero.model.case import AppTraits
 from slurm_hetero.model.forgetting import Forgotten, is_dropped, ran_old_code, remembered
 from slurm_hetero.model.run import RATES, JobSummary, Run
 from slurm_hetero.model.trust import Trust, surplus
+from slurm_hetero.model.warm_start import WarmStart
 from slurm_hetero.predict.knowledge import Knowledge, learn
 from slurm_hetero.predict.shown import is_shared
+from slurm_hetero.predict.warm_start import Past
 
 T = TypeVar("T")
 MOST_RUNS, _MOST_JOBS, _MOST_CASES = 200_000, 50_000, 10_000  # these bound the service's memory
@@ -36,6 +38,7 @@ class Learner:
         self._summaries = deque[tuple[float, JobSummary]](maxlen=_MOST_JOBS)
         self._traits = deque[tuple[float, AppTraits]](maxlen=_MOST_CASES)
         self._knowledge, self._forgotten = Knowledge(), dict[str, float]()
+        self._past = Past()
         self._due = self._pairs_due = math.inf
         self._new_jobs = self._runs_since_pairs = 0
         self._by_app: dict[str, list[Run]] = defaultdict(list)  # as at the last fit, and those added since
@@ -76,6 +79,10 @@ class Learner:
         self._traits.append((stored, traits))
         self._due = self._pairs_due = -math.inf
 
+    def start_from(self, warm: WarmStart) -> None:
+        """In place of any earlier one."""
+        self._past, self._due = Past.of(warm), -math.inf
+
     def forget(self, forgotten: Forgotten) -> None:
         if forgotten:
             self._forgotten |= forgotten
@@ -106,7 +113,7 @@ class Learner:
         sample_pairs = now >= self._pairs_due or self._runs_since_pairs >= _GROWTH_FOR_PAIRS * len(runs)
         earlier = None if sample_pairs else self._knowledge.predictor
         vouched = [run for _, run in self._runs[Trust.VOUCHED]]
-        knowledge = learn(runs, summaries, traits, earlier, vouched)
+        knowledge = learn(runs, summaries, traits, earlier, vouched, self._past)
         self._knowledge = replace(knowledge, forgotten=forgotten, fitted=now)
         self._due, self._new_jobs, self._by_app = math.inf, 0, defaultdict(list)
         for run in runs:

@@ -1,4 +1,4 @@
-"""How long an app takes on a device beside its neighbours. docs/prediction.md has the method."""
+"""How long an app takes on a device beside its neighbours. docs/architecture.md has the method."""
 
 import copy
 import math
@@ -17,6 +17,7 @@ from slurm_hetero.predict.load import Load, Neighbour
 from slurm_hetero.predict.pairs import PRIOR
 from slurm_hetero.predict.slowdown import SlowdownModel, describe
 from slurm_hetero.predict.solo import SoloModel
+from slurm_hetero.predict.speeds import Measures
 
 
 class Predictor:
@@ -28,6 +29,7 @@ class Predictor:
         features: Features | None = None,
         finished: Iterable[JobSummary] = (),
         pairs_from: "Predictor | None" = None,
+        past_speeds: Measures = (),
     ) -> None:
         """Sampling the pair model is most of a fit, so that part can be taken over from an earlier predictor."""
         runs = list(runs)
@@ -44,7 +46,7 @@ class Predictor:
             True: SlowdownModel(on_device, described, Load(features, on_host=False), earlier.get(True)),
             False: SlowdownModel(on_host, described, Load(features, on_host=True), earlier.get(False)),
         }
-        self._solo = SoloModel(runs, evidence, scaled, self._slowdown_of_run)
+        self._solo = SoloModel(runs, evidence, scaled, self._slowdown_of_run, past_speeds)
         self._runs = _counted(runs)
         heard = [(heard_by(each.owner, each.app), each) for each in evidence.ratios]
         self._suffered = Counter((user, each.app, each.device) for user, each in heard)

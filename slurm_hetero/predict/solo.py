@@ -16,7 +16,7 @@ from slurm_hetero.predict.from_features import FeatureModel
 from slurm_hetero.predict.measures import Slowdown, SoloTime, measured_times
 from slurm_hetero.predict.rates import rate_time
 from slurm_hetero.predict.sizes import Laws, excess_of, laws_of
-from slurm_hetero.predict.speeds import SiteSpeeds, Speeds
+from slurm_hetero.predict.speeds import Measures, SiteSpeeds, Speeds
 from slurm_hetero.predict.units import AppTimes, Size, app_times, site_measures, size_on
 from slurm_hetero.predict.user_influence import apps_heard
 from slurm_hetero.predict.walls import Noise, noise_of, wall_times, walls_of
@@ -34,8 +34,9 @@ class _Known(NamedTuple):
 
 class SoloModel:
     def __init__(
-        self, runs: Sequence[Run], evidence: Evidence, features: Mapping[str, Array], slowdown: Slowdown
+        self, runs: Sequence[Run], evidence: Evidence, features: Mapping[str, Array], slowdown: Slowdown, past: Measures
     ) -> None:
+        self._past = past
         self._features, self._measured = features, _by_app(measured_times(evidence, slowdown))
         self._apps: dict[str, dict[int | None, AppTimes]] = {}  # as all see each, or as one user does
         self._laws: Laws = {}
@@ -137,7 +138,7 @@ class SoloModel:
                 views[owner, app] = own[owner]
         most_run = sorted(views, key=lambda key: -sum(map(len, views[key].measures)))
         heard = apps_heard({key: views[key].span for key in most_run})
-        self.site = SiteSpeeds(devices, site_measures([views[key] for key in heard]), earlier)
+        self.site = SiteSpeeds(devices, site_measures([views[key] for key in heard]), earlier, self._past)
         self._heard, self._unheard = len(heard), frozenset[str]()
         self._known: dict[tuple[int | None, str], _Known] = {}  # each is worked out when it is first asked for
         return heard

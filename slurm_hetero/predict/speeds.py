@@ -69,20 +69,33 @@ class Speeds(NamedTuple):
 
 
 class SiteSpeeds:
-    def __init__(self, devices: Iterable[str], heard: Sequence[Measures], earlier: "SiteSpeeds | None" = None) -> None:
-        """`heard` are the apps that say how the devices compare in general. It goes on from where `earlier` got to."""
-        self.places = {device: place for place, device in enumerate(sorted(devices))}
+    def __init__(
+        self,
+        devices: Iterable[str],
+        heard: Sequence[Measures],
+        earlier: "SiteSpeeds | None" = None,
+        past: Measures = (),
+    ) -> None:
+        """`heard` are the apps that say how the devices compare in general, and `past` is the prior for their mean.
+
+        It goes on from where `earlier` got to.
+        """
+        self.places = {device: place for place, device in enumerate(sorted(set(devices).union(*past)))}
         kinds = [kind_of(device) for device in self.places]
         own = [_OF_BARE_KIND if kinds.count(device) > 1 else _OF_MODEL for device in self.places]
         first = np.diag(own) + _OF_KIND * (np.array(kinds, str)[:, None] == np.array(kinds, str))
-        self._mean, self._covariance, self._doubt = np.zeros(len(kinds)), first, _VAGUENESS * first
+        (precision,), (pull,) = self._information([past])
+        self._covariance, self._doubt = first, _VAGUENESS * first
+        if past:
+            self._doubt = np.linalg.inv(np.linalg.inv(self._doubt) + precision)
+        self._mean = self._doubt @ pull
         if heard:
             rounds = _ROUNDS
             if earlier and earlier.places == self.places:
                 self._mean, self._covariance, rounds = earlier._mean, earlier._covariance, _MORE_ROUNDS
-            self._fit(*self._information(heard[:_MOST_FITTED]), first, rounds)
+            self._fit(*self._information(heard[:_MOST_FITTED]), first, pull, rounds)
         self._prior = np.linalg.inv(self._covariance)
-        self._of_all_apps = Speeds(self.places, self._mean, self._doubt, _VAGUENESS)
+        self.of_all_apps = Speeds(self.places, self._mean, self._doubt, _VAGUENESS)
         self.of_any_app = Speeds(self.places, self._mean, self._covariance + self._doubt, 1 + _VAGUENESS)
 
     def of(self, measures: Measures) -> Speeds:
@@ -94,7 +107,7 @@ class SiteSpeeds:
 
     def has_compared(self, one: str, other: str) -> bool:
         at_first = _VAGUENESS * (SAME_KIND_SPREAD if kind_of(one) == kind_of(other) else _OTHER_KIND_SPREAD) ** 2
-        return self._of_all_apps.variance(one, other) < _COMPARED * at_first
+        return self.of_all_apps.variance(one, other) < _COMPARED * at_first
 
     def slowest(self) -> float:
         return float(self._mean.max()) if self.places else 0.0
@@ -117,7 +130,7 @@ class SiteSpeeds:
         covariances = np.asarray(np.linalg.inv(precisions + prior), np.float64)
         return np.einsum("aij,aj->ai", covariances, pulls + prior @ self._mean), covariances
 
-    def _fit(self, precisions: Array, pulls: Array, first: Array, rounds: int) -> None:
+    def _fit(self, precisions: Array, pulls: Array, first: Array, past_pull: Array, rounds: int) -> None:
         vague = np.linalg.inv(self._doubt)
         for left in reversed(range(rounds)):
             prior = np.asarray(np.linalg.inv(self._covariance), np.float64)
@@ -125,7 +138,7 @@ class SiteSpeeds:
             gaps, unsure = (means - self._mean).clip(-_MOST_GAP, _MOST_GAP), covariances.sum(axis=0)
             # A Newton step, since plain EM crawls while most apps have been on few devices.
             self._doubt = np.linalg.inv(len(means) * prior - prior @ unsure @ prior + vague)
-            self._mean = self._mean + self._doubt @ (prior @ gaps.sum(axis=0) - vague @ self._mean)
+            self._mean = self._mean + self._doubt @ (prior @ gaps.sum(axis=0) - vague @ self._mean + past_pull)
             if left:
                 gaps -= gaps.mean(axis=0)
                 self._covariance = (gaps.T @ gaps + unsure + _PRIOR_APPS * first) / (len(means) + _PRIOR_APPS)

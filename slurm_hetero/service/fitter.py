@@ -18,6 +18,7 @@ class Fitter:
     def __init__(self, history: History, keep_seconds: float) -> None:
         self._summaries, self._runs, self._traits = history.summaries(), history.runs(), history.all_traits()
         self._forgotten, self._learner = history.forgotten(), Learner(keep_seconds)
+        self._warm_start = history.warm_start()
 
     def refit(self, running: Sequence[Run] = (), may_fit: bool = True) -> Knowledge | None:
         for summary in self._summaries.read_on():
@@ -26,6 +27,8 @@ class Fitter:
             self._learner.add_run(run.stored, run.item, trust_of(run))
         for traits in self._traits.read_on():
             self._learner.add_traits(traits.stored, traits.item)
+        if warm := self._warm_start.news():
+            self._learner.start_from(warm)
         self._learner.forget(self._forgotten.news())
         return self._learner.refit(time.time(), running, may_fit)
 

@@ -11,6 +11,7 @@
     forgotten                              a stream of apps. Readers leave out what was stored of one before its entry.
     details                                a stream of the names and sizes of each job's keys, for pruning
     notice:JOB:SUBMITTED:TROUBLE:CHANNEL   that this notice has been sent
+    warm-start, warm-start-stamp           what was loaded from accounting, for 30 days, and a word that changes with it
     lease, off, metrics-token              the leader's address, the kill switch, and what Prometheus logs in with
 
 Agents write only their own node's keys. The service's records last `keep_days`.

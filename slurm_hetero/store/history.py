@@ -13,6 +13,7 @@ from slurm_hetero.model.run import PROFILE, JobSummary, Run
 from slurm_hetero.model.trust import Trust
 from slurm_hetero.store.connection import PREFIX, Connection, decoded, encoded
 from slurm_hetero.store.live import node_key
+from slurm_hetero.store.warm_start import WarmStartStore
 
 M = TypeVar("M")
 _PAGE = 2000
@@ -209,6 +210,9 @@ class History:
 
     def forgotten(self) -> ForgottenTail:
         return ForgottenTail(self._connection)
+
+    def warm_start(self) -> WarmStartStore:
+        return WarmStartStore(self._connection)
 
     def all_traits(self) -> Tail[AppTraits]:
         return Tail(self._connection, f"{PREFIX}:traits", AppTraits, self._keep_seconds, None)

@@ -1,0 +1,175 @@
+"""A new site's first days, with a warm start and without: `python benchmarks/warm_start.py`.
+
+The campus example runs under plain Slurm until the day of the install. `warm-start`'s code reads an export of those
+days. The service then starts on the cluster as it stands, and the jobs of the next days have the flag.
+"""
+
+import argparse
+import gc
+import math
+import os
+import statistics
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+from campus import scenario_of
+
+from slurm_hetero.accounting.export import read_export
+from slurm_hetero.model.job import Job
+from slurm_hetero.model.warm_start import WarmStart
+from slurm_hetero.scheduler.settings import Settings
+from slurm_hetero.simulate.agents import SimulatedAgents
+from slurm_hetero.simulate.compare import play_jobs
+from slurm_hetero.simulate.examples import campus
+from slurm_hetero.simulate.hardware import Outcome
+from slurm_hetero.simulate.scenario import Arrival, Fate, Scenario
+from slurm_hetero.simulate.service import SimulatedService
+from slurm_hetero.simulate.site import Site
+from slurm_hetero.simulate.slurm import SimulatedSlurm, packing
+from slurm_hetero.simulate.store import SimulatedStore
+from slurm_hetero.simulate.timeline import EPOCH, Timeline
+from slurm_hetero.warm.reading import warm_start_of
+
+COLUMNS = "JobID|JobName|User|Partition|Submit|Start|End|State|Timelimit|NodeList|ReqTRES|AllocTRES|Constraints"
+STATES = {Fate.TIMED_OUT: "TIMEOUT", Fate.UNFIT: "FAILED"}
+FIRST_DAY = 1_790_000_000
+WEIGHTS = ("fastest-first", "equal")
+Row = dict[str, float]
+
+
+class Trial:
+    """One stream, of which the first `earlier` jobs come before the install, and the next `later` ones after it."""
+
+    def __init__(self, scenario: Scenario, earlier: int, later: int, weights: str) -> None:
+        jobs = list(scenario.work)[: earlier + later]
+        self.scenario = replace(scenario, work={job: scenario.work[job] for job in jobs})
+        self.site, self.later, self.install = Site(self.scenario), set(jobs[earlier:]), jobs[earlier].submit - 60
+        if weights == "equal":
+            self.site.nodes = [replace(node, weight=1) for node in self.site.nodes]
+        self._submitted: dict[Arrival, list[tuple[float, str]]] = {}
+
+    def play(self, warm: WarmStart | None, asked: Mapping[Arrival, Arrival] = {}) -> list[Outcome]:
+        """Without `warm`, nothing is installed."""
+        site, timeline, settings = self.site, Timeline(), self.site.settings(Settings())
+        slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, packing)
+        store, by_name = SimulatedStore(timeline, settings.keep_seconds), {job.name: job for job in self.scenario.work}
+        service, agents = SimulatedService(timeline, slurm, store, settings), None
+        if warm is not None:
+            agents = SimulatedAgents(timeline, store, self.scenario.nodes)
+            agents.follows_jobs = True
+            store.learner.start_from(warm)
+            timeline.at(EPOCH + self.install, service.start)
+        self._submitted = {job: [] for job in self.scenario.work}
+
+        def submit(job: Arrival) -> Job | None:
+            self._submitted[by_name[job.name]].append((timeline.now - EPOCH, job.device))
+            if warm is None or timeline.now < EPOCH + self.install:
+                return slurm.submit(site.plain_job(job, exclusive=False), site.script(job))
+            submitted = slurm.submit(site.marked_job(job), site.script(job))
+            service.nudge(job.user)
+            return submitted
+
+        return play_jobs(self.scenario, timeline, slurm, agents, submit, asked).outcomes
+
+    def warm_start(self, outcomes: Iterable[Outcome]) -> WarmStart:
+        """From the play that was made last."""
+        with tempfile.NamedTemporaryFile("w") as export:
+            export.writelines(f"{line}\n" for line in self._export(outcomes))
+            export.flush()
+            return warm_start_of(
+                read_export(Path(export.name)), {node.name: node for node in self.site.nodes}, int
+            ).warm
+
+    def _export(self, outcomes: Iterable[Outcome]) -> Iterator[str]:
+        yield COLUMNS
+        for number, (job, node, start, end, _, fate) in enumerate(outcomes, 1):
+            submit, asked = self._submitted[job].pop(0)
+            if end < self.install:
+                times = (round(FIRST_DAY + each) for each in (submit, start, end))
+                hours, minutes = divmod(math.ceil((job.limit or 0) / 60), 60)
+                ending = STATES.get(fate, fate.upper()), f"{hours // 24}-{hours % 24:02}:{minutes:02}:00", node.name
+                tres = (tres_of(device, job.slots) for device in (asked or node.device[:3], node.device))
+                feature = asked[4:] if asked.startswith("cpu") else ""
+                yield "|".join(map(str, (number, job.app, job.user, node.device[:3], *times, *ending, *tres, feature)))
+
+    def row_of(self, outcomes: Sequence[Outcome]) -> Row:
+        own = [each for each in outcomes if each.job in self.later]
+        turnarounds = [each.end - each.job.submit for each in own if each.fate.is_final]
+        return {
+            "turnaround": statistics.fmean(turnarounds) / 3600,
+            "typical turnaround": statistics.geometric_mean(turnarounds) / 3600,
+            "lost": sum(each.fate.is_loss for each in own),
+            "timeouts": sum(each.fate is Fate.TIMED_OUT for each in own),
+        }
+
+
+def tres_of(device: str, slots: int) -> str:
+    gpus = [] if device.startswith("cpu") else dict.fromkeys([f"gres/gpu={slots}", f"gres/{device}={slots}"])
+    return ",".join([f"cpu={slots}", *gpus])
+
+
+def long_jobs_pinned(scenario: Scenario) -> dict[Arrival, Arrival]:
+    """Owners send the longest fifth of their app's jobs to its fastest model, which makes that look slow."""
+    apps: dict[str, list[Arrival]] = {}
+    for job in sorted(scenario.work, key=scenario.best_seconds, reverse=True):
+        apps.setdefault(job.app, []).append(job)
+    return {job: replace(job, device=scenario.fastest(job)) for own in apps.values() for job in own[: len(own) // 5]}
+
+
+def compare(scenario: Scenario, earlier: int, later: int, weights: str, confounded: bool) -> dict[str, Row]:
+    gc.set_threshold(200_000)
+    trial = Trial(scenario, earlier, later, weights)
+    plain = trial.play(None)
+    starts = {"cold": WarmStart(), "warm": trial.warm_start(plain)}
+    if confounded:
+        starts["warm, from users who pin"] = trial.warm_start(trial.play(None, long_jobs_pinned(trial.scenario)))
+    return {"plain Slurm": trial.row_of(plain)} | {name: trial.row_of(trial.play(own)) for name, own in starts.items()}
+
+
+def play(args: argparse.Namespace, seed: int) -> dict[str, Row]:
+    return compare(scenario_of(campus.FULL_SCALE, seed), args.earlier, args.later, args.weights, args.confounded)
+
+
+def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
+    return statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
+
+
+def report(seeds: Sequence[dict[str, Row]]) -> None:
+    """Each figure is a mean over the seeds. Beside it is its change from a cold start, with the standard error."""
+    print(" | ".join(["start", *seeds[0]["cold"]]))
+    for name in seeds[0]:
+        cells = [name]
+        for figure in seeds[0][name]:
+            pairs = [(rows[name][figure], rows["cold"][figure]) for rows in seeds]
+            if "turnaround" in figure:
+                change = "{:+.1%} ± {:.1%}".format(*mean_and_error([math.log(own / cold) for own, cold in pairs]))
+            else:
+                change = "{:+.1f} ± {:.1f}".format(*mean_and_error([own - cold for own, cold in pairs]))
+            cells.append(f"{statistics.fmean(own for own, _ in pairs):.1f}" + f" ({change})" * (name != "cold"))
+        print(" | ".join(cells))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=12, help="how many; at least two")
+    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--earlier", type=int, default=1800, help="jobs before the install, of 2,000")
+    parser.add_argument("--later", type=int, default=120, help="jobs after it")
+    parser.add_argument("--weights", choices=WEIGHTS, default=WEIGHTS[0], help="of Slurm's nodes")
+    parser.add_argument("--confounded", action="store_true", help="also start from a history of users who pin")
+    parser.add_argument("--processes", type=int)
+    args = parser.parse_args()
+    if args.seeds < 2:
+        parser.error("the noise takes at least two seeds to tell")
+    with ProcessPoolExecutor(args.processes) as pool:
+        report(list(pool.map(partial(play, args), range(args.first_seed, args.first_seed + args.seeds))))
+
+
+if __name__ == "__main__":
+    main()

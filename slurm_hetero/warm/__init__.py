@@ -1,0 +1,1 @@
+"""A warm start, from Slurm's accounting."""
