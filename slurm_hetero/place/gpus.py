@@ -1,4 +1,7 @@
-"""Which of a node's GPUs Slurm gives a job. A GPU is held whole or in shares, never both at once."""
+"""Which of a node's GPUs Slurm gives a job. A GPU is held whole or in shares, never both at once.
+
+A node's shards are taken to be dealt evenly among its GPUs. Slurm's liking for a GPU near the cores is not modelled.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,7 @@
-"""A job on several nodes goes at the pace of its slowest, and disturbs the neighbours on all of them."""
+"""A job on several nodes goes at the pace of its slowest, and disturbs the neighbours on all of them.
+
+The network's topology is ignored, so a job that asks for nearby nodes is left to Slurm.
+"""
 
 import heapq
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""The steps that move a job to a device. Slurm can refuse an update and yet apply part of it, so each is read back."""
+"""The steps that move a job to a device. Slurm can refuse an update and yet apply part of it, so each is read back.
+
+A variant is sent as the job's owner: an administrator's change of time or size exempts a job from those limits.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Of several replicas, the one that holds a lease in Redis places jobs. The others stand by, with a fitted model."""
+"""Of several replicas, the one that holds a lease in Redis places jobs. The others stand by, with a fitted model.
+
+A leader that freezes just after it has checked its lease can send one batch late. hetero.lua refuses that for any job
+that has been changed since.
+"""
 
 import contextlib
 import logging
