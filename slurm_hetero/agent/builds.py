@@ -13,17 +13,22 @@ _PACKAGES = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*(/.*?/site-packages)/",
 _ON_THE_NODE = ("/usr/", "/bin/", "/sbin/")
 
 
+def is_the_sites(process: str | Path) -> bool:
+    """Whether its program has no build of the user's. This cannot hang."""
+    program = os.readlink(f"{process}/exe")  # noqa: PTH115
+    return program.startswith(_ON_THE_NODE) and not program.rpartition("/")[2].startswith("python")
+
+
 def build_of(process: Path, maps: str, job_started: float) -> str | None:
     """Of its executable or, for Python, of the folder into which its packages are installed. This may hang.
 
     Only the user's own files count, since a site's may be built apart for each kind of node. Nor does one that the job
     has made or copied.
     """
-    owner, program = process.stat().st_uid, (process / "exe").readlink()
-    if program.name.startswith("python"):
-        status = _packages(process, maps, owner)
-    else:
-        status = None if str(program).startswith(_ON_THE_NODE) else (process / "exe").stat()
+    if is_the_sites(process):
+        return None
+    owner, program = process.stat().st_uid, process / "exe"
+    status = _packages(process, maps, owner) if program.readlink().name.startswith("python") else program.stat()
     if status is None or status.st_uid != owner or status.st_ctime >= job_started:
         return None
     return hashlib.sha256(f"{status.st_size} {int(status.st_mtime)}".encode()).hexdigest()[:12]

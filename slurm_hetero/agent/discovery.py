@@ -4,26 +4,22 @@ import contextlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 
 from slurm_hetero.agent import files
 from slurm_hetero.agent.cgroups import Cgroups, Folders
+from slurm_hetero.agent.process_table import ProcessTable, Stat
 from slurm_hetero.agent.sources import LocalJob
 from slurm_hetero.trust import is_trusted
 
+T = TypeVar("T")
 _TITLE = re.compile(r"slurmstepd: \[(\d+)\.(\w*)")
 # With PrologFlags=Contain, this step holds a job's place on a node, whether or not the job does anything there.
 _EXTERN, _BATCH = "extern", "batch"
-_KERNEL_THREAD = 0x00200000  # among a process's flags
-
-
-class _Process(NamedTuple):
-    name: str
-    parent: int
-    threads: int
 
 
 class _Step(NamedTuple):
@@ -31,11 +27,29 @@ class _Step(NamedTuple):
     name: str  # empty if its title could not be read
 
 
+class _WhileAsleep(Generic[T]):
+    """What is read of a process is kept until it runs."""
+
+    def __init__(self, read: Callable[[int], T]) -> None:
+        self._read = read
+        self._kept: dict[int, tuple[Stat, T]] = {}
+
+    def of(self, pid: int, stat: Stat) -> T:
+        if pid not in self._kept:
+            self._kept[pid] = stat, self._read(pid)
+        return self._kept[pid][1]
+
+    def forget_all_but(self, processes: dict[int, Stat]) -> None:
+        self._kept = {pid: kept for pid, kept in self._kept.items() if kept[0] is processes.get(pid)}
+
+
 class Discovery:
     def __init__(self, spool_dir: Path | None) -> None:
         self._spool_dir, self._cgroups = spool_dir, Cgroups(Path("/proc"))
         self._steps: dict[psutil.Process, _Step | None] = {}  # by slurmstepd; None if it is over, or another node's
-        self._kernel_threads: set[int] = set()
+        self._table = ProcessTable()
+        self._threads, self._folders = _WhileAsleep(_threads), _WhileAsleep(lambda pid: self._cgroups.of([pid]))
+        self._handles: dict[tuple[int, int], psutil.Process] = {}  # by pid and start, since making one reads a file
         self._strays: dict[int, Folders] = {}  # the processes that descend from no step
 
     def add_step(self, pid: int, job: int) -> bool:
@@ -62,8 +76,10 @@ class Discovery:
         return any(self._steps.values())
 
     def jobs(self) -> list[LocalJob]:
-        processes = self._all_processes()
+        processes = self._table.read()
         self._find_steps(processes)
+        self._threads.forget_all_but(processes)
+        self._folders.forget_all_but(processes)
         children: dict[int, list[int]] = defaultdict(list)
         for pid, process in processes.items():
             children[process.parent].append(pid)
@@ -87,33 +103,26 @@ class Discovery:
         jobs = []
         for job in {**steps, **holders}:
             own = steps[job]
-            folders = self._cgroups.of([pids[0] for pids in own.values() if pids] if own else holders[job])
+            folders: dict[str, str] = {}
+            for pid in [pids[0] for pids in own.values() if pids] if own else holders[job]:
+                folders |= self._folders.of(pid, processes[pid])
             pids = [pid for each in (*own.values(), *map(detached.__getitem__, folders.values())) for pid in each]
-            threads = {pid: _threads(pid) if processes[pid].threads > 1 else (pid,) for pid in pids}
+            stats = {pid: processes[pid] for pid in pids}
+            threads = {pid: self._threads.of(pid, stat) if stat.threads > 1 else (pid,) for pid, stat in stats.items()}
             if own or threads:
-                jobs.append(LocalJob(job, threads, _cores(threads), folders, own))
+                jobs.append(LocalJob(job, threads, _cores(threads), folders, own, stats))
         return jobs
 
-    def _all_processes(self) -> dict[int, _Process]:
-        """This runs at every sample, and psutil takes several times as long."""
-        pids, processes = psutil.pids(), {}
-        self._kernel_threads.intersection_update(pids)
-        for pid in (pid for pid in pids if pid not in self._kernel_threads):
-            head, _, rest = files.text(f"/proc/{pid}/stat").rpartition(")")
-            if fields := rest.split(maxsplit=18):  # proc_pid_stat(5) numbers the first of these 3
-                if int(fields[6]) & _KERNEL_THREAD:
-                    self._kernel_threads.add(pid)
-                else:
-                    processes[pid] = _Process(head.partition("(")[2], int(fields[1]), int(fields[17]))
-        return processes
-
-    def _find_steps(self, processes: dict[int, _Process]) -> None:
+    def _find_steps(self, processes: dict[int, Stat]) -> None:
         reported, alive = {process.pid for process in self._steps}, set()
         candidates = {pid for pid, process in processes.items() if process.name == "slurmstepd" or pid in reported}
+        before, self._handles = self._handles, {}
         # Until it starts its program, a step's task looks just like the step.
         for pid in (pid for pid in candidates if processes[pid].parent not in candidates):
             with contextlib.suppress(psutil.Error):
-                alive.add(step := psutil.Process(pid))
+                key = pid, processes[pid].started
+                step = self._handles[key] = before.get(key) or psutil.Process(pid)
+                alive.add(step)
                 self._identify(step)
         self._steps = {process: step for process, step in self._steps.items() if process in alive}
 
@@ -146,6 +155,8 @@ def _threads(pid: int) -> tuple[int, ...]:
 def _cores(threads: dict[int, tuple[int, ...]]) -> frozenset[int]:
     cores: set[int] = set()
     for thread in (thread for own in threads.values() for thread in own):
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105, since that would take longer than the call
             cores |= os.sched_getaffinity(thread)
+        except OSError:
+            pass
     return frozenset(cores)

@@ -23,6 +23,11 @@ def text(path: str | Path) -> str:
         os.close(file)
 
 
+def environment(process: str) -> str:
+    """Each variable has a zero byte on both sides. A pattern that starts with one is found ten times as fast."""
+    return "\0" + text(f"{process}/environ")
+
+
 def number(path: str | Path) -> int | None:
     """None for a word such as `Unavailable` too."""
     content = text(path).strip()

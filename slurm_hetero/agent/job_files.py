@@ -60,6 +60,7 @@ class JobFiles:
         self._pattern = re.compile(rf"{re.escape(self._prefix)}\.(?:{'|'.join(get_args(Kind))})\.([0-9]+)\b")
         self._views: dict[int, list[_View]] = {}  # of the jobs that have files, with our own first
         self._left_over: list[str] = []
+        self._free_blocks = 0  # when the files' sizes were last looked at
 
     def name(self, kind: Kind, job: int) -> str:
         return f"{self._prefix}.{kind}.{job}"
@@ -72,7 +73,7 @@ class JobFiles:
         for job in (job for job in jobs if job.id in named or job.id in self._views):
             if own := self._views[job.id][0] if job.id in self._views else self._own_view(job):
                 views[job.id] = [own, *_views_of(job)]
-        self._views = views
+        self._views, self._free_blocks = views, 0
 
     def each(self, job: int, kind: Kind, act: Callable[[JobFile], T]) -> list[T]:
         """Acts as the owner, in every /dev/shm that the job sees. Where that fails, there is no result."""
@@ -84,7 +85,7 @@ class JobFiles:
     def tidy(self) -> None:
         """Keeps the files on the host few and small, between two samples too."""
         with contextlib.suppress(CannotActAsOwner):  # the source `progress` reports that
-            for job, views in self._views.items():
+            for job, views in self._views.items() if self._views and self._may_have_grown() else ():
                 for name in (self.name(kind, job) for kind in get_args(Kind)):
                     with contextlib.suppress(OSError):
                         if is_large(os.lstat(f"{self._shm}/{name}")):
@@ -94,6 +95,13 @@ class JobFiles:
                     if (status := (self._shm / name).lstat()).st_ctime < time.time() - _KEEP_SECONDS:
                         self._each([_View(None, status.st_uid)], name, JobFile.remove)
         self._left_over = []
+
+    def _may_have_grown(self) -> bool:
+        """One call, in place of three for each job. A /dev/shm without a limit says that nothing is free."""
+        before, self._free_blocks = self._free_blocks, 0
+        with contextlib.suppress(OSError):
+            self._free_blocks = os.statvfs(self._shm).f_bfree
+        return not before or before != self._free_blocks
 
     def _own_view(self, job: LocalJob) -> _View | None:
         """None if someone else has taken the job's name."""

@@ -10,9 +10,9 @@ from slurm_hetero.agent import files
 from slurm_hetero.agent.sources import LocalJob
 
 _MOST_PROCESSES, _MOST_FILES = 12, 4
-_SWITCHED_OFF = re.compile(r"(?:^|\0)HETERO_READ_OUTPUT=(?:no|off|false|0)\0", re.IGNORECASE)
+_SWITCHED_OFF = re.compile(r"\0HETERO_READ_OUTPUT=(?:no|off|false|0)\0", re.IGNORECASE)
 # The plugin sets the first for --hetero-auto, and hetero.lua the second for a job that the site marks.
-_MARKED = re.compile(r"(?:^|\0)SLURM_SPANK_HETERO_(?:AUTO|MARKED)=")
+_MARKED = re.compile(r"\0SLURM_SPANK_HETERO_(?:AUTO|MARKED)=")
 
 
 @dataclass(slots=True)
@@ -30,19 +30,19 @@ class Found(NamedTuple):
 
 
 def is_marked(job: LocalJob) -> bool:
-    return any(_MARKED.search(files.text(f"/proc/{pids[0]}/environ")) for pids in job.steps.values() if pids)
+    return any(_MARKED.search(files.environment(f"/proc/{pids[0]}")) for pids in job.steps.values() if pids)
 
 
 def find_output(job: LocalJob) -> Found:
     """The first processes are the script's, and the last ones may print to a file of their own."""
-    pids = [pid for pid in job.threads if files.text(f"/proc/{pid}/comm") not in ("slurmstepd\n", "")]
+    pids = [pid for pid in job.threads if (stat := job.stat(pid)) and stat.name != "slurmstepd"]
     pids = list(dict.fromkeys([*pids[: _MOST_PROCESSES // 2], *pids[-_MOST_PROCESSES // 2 :]]))
     owners = [files.numbers(f"/proc/{pid}/status", "Uid").get("Uid") for pid in pids]
     # A process that a job starts through sudo is root's, and so is the first one of an adopted login.
     owner = next(filter(None, owners), owners[0] if owners else None)
     found: dict[str, OutputFile] = {}
     for pid in (pid for pid, uid in zip(pids, owners, strict=True) if uid == owner):
-        if _SWITCHED_OFF.search(files.text(f"/proc/{pid}/environ")):
+        if _SWITCHED_OFF.search(files.environment(f"/proc/{pid}")):
             return Found(owner, {}, True)
         for number in (1, 2):
             with contextlib.suppress(OSError):

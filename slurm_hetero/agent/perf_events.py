@@ -1,8 +1,8 @@
 """perf_event_open(2), for counting."""
 
-import contextlib
 import ctypes
 import errno
+import functools
 import os
 import platform
 import struct
@@ -35,6 +35,7 @@ class Rise(NamedTuple):
     counts: Sequence[int] = ()
 
 
+_ASLEEP = Rise(0, 0)
 _CLOCK = Event("", SOFTWARE, 9)  # it counts nothing
 
 
@@ -49,6 +50,7 @@ class Group:
         self.files: list[int] = []
         self._counts = bool(events)
         self._last: tuple[int, ...] | None = (0,) * (2 + max(1, len(events)))
+        self._layout = _layout(len(self._last))
         try:
             for event in events or [_CLOCK]:
                 self.files.append(_open(event, target, cpu, self.files[0] if self.files else -1))
@@ -61,6 +63,8 @@ class Group:
         last, self._last = self._last, self._read()
         if last is None or self._last is None:
             return None
+        if last == self._last:
+            return _ASLEEP
         enabled, running, *counts = (now - before for now, before in zip(self._last, last, strict=True))
         return Rise(enabled, running, counts) if self._counts else Rise(enabled, 0)
 
@@ -70,9 +74,16 @@ class Group:
 
     def _read(self) -> tuple[int, ...] | None:
         for _ in range(_TRIES):
-            with contextlib.suppress(ChildProcessError):  # while a child that inherited the group is ending
-                return struct.unpack(f"8x{2 + len(self.files)}Q", os.read(self.files[0], 8 * (3 + len(self.files))))
+            try:
+                return self._layout.unpack(os.read(self.files[0], self._layout.size))
+            except ChildProcessError:  # while a child that inherited the group is ending
+                continue
         return None
+
+
+@functools.cache
+def _layout(numbers: int) -> struct.Struct:
+    return struct.Struct(f"8x{numbers}Q")
 
 
 def totals(rises: Sequence[Rise], events: int) -> list[float] | None:

@@ -1,12 +1,14 @@
-"""Reads all sources side by side, so that one that fails or hangs costs only its own readings."""
+"""Reads all sources in the background, so that one that fails or hangs costs only its own readings."""
 
+import contextlib
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from slurm_hetero.agent.sources import LocalJob, Measured, Missing, Source
 from slurm_hetero.model.base import HeteroError
@@ -15,6 +17,7 @@ from slurm_hetero.model.sample import SourceState
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _RETRY_MISSING_SECONDS = 60
+_TURN_SECONDS = 0.05  # after which another thread takes on the sources that are left
 
 
 class Status(NamedTuple):
@@ -22,18 +25,31 @@ class Status(NamedTuple):
     why: str = ""
 
 
+class _Task(NamedTuple):
+    work: Callable[[], Any]
+    answer: Future[Any]
+
+
 def in_background(work: Callable[[], T]) -> Future[T]:
     """Unlike an executor's, this thread does not keep the agent from ending if it hangs."""
     answer: Future[T] = Future()
+    _start_on(deque([_Task(work, answer)]))
+    return answer
+
+
+def _start_on(waiting: deque[_Task]) -> None:
+    """Starts a thread that takes one piece of work after another."""
 
     def run() -> None:
-        try:
-            answer.set_result(work())
-        except Exception as error:
-            answer.set_exception(error)
+        with contextlib.suppress(IndexError):  # none is left
+            while True:
+                work, answer = waiting.popleft()
+                try:
+                    answer.set_result(work())
+                except Exception as error:
+                    answer.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return answer
 
 
 class Readers:
@@ -51,10 +67,14 @@ class Readers:
         """Where two sources have the same reading, the later one's counts."""
         self._hung = {name: answer for name, answer in self._hung.items() if not answer.done()}
         answers = {
-            name: in_background(partial(source.read, jobs, now))
-            for name, source in self._sources.items()
+            name: Future[Measured]()
+            for name in self._sources
             if name not in self._hung and now >= self._resting_until.get(name, now)
         }
+        waiting = deque(_Task(partial(self._sources[name].read, jobs, now), answer) for name, answer in answers.items())
+        while waiting:
+            _start_on(waiting)
+            futures.wait(answers.values(), _TURN_SECONDS)
         futures.wait(answers.values(), self._patience_seconds)
         merged = Measured(jobs={job.id: {} for job in jobs})
         for name, answer in answers.items():

@@ -11,6 +11,7 @@ from slurm_hetero.model.failure import Failure
 
 Readings = dict[str, float]
 _MOST = 1e24
+_SHORT = frozenset(range(256))  # half of all readings, which are quicker found than rounded
 _Checked = dict[str, Annotated[float, Field(ge=0, le=_MOST)]]  # anything else is damage
 POWER, CPU_POWER, GPU_POWER = "power_watts", "cpu_power_watts", "gpu_power_watts"
 GPU_MEMORY = "gpu_memory_bytes"  # in use
@@ -122,5 +123,8 @@ class JobReport(Message):
 
 def rounded(readings: Mapping[str, float]) -> Readings:
     """Six digits are more than any source knows, and halve a sample. Counts and times keep theirs."""
-    sound = ((name, value) for name, value in readings.items() if 0 <= value <= _MOST)
-    return {name: value if name.startswith("progress") else float(f"{value:.6g}") for name, value in sound}
+    return {
+        name: float(value) if value in _SHORT or name.startswith("progress") else float(f"{value:.6g}")
+        for name, value in readings.items()
+        if 0 <= value <= _MOST
+    }

@@ -13,6 +13,7 @@ from slurm_hetero.printed.lines import LONGEST_LINE, Lines, PrintedValue
 from slurm_hetero.printed.totals import Stated, whole_run
 
 _MOST_COUNTS = 32
+_TELLING_DRAWINGS = 3  # of a bar that has only risen, the last few say all
 _TELLING = "step", "iter", "epoch", "phase", "stage", "fold"
 _NO_DIGITS = str.maketrans("", "", "0123456789 .-")
 _CUT_WORD = re.compile(r"[\w.,/]{1,40}\Z")
@@ -53,6 +54,8 @@ class Reader:
         lines = list(filter(None, lines))
         rare: list[str] = []
         if most_lines is not None and len(lines) > most_lines:
+            if "\n" not in text and self._draws_one_long_bar(stream):
+                most_lines = min(most_lines, _TELLING_DRAWINGS)
             rare = _rare_lines(lines)[: most_lines // 2] if _is_telling(text) else []
             lines, unread = lines[len(lines) - most_lines + len(rare) :], len(lines) - most_lines
             rare = [each for each in rare if each not in lines]
@@ -109,6 +112,10 @@ class Reader:
         """Noise that was printed often long ago must not crowd out a count that has only just begun."""
         age = (self._lines - count.rose_in + 1) * (10 if count.label.kind is Kind.BARE else 1)
         return count.rises > 0 and count.is_progress(self._lines), -age
+
+    def _draws_one_long_bar(self, stream: Hashable) -> bool:
+        bars = (count for count in self._of(stream) if count.label.is_bar and count.rose_in == self._lines)
+        return any(bar.rises > _TELLING_DRAWINGS and not (bar.rounds or bar.stumbles) for bar in bars)
 
     def _note_gap(self, stream: Hashable, lines: float) -> None:
         for count in self._of(stream):

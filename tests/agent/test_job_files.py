@@ -70,6 +70,7 @@ def test_a_large_file_is_emptied_at_a_sample_and_between_samples(shm):
     given = shm.give(7)
     given["progress"].write_text("1\n" * MAX_BYTES + "2")
     assert (Progress(shm.files).read(JOBS, 0).jobs[7]["progress"], given["progress"].read_text()) == (2, "")
+    shm.files.tidy()
     for path, size in zip(given.values(), (9, MAX_BYTES + 1, MAX_BYTES + 1), strict=True):
         path.write_bytes(b"7" * size)
     shm.files.tidy()

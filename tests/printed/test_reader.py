@@ -160,6 +160,12 @@ def test_a_busy_job_keeps_its_whole_total_when_most_lines_go_unread():
     assert seen == [(1800, 1800 - 200 * (end // 201) - max(0, end % 201 - 1)) for end in range(67, 805, 67)]
 
 
+def test_of_a_long_bar_that_has_only_risen_the_last_drawings_are_enough():
+    reader = Reader()
+    looked_at = [reader.feed(bar("", range(n, n + 100), 900), n, most_lines=20) for n in range(0, 500, 100)]
+    assert (looked_at, reader.progress()[2:6]) == ([21, 4, 4, 4, 4], (499, 420, 900, 401))
+
+
 def test_a_bar_that_started_again_unseen_gives_no_total():
     reader = Reader()
     for start in range(0, 400, 80):

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from slurm_hetero.agent.process_table import Stat, read_stat
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.sample import DeviceSample, Readings
 
@@ -19,6 +21,10 @@ class LocalJob:
     cores: frozenset[int] = frozenset()  # that it may run on, as the kernel numbers hardware threads
     cgroups: Mapping[str, str] = field(default_factory=dict)  # folders, by controller
     steps: Mapping[int, Sequence[int]] = field(default_factory=dict)  # processes, by the pid of their slurmstepd
+    stats: Mapping[int, Stat] = field(default_factory=dict)  # each stays the same object while its process sleeps
+
+    def stat(self, pid: int, proc: str | Path = "/proc") -> Stat | None:
+        return self.stats.get(pid) or read_stat(proc, pid)
 
 
 class Printed(NamedTuple):

@@ -1,6 +1,7 @@
 """Which app each job runs, from its processes. Only the name leaves this file, never an argument or a variable."""
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -10,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from slurm_hetero.agent import files
-from slurm_hetero.agent.builds import build_of
+from slurm_hetero.agent.builds import build_of, is_the_sites
 from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.sources import TICKS_PER_SECOND, LocalJob, Measured, is_look_due
 from slurm_hetero.naming.command import name_of_process
 
-_CLAIM = re.compile(r"(?:^|\0)SLURM_SPANK_HETERO_APP=([A-Za-z0-9._-]{1,64})\0")
+_CLAIM = re.compile(r"\0SLURM_SPANK_HETERO_APP=([A-Za-z0-9._-]{1,64})\0")
 _MOST_WORDS, _MOST_CHARACTERS = 32, 4096
 _MOST_COMMANDS = 32
 _MOST_UNREAD_BUILDS = 64  # each keeps a thread while its file system hangs
@@ -59,9 +60,11 @@ class Identity:
 
     def _look(self, job: LocalJob, known: _Known) -> None:
         for pids in (pids for pids in job.steps.values() if pids and not known.claim):
-            if claim := _CLAIM.search(files.text(f"{self._proc}/{pids[0]}/environ")):
+            if claim := _CLAIM.search(files.environment(f"{self._proc}/{pids[0]}")):
                 known.claim = claim[1]
-        before, known.ticks = known.ticks, {pid: self._ticks(pid) for pid in job.threads}
+        if not (stats := {pid: stat for pid in job.threads if (stat := job.stat(pid, self._proc))}):
+            return
+        before, known.ticks = known.ticks, {pid: stat.own_time for pid, stat in stats.items()}
         used = {pid: max(0, ticks - before.get(pid, 0)) for pid, ticks in known.ticks.items()}
         busiest = max(reversed(used), key=used.__getitem__)  # between equals, the one that started last
         folder = f"{self._proc}/{busiest}"
@@ -69,20 +72,17 @@ class Identity:
         words = files.text(f"{folder}/cmdline")[:_MOST_CHARACTERS].rstrip("\0").split("\0")[:_MOST_WORDS]
         if not any(word.endswith("/slurm_script") or word.startswith("slurmstepd") for word in words):
             with contextlib.suppress(OSError):  # the process has ended
-                if command := name_of_process(words, str(Path(folder, "cwd").resolve())):
+                if command := name_of_process(words, os.readlink(f"{folder}/cwd")):  # noqa: PTH115
                     known.commands[command] = known.commands.pop(command, 0) + used[busiest]
-                    if command not in known.builds and len(self._unread) < _MOST_UNREAD_BUILDS:
-                        answer = in_background(partial(build_of, Path(folder), maps, self._started(job)))
-                        self._unread[answer] = known, command
+                    has_room = len(self._unread) < _MOST_UNREAD_BUILDS
+                    if command not in known.builds and has_room and not is_the_sites(folder):
+                        started = _since_1970(next(iter(stats.values())).started)
+                        self._unread[in_background(partial(build_of, Path(folder), maps, started))] = known, command
         if len(known.commands) > _MOST_COMMANDS:
             del known.commands[least := min(known.commands, key=known.commands.__getitem__)]
             known.builds.pop(least, None)
         known.mpi = known.mpi or "/libmpi" in maps
 
-    def _started(self, job: LocalJob) -> float:
-        """In seconds since 1970."""
-        fields = files.text(f"{self._proc}/{next(iter(job.threads))}/stat").rpartition(")")[2].split()
-        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + sum(map(int, fields[19:20])) / TICKS_PER_SECOND
 
-    def _ticks(self, pid: int) -> int:
-        return sum(map(int, files.text(f"{self._proc}/{pid}/stat").rpartition(")")[2].split()[11:13]))
+def _since_1970(ticks_since_boot: int) -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks_since_boot / TICKS_PER_SECOND

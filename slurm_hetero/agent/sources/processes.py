@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_hetero.agent import files
+from slurm_hetero.agent.process_table import Stat
 from slurm_hetero.agent.sources import TICKS_PER_SECOND, LocalJob, Measured
 from slurm_hetero.model.sample import Readings
 
@@ -29,6 +30,15 @@ class _Thread(NamedTuple):
         return self.sleeps is not None and self.sleeps == before.sleeps
 
 
+_NEW_THREAD = _Thread()
+
+
+class _Process(NamedTuple):
+    stat: Stat
+    io: dict[str, int]
+    threads: dict[int, _Thread]
+
+
 @dataclass(slots=True)
 class _Counters:
     time: float
@@ -37,6 +47,16 @@ class _Counters:
     io: dict[str, int] = field(default_factory=dict)
     memory_bytes: int = 0
     started: float = float("inf")
+    processes: dict[int, _Process] = field(default_factory=dict)
+
+    def add(self, pid: int, process: _Process) -> None:
+        stat = process.stat
+        self.processes[pid] = process
+        self.cpu_seconds += (stat.own_time + stat.childrens_time) / TICKS_PER_SECOND
+        self.threads |= process.threads
+        self.memory_bytes += stat.pages * _PAGE_BYTES
+        for name, count in process.io.items():
+            self.io[name] = self.io.get(name, 0) + count
 
 
 class Processes:
@@ -65,23 +85,18 @@ class Processes:
         return measured
 
     def _count(self, job: LocalJob, now: float) -> _Counters:
-        counters, last = _Counters(now), self._last.get(job.id)
-        for pid, threads in job.threads.items():
-            folder = f"{self._proc}/{pid}"
-            # The name, in parentheses, can hold anything. proc_pid_stat(5) numbers the next field 3.
-            if not (stat := files.text(f"{folder}/stat").rpartition(")")[2].split(maxsplit=22)):
-                continue
-            counters.cpu_seconds += sum(map(int, stat[11:15])) / TICKS_PER_SECOND
-            counters.started = min(counters.started, int(stat[19]) / TICKS_PER_SECOND)
-            counters.memory_bytes += int(stat[21]) * _PAGE_BYTES
-            for name, count in files.numbers(f"{folder}/io", *_IO).items():
-                counters.io[name] = counters.io.get(name, 0) + count
-            since = last or _Counters(counters.started)
-            for thread in threads:
-                if counted := _thread(
-                    f"{folder}/task/{thread}", since.threads.get(thread, _Thread()), now - since.time
-                ):
-                    counters.threads[thread] = counted
+        stats = {pid: stat for pid in job.threads if (stat := job.stat(pid, self._proc))}
+        started = min((stat.started for stat in stats.values()), default=float("inf")) / TICKS_PER_SECOND
+        counters, last = _Counters(now, started=started), self._last.get(job.id) or _Counters(started)
+        for pid, stat in stats.items():
+            if not (process := last.processes.get(pid)) or process.stat is not stat:
+                folder, threads = f"{self._proc}/{pid}", {}
+                for thread in job.threads[pid]:
+                    before = last.threads.get(thread, _NEW_THREAD)
+                    if counted := _thread(f"{folder}/task/{thread}", before, now - last.time):
+                        threads[thread] = counted
+                process = _Process(stat, files.numbers(f"{folder}/io", *_IO), threads)
+            counters.add(pid, process)
         return counters
 
 
@@ -105,7 +120,7 @@ def _rates(before: _Counters, after: _Counters) -> Readings:
     }
     waiting, wanted = 0.0, []
     for number, thread in after.threads.items():
-        earlier = before.threads.get(number, _Thread())
+        earlier = before.threads.get(number, _NEW_THREAD)
         ran = max(0.0, thread.ran - earlier.ran)
         # A starved thread's long waits would fall into the wrong windows.
         waited = max(0.0, window - ran if thread.stayed_awake(earlier) else thread.waited - earlier.waited)
