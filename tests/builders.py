@@ -6,7 +6,7 @@ from slurm_hetero.model.job import Job, Mark, State
 from slurm_hetero.model.node import Node, Partition, gpus_of
 from slurm_hetero.model.policy import DeviceOffer, Policy
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.model.run import Drawn, JobSummary, Run
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.forecast import Forecast, Solo
 from slurm_hetero.place.host import Host, Occupant
@@ -75,3 +75,13 @@ def place(request, nodes):
 
 def decide(request, nodes):
     return place(request, nodes).decision(nodes)
+
+
+def drawn_job(number, held_out, seconds=100, user=0, failure=None, **drawn):
+    """A finished job of the comparison with plain Slurm."""
+    drawn = Drawn(
+        **{"held_out": held_out, "share": 0.5, "submission": number, "likeness": 0, "billing_rate": 1} | drawn
+    )
+    where = {"app": f"{user}/solver", "node": "n1", "device": "cpu", "listed": False}
+    times = {"start": 1, "end": 1 + round(seconds)}
+    return JobSummary(job=number, user=user, succeeded=not failure, failure=failure, drawn=drawn, **where, **times)

@@ -8,18 +8,24 @@ from pathlib import Path
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.dashboard import DataSourceRef, VariableRefresh, VariableSort
+from grafana_foundation_sdk.models.dashboard import (
+    DataSourceRef,
+    ValueMap,
+    ValueMappingResult,
+    VariableRefresh,
+    VariableSort,
+)
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 Panel = timeseries.Panel | stat.Panel
 
 
-def graph(title: str, about: str, unit: str, *queries: tuple[str, str]) -> timeseries.Panel:
+def graph(title: str, about: str, unit: str, *queries: tuple[str, str], least: float | None = 0) -> timeseries.Panel:
     """Each query comes with its legend. Gaps stay gaps: an unknown value is not zero."""
     panel = timeseries.Panel().title(title).description(about).unit(unit).datasource(SOURCE)
     for name, (query, legend) in zip("ABCD", queries, strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(query).legend_format(legend))
-    return panel.min(0).no_value("unknown").span_nulls(False).span(8).height(8)
+    return (panel if least is None else panel.min(least)).no_value("unknown").span_nulls(False).span(8).height(8)
 
 
 def figure(title: str, about: str, unit: str, query: str) -> stat.Panel:
@@ -131,6 +137,58 @@ def cluster() -> dashboard.Dashboard:
     )
 
 
+def gain() -> dashboard.Dashboard:
+    typical = "The typical placed job, against one that was left to Slurm."
+    measures = {
+        "run_time": ("Run time", typical),
+        "lost_jobs": ("Lost jobs", "The share of placed jobs that are lost, less that of the jobs left to Slurm."),
+        "billing": ("Billing", typical),
+    }
+    words = {"1": ("better when placed", "green"), "0": ("not yet clear", "text"), "-1": ("worse when placed", "red")}
+    verdicts = ValueMap({value: ValueMappingResult(text, colour) for value, (text, colour) in words.items()})
+    waits = (
+        "Waits are left out: both groups share one queue. They also compete for the fast devices, so this is what a "
+        "job gains among the others, and not what the whole site gains."
+    )
+    return (
+        board(
+            "gain",
+            "measured gain",
+            *(
+                figure(title, waits, "none", f'max(hetero_holdout_verdict{{measure="{measure}"}})')
+                .mappings([verdicts])
+                .no_value("no comparison yet")
+                .span(8)
+                for measure, (title, _) in measures.items()
+            ),
+            *(
+                graph(
+                    f"{title}, with a 95% interval",
+                    f"{about} Below 0 is a gain. The interval allows for a look every day.",
+                    "percentunit",
+                    by("bound", f'hetero_holdout_change_ratio{{measure="{measure}"}}'),
+                    least=None,
+                )
+                for measure, (title, about) in measures.items()
+            ),
+            graph(
+                "Submissions compared",
+                "Those that have ended within keep_days. An array counts once.",
+                "short",
+                by("group", "hetero_holdout_submissions"),
+            ).span(12),
+            graph(
+                "Share left to Slurm",
+                "Of new marked jobs. Set holdout in the policy.",
+                "percentunit",
+                ("max(hetero_holdout_share_ratio)", "share"),
+            ).span(12),
+        )
+        .time("now-30d", "now")
+        .refresh("15m")
+    )
+
+
 def node() -> dashboard.Dashboard:
     own = '{node="${node}"}'
     nodes = dashboard.QueryVariable("node").label("Node").datasource(SOURCE)
@@ -205,7 +263,7 @@ def health() -> dashboard.Dashboard:
 
 
 def main(folder: Path) -> None:
-    for build in (cluster, node, health):
+    for build in (cluster, gain, node, health):
         text = JSONEncoder(sort_keys=True, indent=1).encode(build().build())
         (folder / f"{build.__name__}.json").write_text(text + "\n")
 

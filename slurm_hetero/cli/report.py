@@ -14,7 +14,7 @@ def report(
     days: Annotated[float, typer.Option(min=0.001, max=3650, help="Cover the jobs that ended in so many days.")] = 30,
     config: ConfigOption = None,
 ) -> None:
-    """Write a page on the time lost to interference, and on what placement would save. It names users' apps."""
+    """Write a page on what placement gains, and on the time lost to interference. It names users and their apps."""
     from slurm_hetero.predict.learner import MOST_RUNS
     from slurm_hetero.report.writing import report_page
     from slurm_hetero.store.history import History

@@ -1,1 +1,1 @@
-"""What interference has cost a site, and what placement would have saved, as a page."""
+"""What placement has gained a site or would have, and what interference has cost it, as a page."""

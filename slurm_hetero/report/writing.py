@@ -16,14 +16,17 @@ from slurm_hetero.page import Page
 from slurm_hetero.predict.accuracy import accuracy_of
 from slurm_hetero.predict.knowledge import learn
 from slurm_hetero.report.figures import Loss, fairness_by_node, losses, worst_pairs
+from slurm_hetero.report.gain import measured_gain
+from slurm_hetero.report.names import app_name
 
 _ROWS, _BINS, _MOST_POINTS = 10, 30, 2000
 
 
 def report_page(jobs: Sequence[JobSummary], runs: Sequence[Run]) -> Page:
-    page, lost = Page("Interference between jobs"), losses(jobs)
+    page, lost = Page("Placement and interference"), losses(jobs)
     first, last = (datetime.fromtimestamp(pick(job.end for job in jobs)).astimezone() for pick in (min, max))
     page.text(f"{counted(len(jobs), 'job')} that ended from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M %Z}.")
+    measured_gain(page, jobs)
     _time_lost(page, lost)
     _savings(page, lost)
     _harm(page, jobs)
@@ -72,7 +75,7 @@ def _time_lost(page: Page, lost: Sequence[Loss]) -> None:
     worst = sorted(sums, key=lambda each: -each[3] - each[4])[:_ROWS]
     page.table(
         ["app", "jobs", "run time", "lost, measured", "lost, predicted"],
-        [[app, f"{count:,}", *map(_hours, hours)] for app, count, *hours in worst],
+        [[app_name(app), f"{count:,}", *map(_hours, hours)] for app, count, *hours in worst],
     )
 
 
@@ -137,8 +140,8 @@ def _pairs(page: Page, jobs: Sequence[JobSummary], runs: Sequence[Run]) -> None:
     )
     rows = [
         [
-            p.app,
-            p.neighbour,
+            app_name(p.app),
+            app_name(p.neighbour),
             p.device if p.same_device else f"host of {p.device}",
             f"{p.runs:,}",
             f"{p.slowdown.value:.2f}× ({p.slowdown.low:.2f} to {p.slowdown.high:.2f})",

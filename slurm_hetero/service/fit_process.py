@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.outage import Outage
+from slurm_hetero.predict.comparison import Comparison
 from slurm_hetero.scheduler.instructions import Fit, Fitted
 from slurm_hetero.service.workers import Post, WorkQueue, answer
 from slurm_hetero.worker_process import WorkerProcess
@@ -12,6 +13,7 @@ from slurm_hetero.worker_process import WorkerProcess
 class FitProcess:
     def __init__(self, redis_url: str, keep_seconds: float, outage: Outage, post: Post) -> None:
         self._arguments, self._post = (redis_url, keep_seconds), post
+        self.comparison: Comparison | None = None  # that process reads every summary in any case
         self._process = WorkerProcess("slurm_hetero.service.fitter")
         self._queue = WorkQueue("fitter", self._work, outage)
 
@@ -29,6 +31,7 @@ class FitProcess:
             fitted: Fitted | HeteroError = self._process.call(
                 "fit", *self._arguments, question.running, question.may_fit
             )
+            self.comparison = self._process.call("comparison", *self._arguments)
         except ChildProcessError as error:
             raise HeteroError(f"the fitting process {error}. It will be started again") from error
         if isinstance(fitted, HeteroError):

@@ -11,6 +11,7 @@ from slurm_hetero.model.fairness import fairness, jain_index
 from slurm_hetero.model.hardware import devices_on
 from slurm_hetero.model.outlook import Trouble
 from slurm_hetero.model.text import printable
+from slurm_hetero.predict.comparison import MEASURES, Comparison
 from slurm_hetero.service.overview import BASES, Overview
 
 _FIGURES: tuple[tuple[str, str, Callable[[Sequence[float]], float]], ...] = (
@@ -80,6 +81,23 @@ def trouble_gauges(overview: Overview) -> Iterator[Metric]:
         "troubled_jobs", "Running jobs that will miss their limit, have stalled or idle a GPU.", ["trouble"], counts
     )
     yield gauge("node_idle_gpus", "GPUs that jobs hold and do not use.", ["node"], idle)
+
+
+def holdout_gauges(found: Comparison) -> Iterator[Metric]:
+    sizes: dict[tuple[str, ...], float] = {("placed",): found.placed, ("held_out",): found.held_out}
+    yield gauge("holdout_submissions", "Those that have ended, in each group of the comparison.", ["group"], sizes)
+    changes: dict[tuple[str, ...], float] = {
+        (measure, bound): value
+        for measure, effect in found.effects.items()
+        for bound, value in effect._asdict().items()
+    }
+    yield gauge(
+        "holdout_change_ratio", "Placed jobs against held-out ones, with its interval.", ["measure", "bound"], changes
+    )
+    verdicts: dict[tuple[str, ...], float] = {(measure,): found.verdict(measure) for measure in MEASURES}
+    yield gauge(
+        "holdout_verdict", "1 if placed jobs do better, -1 if worse, 0 if not yet clear.", ["measure"], verdicts
+    )
 
 
 def agent_gauges(overview: Overview) -> Iterator[Metric]:

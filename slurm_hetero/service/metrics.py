@@ -14,8 +14,16 @@ from slurm_hetero.model.ending import REQUEUED
 from slurm_hetero.model.failure import CANNOT_RUN, Failure
 from slurm_hetero.model.outlook import Channel, Trouble
 from slurm_hetero.model.run import JobSummary, Run
+from slurm_hetero.predict.comparison import Comparison
 from slurm_hetero.predict.knowledge import Knowledge
-from slurm_hetero.service.gauges import agent_gauges, device_gauges, fairness_gauges, gauge, trouble_gauges
+from slurm_hetero.service.gauges import (
+    agent_gauges,
+    device_gauges,
+    fairness_gauges,
+    gauge,
+    holdout_gauges,
+    trouble_gauges,
+)
 from slurm_hetero.service.overview import Overview
 from slurm_hetero.store.pruning import StoreSize
 
@@ -101,6 +109,7 @@ class Metrics(Collector):
                 family.labels(value)
         self.overview: Overview | None = None
         self.knowledge = Knowledge()
+        self.comparison: Comparison | None = None
         self.store: StoreSize | None = None
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -146,10 +155,14 @@ class Metrics(Collector):
         yield GaugeMetricFamily("hetero_loop_lag_seconds", "Since the loop last turned.", self._seconds_since_turn())
         yield GaugeMetricFamily("hetero_model_runs", "Runs that the predictor is fitted to.", self.knowledge.runs)
         yield from self._accuracy_gauges()
+        if self.comparison:
+            yield from holdout_gauges(self.comparison)
         if store := self.store:
             sizes: dict[tuple[str, ...], float] = {(stream,): size for stream, size in store.by_stream.items()}
             yield gauge("store_bytes", "The service's records in Redis.", ["kind"], sizes)
             yield GaugeMetricFamily("hetero_store_limit_bytes", "The most that those may take.", store.limit)
         if (overview := self.overview) and overview.is_fresh:
+            share = overview.draws.holdout.share
+            yield GaugeMetricFamily("hetero_holdout_share_ratio", "Of new marked jobs, left to Slurm.", share)
             for gauges in (fairness_gauges, device_gauges, trouble_gauges, agent_gauges):
                 yield from gauges(overview)

@@ -83,7 +83,7 @@ def test_values_reach_the_configs_the_rules_and_the_dashboards(tmp_path):
     alerts = yaml.safe_load((CHART.parent / "deploy/prometheus/alerts.yml").read_text())
     assert objects["PrometheusRule", "site-alerts"]["spec"] == alerts
     boards = {json.loads(text)["uid"] for text in objects["ConfigMap", "site-dashboards"]["data"].values()}
-    assert boards == {"hetero-cluster", "hetero-node", "hetero-health"}
+    assert boards == {"hetero-cluster", "hetero-gain", "hetero-node", "hetero-health"}
     (endpoint,) = objects["ServiceMonitor", "site-monitor"]["spec"]["endpoints"]
     assert endpoint["authorization"] == {"credentials": {"name": "scrape", "key": "token"}}
     watched = objects["ServiceMonitor", "site-monitor"]["spec"]["selector"]["matchLabels"]
