@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from rich.cells import cell_len
 
 from slurm_hetero.cli.explanation import runs_in_words
+from slurm_hetero.cli.request_check import took
 from slurm_hetero.cli.terminal import (
     UNKNOWN,
     Columns,
@@ -101,12 +102,7 @@ def _options(sizing: Sizing) -> tuple[str, str]:
 
 
 def _took(sizing: Sizing) -> str:
-    if not sizing.completed:
-        return ""
-    usual, longest = short_time(sizing.usual_seconds), short_time(sizing.longest_seconds)
-    took = usual if usual == longest else f"{usual} as a rule, and {longest} at most"
-    peak = f", with a peak of {memory_size(sizing.peak_memory_bytes)}" if sizing.peak_memory_bytes else ""
-    return f"Recently, {counted(sizing.completed, 'job')} of yours took {took}{peak}."
+    return f"Recently, {counted(sizing.completed, 'job')} of yours {took(sizing)}." if sizing.completed else ""
 
 
 def _ran_out(sizing: Sizing | None) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from slurm_hetero.cli.terminal import plain_console, plain_table, short_time
 from slurm_hetero.client.explain import Explanation
+from slurm_hetero.diagnose.units import duration
 from slurm_hetero.model.decision import Option
 from slurm_hetero.slurm.words import host_list
 
@@ -57,7 +58,7 @@ def runs_in_words(runs: Mapping[str, int]) -> str:
 def _row(option: Option) -> tuple[str, ...]:
     taken = "no runs yet"
     if option.seconds and option.low and option.high:
-        taken = f"{_duration(option.seconds)} ({_duration(option.low)} to {_duration(option.high)})"
+        taken = f"{duration(option.seconds)} ({duration(option.low)} to {duration(option.high)})"
     return (
         option.node,
         option.device,
@@ -75,11 +76,5 @@ def _row(option: Option) -> tuple[str, ...]:
 
 def _wait(option: Option) -> str:
     if option.wait_seconds is not None:
-        return _duration(option.wait_seconds) if option.wait_seconds else "none"
-    return f"up to {_duration(option.wait_at_most_seconds)}" if option.wait_at_most_seconds else "some"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+        return duration(option.wait_seconds) if option.wait_seconds else "none"
+    return f"up to {duration(option.wait_at_most_seconds)}" if option.wait_at_most_seconds else "some"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from slurm_hetero.client.history import History
 from slurm_hetero.diagnose.units import duration, listed, memory_size
+from slurm_hetero.model.own import Sizing
 from slurm_hetero.model.text import counted
 from slurm_hetero.predict.sizing import memory_option, time_option
 
@@ -28,14 +29,20 @@ def request_in_words(history: History) -> Iterator[str]:
         yield f"For the same work, {' '.join(spare)} would do, and the job may start sooner."
 
 
+def took(sizing: Sizing) -> str | None:
+    """Such as `took 5 min (9 min at most) and 2.0 GiB`. None if no job completed."""
+    if sizing.usual_seconds is None or sizing.longest_seconds is None:
+        return None
+    usual, longest = duration(sizing.usual_seconds), duration(sizing.longest_seconds)
+    peak = f" and {memory_size(sizing.peak_memory_bytes)}" if sizing.peak_memory_bytes else ""
+    return f"took {usual}{f' ({longest} at most)' * (usual != longest)}{peak}"
+
+
 def _taken(history: History) -> str:
     sizing, parts = history.sizing, []
     count = sizing.completed + sizing.out_of_time + sizing.out_of_memory
-    if sizing.usual_seconds is not None and sizing.longest_seconds is not None:
-        usual, longest = duration(sizing.usual_seconds), duration(sizing.longest_seconds)
-        took = usual if usual == longest else f"{usual} ({longest} at most)"
-        peak = f" and {memory_size(sizing.peak_memory_bytes)}" if sizing.peak_memory_bytes else ""
-        parts.append((sizing.completed, f"took {took}{peak}"))
+    if words := took(sizing):
+        parts.append((sizing.completed, words))
     parts += [(sizing.out_of_time, "ran out of time"), (sizing.out_of_memory, "ran out of memory")]
     runs = f"last {f'{count} runs' if count > 1 else 'run'}{f' on {history.device}' if history.device else ''}"
     if whole := next((what for number, what in parts if number == count), None):

@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 
-from slurm_hetero.diagnose.units import duration
+from slurm_hetero.model.text import span
 
 UNKNOWN = "-"
 _READABLE_CELL, _LEAST_CELL, _NARROWEST = 12, 6, 40
@@ -66,4 +66,4 @@ def _fitted(cell: str, width: int) -> str:
 def short_time(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
-    return f"{round(seconds)} s" if abs(seconds) < 100 else "-" * (seconds < 0) + duration(abs(seconds))
+    return "-" * (round(seconds) < 0) + span(abs(seconds))

@@ -17,10 +17,8 @@ def list_jobs(service: ServiceClient, query: JobQuery, word: str = "") -> JobLis
     def entry(job: JobRow) -> object:
         return (query.whole_arrays and job.array) or (job.job, job.start)
 
-    running_last = sorted(jobs, key=lambda job: job.state == "running")
-    entries = list(dict.fromkeys(map(entry, reversed(running_last))))
-    kept = set(entries[: query.limit])
-    return JobList(jobs=tuple(job for job in jobs if entry(job) in kept), more=found.more or len(entries) > len(kept))
+    kept = query.within_limit(jobs, entry, lambda job: job.state == "running")
+    return JobList(jobs=tuple(kept), more=found.more or len(jobs) > len(kept))
 
 
 def _named(jobs: Sequence[JobRow]) -> list[JobRow]:

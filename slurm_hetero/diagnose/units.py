@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from slurm_hetero.model.text import span
+
 
 def scaled(amount: float, unit: str) -> str:
     """Such as `1.5 GB/s`."""
@@ -23,7 +25,7 @@ def memory_size(size: float) -> str:
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s" if seconds >= 0.95 else f"{seconds * 1000:.0f} ms"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    return span(seconds)
 
 
 def listed(words: Sequence[object], most: int = 4) -> str:

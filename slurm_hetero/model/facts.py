@@ -37,7 +37,7 @@ class JobFacts(Message):
     submitted: Submitted = Submitted()
 
 
-class Outlook(Message):
+class Elsewhere(Message):
     """The job's app on another device."""
 
     device: str
@@ -49,7 +49,7 @@ class Outlook(Message):
 
 class JobFile(Message):
     facts: JobFacts
-    elsewhere: tuple[Outlook, ...] = ()
+    elsewhere: tuple[Elsewhere, ...] = ()
     traits: Traits | None = None  # from a short case of its app
 
 

@@ -1,6 +1,7 @@
 """What `slurm-hetero jobs` and `apps` show. These models are their `--json`: see docs/reference/json.md."""
 
-from typing import Literal
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
@@ -8,6 +9,7 @@ from slurm_hetero.model.base import Message
 from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.failure import Failure
 
+T = TypeVar("T")
 MOST_JOBS_LISTED, MOST_APPS_LISTED = 1000, 200
 JobState = Literal["pending", "running", "succeeded", "failed"]
 
@@ -57,6 +59,12 @@ class JobQuery(Message):
     states: frozenset[JobState] = frozenset()
     since: int | None = None  # with `until`: it waited or ran at some time between them
     until: int | None = None
+
+    def within_limit(self, jobs: Sequence[T], entry: Callable[[T], Hashable], runs: Callable[[T], bool]) -> list[T]:
+        """Of jobs in their order, those that run and then the last. The tasks of one `entry` stay or go together."""
+        first = dict.fromkeys(map(entry, sorted(reversed(jobs), key=runs, reverse=True)))
+        kept = set([*first][: self.limit])
+        return [job for job in jobs if entry(job) in kept]
 
 
 class JobList(Message):

@@ -14,6 +14,12 @@ def counted(count: float, noun: str) -> str:
     return f"{shown} {noun}{'' if shown == '1' else 's'}"
 
 
+def span(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def printable(text: str) -> str:
     """Without the characters that would steer a terminal, or that are no UTF-8."""
     return "".join(each if each.isprintable() else "?" for each in text)

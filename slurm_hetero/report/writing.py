@@ -1,6 +1,5 @@
 """The report's words, tables and plots."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -118,7 +117,7 @@ def _harm(page: Page, jobs: Sequence[JobSummary]) -> None:
         [
             ["wait added, in all", _hours(sum(waits) / 3600)],
             ["wait added, to the median job", f"{statistics.median(waits):,.0f} s"],
-            ["wait added, at the 99th percentile", f"{sorted(waits)[math.ceil(0.99 * len(waits)) - 1]:,.0f} s"],
+            ["wait added, at the 99th percentile", f"{np.quantile(waits, 0.99, method='inverted_cdf'):,.0f} s"],
             ["wait added, at most", f"{max(waits):,.0f} s"],
             ["jobs put back, since they did not start", f"{sum(each.put_back for each in harms):,}"],
             [

@@ -4,6 +4,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
+import numpy as np
+
 from slurm_hetero.simulate.hardware import Outcome, Result
 from slurm_hetero.simulate.scenario import Scenario
 
@@ -30,7 +32,7 @@ def time_ratios(scenario: Scenario, result: Result) -> dict[Outcome, float]:
 
 
 def figures(scenario: Scenario, result: Result) -> Figures:
-    outcomes, slowed = result.finished, sorted(slowdowns(result).values())
+    outcomes, slowed = result.finished, [*slowdowns(result).values()]
     first_attempts = {each.job: each for each in reversed(result.outcomes)}.values()
     wasted = (each for each in result.outcomes if not each.fate.is_final)
     overtaken, later_start = 0.0, math.inf
@@ -39,14 +41,10 @@ def figures(scenario: Scenario, result: Result) -> Figures:
     return Figures(
         turnaround=statistics.fmean(each.end - each.job.submit for each in outcomes),
         stretch=statistics.fmean((each.end - each.job.submit) / scenario.best_seconds(each.job) for each in outcomes),
-        slowdown_p99=_p99(slowed),
+        slowdown_p99=float(np.quantile(slowed, 0.99, method="lower")),
         fairness=result.fair_seconds / result.shared_seconds if result.shared_seconds else 1.0,
         overtaken=overtaken,
-        added_wait_p99=_p99(sorted(result.added_waits) or [0.0]),
+        added_wait_p99=float(np.quantile(result.added_waits or [0.0], 0.99, method="lower")),
         lost_jobs=sum(each.fate.is_loss for each in result.outcomes),
         wasted_hours=math.fsum((each.end - each.start) * each.job.slots / each.node.slots for each in wasted) / 3600,
     )
-
-
-def _p99(rising: list[float]) -> float:
-    return rising[int(0.99 * (len(rising) - 1))]

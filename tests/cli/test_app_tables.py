@@ -42,7 +42,7 @@ def test_one_app_fits_too_with_every_figure_whole(capsys):
     assert max(map(len, printed.splitlines())) <= 80 and printed.count("12.34× (10.12× to 98.76×)") == 6
     said = " ".join(printed.split())
     assert "the wall time of 1 job, 2 imported runs, 1 profiled run." in said
-    assert "took 76 s, with a peak of 630 MiB. 1 job ran out of memory. Ask for --time=0:05:00 --mem=6G." in said
+    assert "took 76.0 s and 630 MiB. 1 job ran out of memory. Ask for --time=0:05:00 --mem=6G." in said
 
 
 def test_a_timeout_is_not_said_to_bar_a_job_with_a_longer_limit(capsys):

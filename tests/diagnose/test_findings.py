@@ -7,7 +7,7 @@ import pytest
 
 from slurm_hetero.diagnose.job.diagnosis import diagnose_job
 from slurm_hetero.diagnose.plots import page_of
-from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
+from slurm_hetero.model.facts import Elsewhere, JobFacts, JobFile
 from slurm_hetero.model.run import Allocation, Sharing, Submitted
 from slurm_hetero.model.sample import JobReport, Segment
 from slurm_hetero.model.signals import sharing_of
@@ -149,8 +149,8 @@ def test_gpu_traffic_is_given_in_volumes_and_is_absent_and_not_zero_under_mig():
 def test_devices_side_by_side_say_which_cells_are_measured(tmp_path):
     ran = facts(ON_GPU, job=5, device="gpu:a100", seconds=20)
     elsewhere = [
-        Outlook(device="gpu:a100", tried=True, time_ratio=(0.2, 0.1, 0.4), latest=ran),
-        Outlook(device="phi", time_ratio=(0.1, 0.05, 0.2), watts=200),
+        Elsewhere(device="gpu:a100", tried=True, time_ratio=(0.2, 0.1, 0.4), latest=ran),
+        Elsewhere(device="phi", time_ratio=(0.1, 0.05, 0.2), watts=200),
     ]
     found = diagnosis(elsewhere=elsewhere, app="<b>")
     cells = [[cell and (round(cell.value, 2), cell.basis[0]) for _, cell in list(row)[2:]] for row in found.devices]
@@ -184,7 +184,7 @@ def test_no_advice_names_what_the_job_was_submitted_with():
     slowed = {"sharing": Sharing(beside=1, known=1, lost=0.9)}
     assert ["--hetero-auto" in advice(marked=marked, **slowed) for marked in (False, True)] == [True, False]
     assert "--gres" not in advice({"gpu_neighbours": 1}, allocation=Allocation(cores=8, gpus=1), **slowed)
-    faster = [Outlook(device="gpu:a100", tried=True, time_ratio=(0.1,) * 3)]
+    faster = [Elsewhere(device="gpu:a100", tried=True, time_ratio=(0.1,) * 3)]
     assert "--hetero-auto" not in advice(elsewhere=faster, devices=("cpu", "gpu"))
     assert "--hetero-auto" not in advice(elsewhere=faster, device="gpu:t4")
     assert "--hetero-auto=cpu,phi,gpu:a100" in advice(elsewhere=faster, devices=("cpu", "phi"))

@@ -5,7 +5,7 @@ import pytest
 from slurm_hetero.diagnose.job.diagnosis import diagnose_job
 from slurm_hetero.diagnose.tables import usage_table
 from slurm_hetero.model.ending import Ending
-from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
+from slurm_hetero.model.facts import Elsewhere, JobFacts, JobFile
 from slurm_hetero.model.run import Allocation
 from slurm_hetero.slurm.words import ending
 
@@ -46,7 +46,7 @@ def test_the_next_request(job, options):
 
 def test_a_time_limit_still_fits_the_slowest_model_that_the_request_can_get():
     elsewhere = [
-        Outlook(device=device, tried=True, time_ratio=(ratio,) * 3) for device, ratio in (("gpu:old", 2), ("cpu", 9))
+        Elsewhere(device=device, tried=True, time_ratio=(ratio,) * 3) for device, ratio in (("gpu:old", 2), ("cpu", 9))
     ]
     assert diagnosis(seconds=HOUR, device="gpu:new", elsewhere=elsewhere).usage[-1].next_request == "--time=3:00:00"
 

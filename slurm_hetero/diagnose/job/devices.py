@@ -7,7 +7,7 @@ from slurm_hetero.diagnose.verdict import Basis, Finding, Remark, Unmeasured
 from slurm_hetero.model.base import Message
 from slurm_hetero.model.case import Traits
 from slurm_hetero.model.device import is_cpu, kind_of
-from slurm_hetero.model.facts import JobFacts, JobFile, Outlook
+from slurm_hetero.model.facts import Elsewhere, JobFacts, JobFile
 from slurm_hetero.model.sample import CYCLES, FLOPS, GPU_POWER, INSTRUCTIONS, POWER, VECTOR_FLOPS
 
 _SURELY_FASTER = 0.9  # the top of the interval
@@ -101,21 +101,21 @@ def _measured(job: JobFacts, traits: Traits | None) -> DeviceRow:
     )
 
 
-def _predicted(job: JobFacts, outlook: Outlook, traits: Traits | None) -> DeviceRow:
+def _predicted(job: JobFacts, there: Elsewhere, traits: Traits | None) -> DeviceRow:
     """The same work as the job's own, with no neighbours."""
     alone = job.seconds * (1 - job.sharing.lost if job.sharing else 1)
 
     def cell(each_second: float | None) -> Cell | None:
-        if not (outlook.time_ratio and each_second):
+        if not (there.time_ratio and each_second):
             return None
-        value, low, high = (ratio * alone * each_second for ratio in outlook.time_ratio)
+        value, low, high = (ratio * alone * each_second for ratio in there.time_ratio)
         return Cell(value=value, basis="predicted", low=low, high=high)
 
     return DeviceRow(
-        device=outlook.device,
+        device=there.device,
         seconds=cell(1),
-        joules=cell(outlook.watts and outlook.watts * job.allocation.nodes),
-        vector_share=_from_case(outlook.device, traits),
+        joules=cell(there.watts and there.watts * job.allocation.nodes),
+        vector_share=_from_case(there.device, traits),
     )
 
 

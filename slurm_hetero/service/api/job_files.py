@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from slurm_hetero.model.device import CPU, kind_of
-from slurm_hetero.model.facts import JobFacts, JobFile, Outlook, TaskPage
+from slurm_hetero.model.facts import Elsewhere, JobFacts, JobFile, TaskPage
 from slurm_hetero.model.forgetting import ran_old_code
 from slurm_hetero.model.run import Allocation, JobSummary, Submitted
 from slurm_hetero.model.sample import GPU_ACTIVITY, GPU_MEMORY_PEAK, MEMORY_PEAK, PEAK_BANDWIDTH, NodeSample
@@ -60,7 +60,7 @@ def job_file(
         return JobFile(facts=_facts(job, running))
     return JobFile(
         facts=_facts(job, running),
-        elsewhere=tuple(_outlooks(job, job.app, history, knowledge, offered, sight)),
+        elsewhere=tuple(_elsewhere(job, job.app, history, knowledge, offered, sight)),
         traits=history.traits(f"{job.user}/{job.app}") or history.traits(job.app),
     )
 
@@ -119,9 +119,9 @@ def _facts(job: JobSummary, running: bool = False) -> JobFacts:
     )
 
 
-def _outlooks(
+def _elsewhere(
     job: JobSummary, app: str, history: History, knowledge: Knowledge, offered: Iterable[str], sight: Sight
-) -> Iterator[Outlook]:
+) -> Iterator[Elsewhere]:
     predictor = knowledge.predictor if sight.is_operator else knowledge.for_showing(app, job.user)
     cores = job.allocation.cores * job.allocation.nodes if job.allocation else None
     timed = predictor.timed_devices(app, job.user)
@@ -134,7 +134,7 @@ def _outlooks(
         informed = tried or (timed and predictor.has_compared(job.device, device))
         shows_watts = sight.is_operator or knowledge.shown.allows_watts(app, device, job.user)
         is_current = latest and not ran_old_code(knowledge.forgotten, app, latest.start)
-        yield Outlook(
+        yield Elsewhere(
             device=device,
             tried=tried,
             time_ratio=(there.value / here, there.low / here, there.high / here) if informed else None,

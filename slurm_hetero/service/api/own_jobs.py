@@ -28,21 +28,19 @@ def job_list(user: int, query: JobQuery, overview: Overview, history: History, l
     ends = {(each.job, each.end) for each in stored}
     unstored = [job for job in shown if not (job.finished and (job.raw_id, job.end) in ends)]
     records: list[_Record] = [*stored, *unstored]
-    jobs = sorted((job for job in records if _matches(job, query)), key=_order, reverse=True)
+    jobs = sorted((job for job in records if _matches(job, query)), key=_order)
 
     def entry(job: _Record) -> object:
         return (query.whole_arrays and _array(job)) or _order(job)
 
-    running_first = sorted(jobs, key=lambda job: _state(job) != "running")
-    entries = set(list(dict.fromkeys(map(entry, running_first)))[: query.limit])
-    kept = [job for job in jobs if entry(job) in entries][:MOST_JOBS_LISTED]
+    kept = query.within_limit(jobs, entry, lambda job: _state(job) == "running")[-MOST_JOBS_LISTED:]
     running = {job.home_node for job in kept if isinstance(job, Job) and job.state is State.RUNNING}
     samples = live.samples([node for node in running if node]) if running else {}
     rows = (
         _stored(job, overview.knowledge.shown)
         if isinstance(job, JobSummary)
         else _in_slurm(job, overview, samples, now)
-        for job in reversed(kept)
+        for job in kept
     )
     return JobList(jobs=tuple(rows), more=len(jobs) > len(kept))
 
