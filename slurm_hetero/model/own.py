@@ -62,7 +62,7 @@ class JobQuery(Message):
 
     def within_limit(self, jobs: Sequence[T], entry: Callable[[T], Hashable], runs: Callable[[T], bool]) -> list[T]:
         """Of jobs in their order, those that run and then the last. The tasks of one `entry` stay or go together."""
-        first = dict.fromkeys(map(entry, sorted(reversed(jobs), key=runs, reverse=True)))
+        first = dict.fromkeys(map(entry, sorted(jobs, key=runs)[::-1]))
         kept = set([*first][: self.limit])
         return [job for job in jobs if entry(job) in kept]
 
