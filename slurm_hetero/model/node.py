@@ -91,10 +91,15 @@ class Node:
 
     def typed(self, request: Resources, gpus: tuple[int, ...] = ()) -> Resources:
         """With the GRES type that it gets here. Limits and billing go by that, whatever an agent calls the device."""
-        if (wanted := request.accelerator) is None:
-            return request
-        gets = wanted._replace(model=_gres_type(self.total.gres, wanted, gpus))
-        return request._replace(gres=tuple(gets if each is wanted else each for each in request.gres))
+        return _typed(self.total.gres, request, gpus)
+
+
+@functools.lru_cache(maxsize=4096)
+def _typed(has: tuple[Gres, ...], request: Resources, gpus: tuple[int, ...]) -> Resources:
+    if (wanted := request.accelerator) is None:
+        return request
+    gets = wanted._replace(model=_gres_type(has, wanted, gpus))
+    return request._replace(gres=tuple(gets if each is wanted else each for each in request.gres))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ Positions = NDArray[np.intp]
 _Key = tuple[str, str | None]
 _CORES, _MEMORY = ("", "cores"), ("", "memory")
 _MOST_REMEMBERED = 1000
+_ALL = slice(None)
 
 
 class Columns:
@@ -54,6 +55,9 @@ class Columns:
         self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
         self.asleep: Mask = self.of("asleep", lambda host: host.node.asleep).astype(bool)
         self.due_back: Mask = self.of("due back", lambda host: host.is_due_back).astype(bool)
+        weights, ranks = np.unique([host.node.weight for host in self.examples], return_inverse=True)
+        self._by_weight: Array = ((ranks + 0.5) / max(1, len(weights)))[self._kind]
+        self._per_core = 0.5 / max(1, len(weights)) / (1 + max((h.node.total.cores for h in self.examples), default=0))
         self.has_reservations = any(host.reserved_from < math.inf for host in self.examples)
         self.gres_kinds = list(
             dict.fromkeys((each.name, each.model) for h in self.examples for each in h.node.total.gres)
@@ -110,28 +114,32 @@ class Columns:
 
     def fits_when_empty(self, wanted: Resources) -> Array:
         """How many such jobs each host can hold."""
-        return self._count(self._total, wanted)
+        return _count(self._total, wanted, _ALL)
 
-    def fits_now(self, wanted: Resources) -> Array:
+    def fits_now(self, wanted: Resources, positions: Positions | slice = _ALL) -> Array:
         """On a node with several shared GPUs, this counts only the one with most room."""
-        fits: Array | None = self.until_update.get(wanted)
-        if fits is None:
-            fits = self.until_update[wanted] = self._count(self._free, wanted)
-        return fits
+        return _count(self._free, wanted, positions)
 
-    def taken(self, wanted: Resources) -> Array:
-        """What each host's jobs hold of the device, as a number of such jobs."""
+    def taken(self, wanted: Resources, positions: Positions) -> float:
+        """What these hosts' jobs hold of the device, as a number of such jobs."""
         gres = wanted.accelerator
         key, need = ((gres.name, gres.model), gres.count) if gres else (_CORES, wanted.cores)
-        return (self._total[key] - self._free[key]) / max(1, need)
+        return float((self._total[key][positions] - self._free[key][positions]).sum()) / max(1, need)
 
-    def _count(self, amounts: dict[_Key, Array], wanted: Resources) -> Array:
-        fits = amounts[_CORES] / max(1, wanted.cores)
-        needs = [(_MEMORY, wanted.memory_mb), *(((gres.name, gres.model), gres.count) for gres in wanted.gres)]
-        for key, need in needs:
-            if need:
-                np.minimum(fits, amounts[key] / need, out=fits)
-        return np.floor(np.maximum(fits, 0, out=fits), out=fits)
+    def slurms_order(self, positions: Positions, spreads: bool) -> Array:
+        """From 0 to 1, and least for the node that Slurm would take: by weight, and then the fullest or emptiest."""
+        return (
+            self._by_weight[positions] + (-self._per_core if spreads else self._per_core) * self.free_cores[positions]
+        )
+
+
+def _count(amounts: dict[_Key, Array], wanted: Resources, positions: Positions | slice) -> Array:
+    fits = amounts[_CORES][positions] / max(1, wanted.cores)
+    needs = [(_MEMORY, wanted.memory_mb), *(((gres.name, gres.model), gres.count) for gres in wanted.gres)]
+    for key, need in needs:
+        if need:
+            np.minimum(fits, amounts[key][positions] / need, out=fits)
+    return np.floor(np.maximum(fits, 0, out=fits), out=fits)
 
 
 def _kind_of(host: Host) -> Hashable:

@@ -1,17 +1,15 @@
 """What would lose a job on each device, from its app's jobs: those that are stored, just ended, or still running."""
 
-import functools
 import itertools
 import math
-import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cachetools import FIFOCache
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.failure import CANNOT_RUN, Failure
+from slurm_hetero.model.failure import CANNOT_RUN
 from slurm_hetero.place.weights import WEIGHTS
 from slurm_hetero.predict import bars, overrun
 from slurm_hetero.predict.attempts import LATEST, Attempt, Attempts, joined
@@ -27,6 +25,18 @@ _APPS_A_USER, _USERS = 20, 500  # that say what a new app is like
 _PRIOR_SECONDS, _DAY = 3600, 86400
 _SITES_PRIOR_APPS, _USERS_PRIOR_APPS = 10, 3
 _AppKey = tuple[int, str | None]
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Once(dict[K, V]):
+    """Like functools.cache, which takes longer to set up than these few calls do."""
+
+    def __init__(self, work_out: Callable[[K], V]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, key: K) -> V:
+        return self.setdefault(key, self._work_out(key))
 
 
 class Loss(NamedTuple):
@@ -93,17 +103,17 @@ class Losses:
         attempts = joined(_running(cluster, user, app), ended)
         to_try = () if predictor.has_times(app, user) else bars.to_try(limits, ended)
 
-        @functools.cache
-        def relative(device: str) -> float:
-            return predictor.relative(app, user, device).centre
+        relative = _Once(lambda device: predictor.relative(app, user, device).centre).__getitem__
+        ratios = _Once(lambda pair: predictor.known_ratio(app, user, *pair))
 
-        ratio = functools.cache(functools.partial(predictor.known_ratio, app, user))
-        found = bars.bars_on(limits, attempts, memory, cluster.newer, ratio, cluster.now)
-        unfit = {device for device, bar in found.items() if bar.failure is not Failure.TIME_LIMIT}
-        able = {device: limit for device, limit in limits.items() if device not in unfit} or limits
-        chances = dict.fromkeys(able, 0.0)
+        def ratio(one: str, other: str) -> float | None:
+            return ratios[one, other]
+
+        unfit, late = bars.bars_on(limits, attempts, memory, cluster.newer, ratio, cluster.now)
+        found, able = unfit | late, {device: limit for device, limit in limits.items() if device not in unfit} or limits
+        chances = dict.fromkeys(able, 0.0)  # only their differences count
         for (kind, limit), devices in itertools.groupby(able, lambda each: (kind_of(each), able[each])):
-            if math.isfinite(limit):
+            if math.isfinite(limit) and len(able) > 1:
                 own, slowness = list(devices), _slowness(cluster, relative, kind)
                 timed = [each for each in attempts if kind_of(each.device) == kind or ratio(each.device, own[0])]
                 timed = [each for each in timed if each.failure not in CANNOT_RUN and not each.crashed]
@@ -113,7 +123,7 @@ class Losses:
         is_shown = bool(attempts) or self._habits_of(cluster, None).apps >= _SITES_PRIOR_APPS
         losses = {device: Loss(found.get(device)) for device in limits}
         for device, limit in able.items():
-            chance, slower = max(0.0, chances[device] - chances[best]), ratio(device, best) or 1.0
+            chance, slower = max(0.0, chances[device] - chances[best]), (device != best and ratio(device, best)) or 1.0
             too_large = 0.0 if is_watched else bars.chance_too_large(device, attempts, memory)
             wasted = chance * (limit / slower + WEIGHTS.lost_job) if chance else 0.0
             wasted += too_large * WEIGHTS.lost_job
@@ -138,18 +148,18 @@ class Losses:
 def _slowness(cluster: "Cluster", relative: overrun.Slowness, kind: str | None = None) -> overrun.Slowness:
     """Against the mean of the site's devices of a kind, by default its own. So one app's lengths fit another's."""
 
-    @functools.cache
     def slowness(device: str) -> float:
         usual = [each for each in cluster.devices if kind_of(each) == (kind or kind_of(device))] or [device]
-        return relative(device) - statistics.fmean(map(relative, usual))
+        return relative(device) - math.fsum(map(relative, usual)) / len(usual)
 
-    return slowness
+    return _Once(slowness).__getitem__
 
 
 def _running(cluster: "Cluster", user: int, app: str | None) -> Iterator[Attempt]:
     """The oldest tell most of time, and the newest of memory."""
     jobs = [each for each in cluster.jobs_of(app) if each.user == user and each.job] if app else []
-    for each in {*jobs[: LATEST // 2], *jobs[-LATEST // 2 :]}:
+    del jobs[LATEST // 2 : -LATEST // 2]
+    for each in jobs:
         seconds, is_foretold = max(cluster.now, each.end or 0) - each.start, bool(each.end)
         failure = each.failure if each.failure in CANNOT_RUN else None
         yield Attempt(

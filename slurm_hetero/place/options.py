@@ -1,5 +1,7 @@
 """A job's options: the nodes that it may use are sifted by a rough cost, and the most promising are scored."""
 
+import heapq
+import itertools
 import math
 import statistics
 from collections.abc import Container, Iterator
@@ -21,7 +23,6 @@ from slurm_hetero.place.packing import (
     kept_whole,
     may_join,
     none_will_do,
-    slurms_order,
     without_doubtful_faults,
 )
 from slurm_hetero.place.prices import on_evidence
@@ -103,7 +104,7 @@ def weigh(request: Request, cluster: Cluster, nodes: int = 1, may_wait: bool = T
         and cluster.backlog.no_waiting.isdisjoint(job.partitions)
     ):
         options.parking = _parking(options, cluster)
-    if options.parking:
+    if options.parking and any(len(each.with_room) <= _ENOUGH_ROOM for each in options.supplies.values()):
         cap = _billing_cap(options, cluster, scores, barred)
         sound = [
             each.cost
@@ -184,15 +185,13 @@ def _score_rooms(options: Options, cluster: Cluster, nodes: int, anywhere: Conta
             shared.append((terms, supply.shared if pool in anywhere else may_join(pool, supply.shared, nodes, cluster)))
     sound = neighbours = 0
     enough = _NEIGHBOURS_SCORED if sum(len(each) for _, each in shared) < _MANY else _NEIGHBOURS_SCORED_AMONG_MANY
-    for count, (terms, position) in enumerate(_most_promising(options, cluster, shared, nodes)):
+    for count, (terms, position) in enumerate(_most_promising(options, cluster, shared, nodes), 1):
+        if each := _scored(options, cluster, terms, position):
+            sound += each.fault in (None, PAST_OWN_LIMIT)
+            neighbours += len(each.opening.neighbours)
+            yield each
         if sound >= nodes and count >= len(shared) + nodes - 1 and neighbours >= enough:
             break
-        if each := _scored(options, cluster, terms, position):
-            sound, neighbours = (
-                sound + (each.fault in (None, PAST_OWN_LIMIT)),
-                neighbours + len(each.opening.neighbours),
-            )
-            yield each
 
 
 def _most_promising(
@@ -202,15 +201,20 @@ def _most_promising(
     if sum(options.supplies[terms.pool].jobs_beside_room for terms, _ in shared) <= _NEIGHBOURS_SCORED:
         yield from ((terms, position) for terms, positions in shared for position in positions.tolist())
         return
-    costs = [rough_costs(options.request, cluster, terms, positions) for terms, positions in shared]
-    for each in (each for each in costs if len(each)):
-        each[each.argmin()] -= 1e12
-    cost, positions = np.concatenate(costs), np.concatenate([positions for _, positions in shared])
-    pools = np.repeat(np.arange(len(shared)), list(map(len, costs)))
-    most = _MOST_SCORED + nodes
-    chosen = np.argpartition(cost, most)[:most] if len(cost) > most else np.arange(len(cost))
-    for index in chosen[np.argsort(cost[chosen], kind="stable")]:
-        yield shared[pools[index]][0], int(positions[index])
+    ranked = [
+        _cheapest_first(rough_costs(options.request, cluster, terms, positions), index, positions)
+        for index, (terms, positions) in enumerate(shared)
+    ]
+    best = sorted(first for pool in ranked for first in itertools.islice(pool, 1))
+    for _, index, position in itertools.islice(itertools.chain(best, heapq.merge(*ranked)), _MOST_SCORED + nodes):
+        yield shared[index][0], position
+
+
+def _cheapest_first(costs: Array, pool: int, positions: Positions) -> Iterator[tuple[float, int, int]]:
+    """A decision seldom takes more than two of thousands, so they are not sorted."""
+    for _ in range(len(costs)):
+        yield costs.item(index := int(costs.argmin())), pool, positions.item(index)
+        costs[index] = math.inf
 
 
 def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Positions) -> Array:
@@ -218,7 +222,7 @@ def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Pos
     columns, (pool, solo, price, *_) = cluster.columns, terms
     suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, terms.stranger.same_device)
     sharing = suffers * columns.pressure[positions] + presses * columns.sensitivity[positions]
-    return solo.cautious * price * (1 + sharing + _TIE * slurms_order(pool, positions, cluster))
+    return solo.cautious * price * (1 + sharing + _TIE * columns.slurms_order(positions, pool.partition.spreads))
 
 
 def _parking(options: Options, cluster: Cluster) -> Host | None:

@@ -12,7 +12,6 @@ from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.score import PAST_OWN_LIMIT, Score
 from slurm_hetero.place.sharing import PAST_NEIGHBOURS_LIMIT
 from slurm_hetero.place.weights import WEIGHTS
-from slurm_hetero.predict.features import Array
 
 KEPT_WHOLE = "it is empty, and is kept whole for a job that needs all of it"
 _SPARE_SHARE = 0.5  # of a pool's nodes: while more are empty, the jobs that need whole nodes have enough
@@ -80,13 +79,6 @@ def may_join(pool: Pool, shared: Positions, nodes: int, cluster: Cluster) -> Pos
         return shared
     free = cluster.columns.free_cores[shared]
     return np.extract(free <= np.partition(free, nodes - 1)[nodes - 1], shared)
-
-
-def slurms_order(pool: Pool, positions: Positions, cluster: Cluster) -> Array:
-    """From 0 to 1, and least for the node that Slurm would take: by weight, and then the fullest or the emptiest."""
-    weights, free = cluster.columns.of("weight", lambda host: host.node.weight), cluster.columns.free_cores[positions]
-    order = np.lexsort((-free if pool.partition.spreads else free, weights[positions]))
-    return np.argsort(order) / max(1, len(order))
 
 
 def is_scarce(pool: Pool, cluster: Cluster) -> bool:

@@ -7,38 +7,37 @@ from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Pool
 from slurm_hetero.place.weights import WEIGHTS
-from slurm_hetero.predict.features import Array
 from slurm_hetero.predict.load import Neighbour
 
 
 class Supply:
     def __init__(self, cluster: Cluster, pool: Pool, taken: tuple[int, ...]) -> None:
         """`taken` are the positions that are kept for other jobs."""
-        columns = cluster.columns
-        positions = pool.positions
+        columns, positions = cluster.columns, pool.positions
+        jobs = open_jobs = columns.jobs[positions]
         if taken:
-            is_open = pool.mask.copy()
-            is_open[list(taken)] = False
-            positions = np.flatnonzero(is_open)
-        fits, jobs = columns.fits_now(pool.wanted)[positions], columns.jobs[pool.positions]
-        self.with_room, self.full = positions[has_room := fits >= 1], positions[~has_room]
+            is_open = np.ones(len(positions), bool)
+            is_open[positions.searchsorted(taken)] = False
+            positions, open_jobs = positions[is_open], jobs[is_open]
+        fits = columns.fits_now(pool.wanted, positions)
+        has_room, is_in_use = fits >= 1, open_jobs > 0
+        self.with_room, self.full = positions[has_room], positions[~has_room]
         if cluster.backlog.needed:
             self.full = self.full[~np.isin(self.full, list(cluster.backlog.needed))]
         self.room = float(fits.sum())  # for so many such jobs
-        is_empty = columns.jobs[self.with_room] == 0
-        self.empty, self.shared = self.with_room[is_empty], self.with_room[~is_empty]
-        self.jobs_beside_room = float(columns.jobs[self.shared].sum())
+        self.empty, self.shared = positions[has_room & ~is_in_use], positions[has_room & is_in_use]
+        self.jobs_beside_room = float(open_jobs[has_room].sum())
 
         accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
         same = is_cpu(pool.device) or (accelerator is not None and accelerator.name in SHARE_NAMES)
         self.stranger = Neighbour(None, pool.wanted.cores / max(1, node.total.cores), None, same)
         # A device costs more the fuller it is, and the more it is worth to the jobs that are on it.
-        worth = columns.speeds[pool.positions].sum() / count if (count := jobs.sum()) else 0.0
-        self.price = float(1 + _displaced(cluster, pool, fits, count, worth))
+        worth = float(columns.speeds[pool.positions].sum()) / count if (count := float(jobs.sum())) else 0.0
+        self.price = 1 + _displaced(cluster, pool, self.room, count, worth)
         if cluster.hosts[pool.positions[0]].policy.objective == "billing":  # the site's weights say what is scarce
             self.price = 1.0
         # The fewer nodes are empty, the more it is worth to leave one to a job that minds company.
-        in_use = int(np.count_nonzero(jobs)) / len(jobs)
+        in_use = int(np.count_nonzero(jobs > 0)) / len(jobs)
         usual_excess = cluster.forecast.excess(None, None, pool.device, self.stranger).likely
         self.empty_node = WEIGHTS.empty_node * in_use**2 * usual_excess
         self._ends = columns.first_end
@@ -62,10 +61,9 @@ class Supply:
         return self._last
 
 
-def _displaced(cluster: Cluster, pool: Pool, fits: Array, jobs: float, worth: float) -> float:
+def _displaced(cluster: Cluster, pool: Pool, room: float, jobs: float, worth: float) -> float:
     """What other jobs lose in a second: those that it keeps off the device, and those that wait for nothing else."""
-    columns, full = cluster.columns, 1 - float(fits.sum()) / pool.capacity
-    taken = columns.taken(pool.wanted)[pool.positions].sum()
+    full, taken = 1 - room / pool.capacity, cluster.columns.taken(pool.wanted, pool.positions)
     waiting = 0.0 if cluster.backlog.confined is None else cluster.backlog.confined[pool.positions].sum()
     is_shared = pool.wanted.accelerator is not None and pool.wanted.accelerator.name in SHARE_NAMES
     scarcity = WEIGHTS.shared_scarcity if is_shared else WEIGHTS.scarcity

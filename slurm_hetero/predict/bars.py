@@ -28,12 +28,31 @@ class Bar(NamedTuple):
 
 def bars_on(
     limits: Mapping[str, float], attempts: Sequence[Attempt], memory: Memory, newer: Newer, ratio: Ratio, now: float
+) -> tuple[dict[str, Bar], dict[str, Bar]]:
+    """For a job with these time limits, by device: where it cannot run at all, and where it would time out."""
+    unfit = _unfit(limits, attempts, memory, newer, now)
+    if not any(each.failure is Failure.TIME_LIMIT for each in attempts):
+        return unfit, {}
+    able = sorted(limits.keys() - unfit.keys())
+    late = {each: bar for each in able if (bar := _timeout_bar(each, attempts, limits[each], ratio))}
+    return unfit, late if len(late) < len(able) else {}  # or else its limit is to blame
+
+
+def _unfit(
+    devices: Iterable[str], attempts: Sequence[Attempt], memory: Memory, newer: Newer, now: float
 ) -> dict[str, Bar]:
-    """For a job with these time limits, by device. If it would time out on all that are left, its limit is to blame."""
-    unfit = {each: bar for each in limits if (bar := bar_on(each, attempts, memory, now, newer.get(each, ())))}
-    able = limits.keys() - unfit.keys()
-    late = {each: bar for each in sorted(able) if (bar := _timeout_bar(each, attempts, limits[each], ratio))}
-    return unfit | late if len(late) < len(able) else unfit
+    if not any(each.failure or each.crashed or each.gpu_bytes for each in attempts):
+        return {}
+    of_this_build, of_this_size = (_since_change(attempts, each) for each in (Failure.ARCHITECTURE, Failure.GPU_MEMORY))
+    return {
+        device: bar
+        for device in devices
+        if (
+            bar := _architecture_bar(device, of_this_build, newer)
+            or _memory_bar(device, of_this_size, memory)
+            or _crash_bar(device, attempts, now)
+        )
+    }
 
 
 def fails_likewise(failure: Failure, failed_on: str, device: str, memory: Memory, newer: Newer) -> bool:
@@ -42,21 +61,21 @@ def fails_likewise(failure: Failure, failed_on: str, device: str, memory: Memory
         return True
     if failure is Failure.GPU_MEMORY:
         return _is_no_larger(device, failed_on, memory)
-    return failure is Failure.ARCHITECTURE and failed_on in newer.get(device, ())
+    return failure is Failure.ARCHITECTURE and failed_on in _at_least_as_new(device, newer)
 
 
-def bar_on(
-    device: str, attempts: Sequence[Attempt], memory: Memory, now: float, newer: Sequence[str] = ()
-) -> Bar | None:
-    """Whatever a job's time limit is."""
-    of_this_build = _since_change(attempts, Failure.ARCHITECTURE)
-    for tried in (device, *newer):
-        if failed := _standing([each for each in of_this_build if each.device in (device, tried)]):
+def _architecture_bar(device: str, attempts: Sequence[Attempt], newer: Newer) -> Bar | None:
+    for tried in _at_least_as_new(device, newer):
+        if failed := _standing([each for each in attempts if each.device in (device, tried)]):
             nor = "" if failed.device == device else f", which has all the instructions of {device}"
-            return Bar(
-                Failure.ARCHITECTURE, f"job {failed.job} showed that this app is not built for {failed.device}{nor}"
-            )
-    return _memory_bar(device, _since_change(attempts, Failure.GPU_MEMORY), memory) or _crash_bar(device, attempts, now)
+            why = f"job {failed.job} showed that this app is not built for {failed.device}{nor}"
+            return Bar(Failure.ARCHITECTURE, why)
+    return None
+
+
+def _at_least_as_new(device: str, newer: Newer) -> tuple[str, ...]:
+    """The devices that run whatever this one does. A program that is not built for one of them is not for this."""
+    return device, *newer.get(device, ())
 
 
 def _timeout_bar(device: str, attempts: Sequence[Attempt], limit: float, ratio: Ratio) -> Bar | None:

@@ -8,10 +8,9 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import ndtr
 
 from slurm_hetero.predict.attempts import LATEST, Attempt
 from slurm_hetero.predict.features import Array
@@ -56,15 +55,13 @@ def of_next_job(attempts: Sequence[Attempt], slowness: Slowness, limit: float, p
     longest = max((each.limit or limit for each in attempts[-LATEST:]), default=limit)
     if places := max(0, round(_SLACK * math.log(limit / longest) / _STEP)):  # it asks for more than it used to
         prior = _scaled(np.bincount((np.arange(_BINS) - places).clip(0), prior, _BINS) + _NEVER_SURE)
-    shares = _PRIOR_JOBS * prior
+    ended, cut_short = np.zeros(_BINS), np.zeros(_BINS)
     for age, each in enumerate(reversed(attempts[-LATEST:])):
-        place, weight = _bin(each, slowness, limit), _FADING**age
-        if each.is_whole:
-            shares += weight * (1 if each.worked or not each.failure else _FAILED_JOB) * _NEAR[place]
-        else:  # it counts as far as a new job would have ended by now
-            longer = float(prior[place:].sum())
-            shares[place:] += prior[place:] * (weight * (1 - longer) / longer)
-    return _scaled(shares)
+        weight = _FADING**age * (_FAILED_JOB if each.is_whole and each.failure and not each.worked else 1)
+        (ended if each.is_whole else cut_short)[_bin(each, slowness, limit)] += weight
+    # One that was cut short counts as far as a new job would have ended by then.
+    longer = prior[::-1].cumsum()[::-1]
+    return _scaled(prior * (_PRIOR_JOBS + (cut_short * (1 - longer) / longer).cumsum()) + ended @ _NEAR)
 
 
 def chance_of_overrun(shares: Array, slowness: float) -> float:
@@ -73,7 +70,7 @@ def chance_of_overrun(shares: Array, slowness: float) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _overruns(slowness: float) -> Array:
-    return np.asarray(ndtr((_LOG_SHARES + slowness) / _SPREAD))
+    return np.array(list(map(NormalDist(-slowness, _SPREAD).cdf, _LOG_SHARES.tolist())))
 
 
 def _bin(attempt: Attempt, slowness: Slowness, limit: float) -> int:
@@ -81,5 +78,5 @@ def _bin(attempt: Attempt, slowness: Slowness, limit: float) -> int:
     return max(0, min(_BINS - 1, round((log_share - _LOWEST) / _STEP)))
 
 
-def _scaled(counts: ArrayLike) -> Array:
-    return np.asarray(np.divide(counts, np.sum(counts)), np.float64)
+def _scaled(counts: Array) -> Array:
+    return counts / float(counts.sum())

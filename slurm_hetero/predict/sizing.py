@@ -34,6 +34,10 @@ class Took(NamedTuple):
         return cls(state, job.allocation or Allocation(), seconds, job.usage.get(MEMORY_PEAK), job.seconds_left, slower)
 
     @property
+    def is_telling(self) -> bool:
+        return self.state in (COMPLETED, TIMEOUT, OUT_OF_MEMORY)
+
+    @property
     def shows_its_time(self) -> bool:
         """A job that ended early has not shown all that it needs, and one that was moved must still fit its CPU."""
         return self.state == COMPLETED and not self.allocation.moved
@@ -81,7 +85,7 @@ def memory_option(megabytes: int) -> str:
 
 def sizing_of(jobs: Iterable[Took]) -> Sizing | None:
     """The request that fits each of these. None if none of them completed, or ran out of time or memory."""
-    if not (telling := [job for job in jobs if job.state in (COMPLETED, TIMEOUT, OUT_OF_MEMORY)]):
+    if not (telling := [job for job in jobs if job.is_telling]):
         return None
     times = [job.seconds for job in telling if job.state == COMPLETED]
     timeouts, overflows = (sum(job.state == state for job in telling) for state in (TIMEOUT, OUT_OF_MEMORY))
@@ -109,7 +113,7 @@ def recent(jobs: Sequence[JobSummary]) -> list[JobSummary]:
         return (job.id or str(job.job)).partition("_")[0]
 
     newest = sorted(jobs, key=lambda job: -job.end)
-    telling = [job for job in newest if Took.of(job).state in (COMPLETED, TIMEOUT, OUT_OF_MEMORY)]
+    telling = [job for job in newest if Took.of(job).is_telling]
     kept = list(dict.fromkeys(map(submission, telling)))[:_RECENT_SUBMISSIONS]
     began: dict[str, int] = {}
     for job in (job for job in telling if job.succeeded):

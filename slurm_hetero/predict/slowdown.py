@@ -94,7 +94,7 @@ class SlowdownModel:
         summed = self._pair_sum.slowdown(device, excesses)
         if len(names) < 2 or summed <= 0:
             return summed
-        return summed * math.exp(self._correction.extra(app, device, names, math.log(summed)).centre)
+        return summed * math.exp(self._correction.centre(app, device, names, math.log(summed)))
 
     def _beside(
         self, app: str | None, device: str, neighbour: Neighbour, user: int | None

@@ -17,7 +17,7 @@ from slurm_hetero.place.filter import filter_nodes
 from slurm_hetero.place.losses import Loss
 from slurm_hetero.place.request import Request
 from slurm_hetero.predict.attempts import attempt_of
-from slurm_hetero.predict.bars import bar_on
+from slurm_hetero.predict.bars import bars_on
 from slurm_hetero.scheduler.instructions import Fit
 from slurm_hetero.service.api.own_apps import app_list
 from slurm_hetero.service.overview import Overview
@@ -77,7 +77,7 @@ def test_apps_shows_each_bar_with_its_reason(sight, devices, capsys):
 def test_running_out_of_memory_on_a_shared_gpu_may_be_a_neighbours_doing():
     lost = finished("a", "gpu:a").model_copy(update={"succeeded": False, "failure": MEMORY})
     attempts = (attempt_of(lost.model_copy(update={"shared_its_gpu": each})) for each in (False, True))
-    assert [bool(bar_on("gpu:a", [each], {}, 10)) for each in attempts] == [True, False]
+    assert [any(bars_on({"gpu:a": 60}, [each], {}, {}, lambda *_: None, 10)) for each in attempts] == [True, False]
 
 
 def test_each_cpu_model_is_barred_by_itself():

@@ -117,7 +117,8 @@ def _bars(
     kinds, (memory, newer) = set(map(kind_of, used)), (site.gpu_memory, site.newer) if site else ({}, {})
     devices = used.union(each for each in (site.devices if site and sight.nodes else ()) if kind_of(each) in kinds)
     limits, ratio = dict.fromkeys(devices, limit or math.inf), functools.partial(predictor.known_ratio, app, user)
-    return bars.bars_on(limits, attempts, memory, newer, ratio, time.time())
+    unfit, late = bars.bars_on(limits, attempts, memory, newer, ratio, time.time())
+    return unfit | late
 
 
 def _figure(estimate: Estimate) -> Figure:
