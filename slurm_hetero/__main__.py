@@ -9,7 +9,14 @@ def main() -> None:
     else:
         from slurm_hetero import cli
 
-        cli.main()
+        try:
+            cli.main()
+        except ModuleNotFoundError as error:
+            package = str(error.name).partition(".")[0]
+            sys.exit(
+                f"slurm-hetero: this needs the Python package {package}, which is not installed. A compute node "
+                "has only some: use a login node, or have an admin run `kit/install login` here too"
+            )
 
 
 if __name__ == "__main__":

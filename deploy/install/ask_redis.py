@@ -3,9 +3,11 @@
 import sys
 from pathlib import Path
 
+from slurm_hetero.agent.config import AgentConfig
+from slurm_hetero.agent.login import login_of
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.store.acl import node_user
-from slurm_hetero.store.connection import Connection, RedisConfig
+from slurm_hetero.store.connection import Connection
 
 
 def late(connection: Connection, nodes: Path, port: str, addresses: list[str]) -> list[str]:
@@ -21,7 +23,7 @@ def late(connection: Connection, nodes: Path, port: str, addresses: list[str]) -
 
 
 def main(question: str, url_file: str, *words: str) -> None:
-    connection = Connection(RedisConfig(redis_url_file=Path(url_file)).redis)
+    connection = Connection(login_of(AgentConfig(redis_url_file=Path(url_file))).url)
     if question == "late":
         print(*late(connection, Path(words[0]), words[1], list(words[2:])))
     else:

@@ -20,13 +20,23 @@ find_node_name() {
     fi
 }
 
+# What is in an image is on every node.
+check_image() {
+    local own
+    grep -q ://hetero-node: "$url_file" ||
+        fail "$url_file is one host's own. Give $users/node.url, which the controller's command writes with --key"
+    own=$(grep -rlsE '://hetero-(node-|service)|^\s*node\s*=' $etc "$records" $backups $users | head -n 1) || true
+    [ -z "$own" ] || fail "$own has one host's name or password. Start from an image that has never been a host"
+    node_name="" restarts=$scratch/restarts
+}
+
 ask_redis() { timeout 60 $prefix/bin/python "$deploy/install/ask_redis.py" "$@"; }
 
 # put_url NAME UNIT. A URL that does not work from here, as behind a firewall, replaces none.
 put_url() {
     local why
     [ -n "$argument" ] || return 0
-    if [ -z "$dry_run" ] && ! cmp --silent "$url_file" "$records/files$etc/$1" && ! why=$(ask_redis time "$url_file" 2>&1); then
+    if [ -z "$dry_run" ] && [ "$kind" != image ] && ! cmp --silent "$url_file" "$records/files$etc/$1" && ! why=$(ask_redis time "$url_file" 2>&1); then
         if [ -e "$etc/$1" ]; then
             unreached="$url_file does not work on this host, so $etc/$1 stays as it was. $why"
             return
@@ -63,6 +73,14 @@ start_daemons() {
     [ -n "$dry_run" ] || rm -f $restarts
     for unit in "${wanted[@]}"; do
         start "$unit"
+    done
+}
+
+enable_daemons() {
+    local unit
+    for unit in "${wanted[@]}"; do
+        is_done "$unit" || change "enable $unit" systemctl enable --quiet "$unit"
+        mark_done "$unit"
     done
 }
 

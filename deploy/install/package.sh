@@ -7,6 +7,12 @@ check_kit() {
     python=$(cat "$kit/python")
     "$python" -c 'import ensurepip' 2>/dev/null ||
         fail "the kit needs $python with its venv module. Install them, or make the kit with this host's Python"
+    # A node gets only some of the packages. But no host loses what it has, since it may be a login node too.
+    if [[ $kind == @(node|image) ]] && ! compgen -G "$prefix/lib/python3*/site-packages/sklearn" >/dev/null; then
+        mapfile -t wheel_names <"$kit/node-wheels"
+    else
+        mapfile -t wheel_names < <(cd "$kit/wheels" && printf '%s\n' *.whl)
+    fi
 }
 
 is_host() { [[ $1 =~ ^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?$ ]]; }
@@ -29,7 +35,7 @@ install_package() {
     write $profile "$(profile_text)"
 }
 
-wheels() { (cd "$kit/wheels" && sha256sum ./*.whl); }
+wheels() { (cd "$kit/wheels" && sha256sum "${wheel_names[@]/#/./}"); }
 has_the_kits_package() { [ "$(cat $prefix/wheels.sha256 2>/dev/null)" = "$(wheels)" ]; }
 
 install_files() {
@@ -42,11 +48,13 @@ install_files() {
 }
 
 install_wheels() {
-    local pip=("$prefix/bin/pip" install --quiet --no-index --no-deps --disable-pip-version-check)
+    # pip stays outside, since it would be a sixth of a node's install.
+    local pip=("$scratch/pip/bin/python" -m pip --python "$prefix/bin/python" install --quiet --no-index --no-deps --disable-pip-version-check)
+    "$python" -m venv "$scratch/pip"
     keep_edits_to_the_package
     # After an upgrade of the system's Python, nothing in there is of use.
-    [ -x "$prefix/bin/$python" ] && [ -x $prefix/bin/pip ] || "$python" -m venv --clear $prefix
-    "${pip[@]}" "$kit"/wheels/*.whl
+    [ -x "$prefix/bin/$python" ] || "$python" -m venv --clear --without-pip $prefix
+    "${pip[@]}" "${wheel_names[@]/#/"$kit"/wheels/}"
     # Two builds can have one version number.
     "${pip[@]}" --force-reinstall "$kit"/wheels/slurm_hetero-*.whl
     wheels >$prefix/wheels.sha256

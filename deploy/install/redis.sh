@@ -15,6 +15,7 @@ check_redis() {
     fi
     [ -e $users/service.url ] || [ ! -e $etc/service.url ] ||
         fail "$users is gone, and new passwords would lock the nodes out. Put it back, or use: install service"
+    [ -z "$key" ] || [ -f "$key" ] || fail "there is no $key. Give the key's path as the nodes have it, and put the key there"
     # Up to 11bce34, Redis listened on every address, and without TLS.
     old_release=""
     ! includes $own_conf || includes $listen_conf || old_release=1
@@ -89,7 +90,7 @@ draft_users() {
         return
     fi
     [ -n "$tls" ] && [ "$(host_of "$former_url")" = "$(host_of "$redis")" ] || rm -f "$draft"/tls.{crt,key}
-    $prefix/bin/slurm-hetero config redis-users "$argument" "$draft" --url "$redis" ${tls:+--make-certificate} >/dev/null
+    $prefix/bin/slurm-hetero config redis-users "$argument" "$draft" --url "$redis" ${tls:+--make-certificate} ${key:+--key "$key"} >/dev/null
 }
 
 configure_redis() {
@@ -103,7 +104,7 @@ configure_redis() {
         [ ! -e "$draft/tls.$kind" ] || put "$draft/tls.$kind" /etc/redis/slurm-hetero.$kind -m 640 -g redis
     done
     [ ! -e $users/service.url ] || cmp --silent {$users,"$draft"}/service.url ||
-        note "Redis has a new URL. On each node, run the installer with its new file from $users/nodes"
+        note "Redis has a new URL. On each node, run the installer with its new file from $users"
     [[ $redis != redis://* ]] || note "with $redis, passwords and measurements travel in the clear. For TLS, give: --redis HOST"
     diff -rq "$draft" $users >/dev/null 2>&1 || edit $users "write the passwords in $users" adopt_draft
 }

@@ -14,8 +14,12 @@ find_slurm() {
         esac
     done < <(cat $etc/environment 2>/dev/null)
     command -v scontrol >/dev/null || fail "scontrol is not on PATH. Add the folder of Slurm's commands to it"
-    slurm_settings=$(ask scontrol show config) ||
-        fail "scontrol got no answer. Start slurmctld, or set SLURM_CONF or SLURM_CONF_SERVER"
+    if [ "$kind" = image ]; then # where no daemon answers
+        slurm_settings=$(sed -nE 's/^\s*PlugStackConfig\s*=\s*([^# ]+).*/PlugStackConfig=\1/Ip' "${SLURM_CONF:-/etc/slurm/slurm.conf}" 2>/dev/null) || true
+    else
+        slurm_settings=$(ask scontrol show config) ||
+            fail "scontrol got no answer. Start slurmctld, or set SLURM_CONF or SLURM_CONF_SERVER"
+    fi
     slurm_conf=""
     for path in "${SLURM_CONF:-}" "$(setting SLURM_CONF)" /etc/slurm/slurm.conf; do
         if [ -f "$path" ] && [[ $(readlink -f "$path") != */conf-cache/* ]]; then
@@ -24,7 +28,7 @@ find_slurm() {
         fi
     done
     plugstack=$(setting PlugStackConfig)
-    [ "$plugstack" != "(null)" ] || plugstack=plugstack.conf
+    [ "${plugstack:-(null)}" != "(null)" ] || plugstack=plugstack.conf
     [[ $plugstack == /* ]] || plugstack=${slurm_conf:+$(dirname "$slurm_conf")/$plugstack}
     job_submit=${slurm_conf:+$(dirname "$slurm_conf")/job_submit.lua}
 }

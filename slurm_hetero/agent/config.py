@@ -16,8 +16,12 @@ SourceName = Literal[
 ]  # fmt: skip
 
 
+def host_name() -> str:
+    return sockets.gethostname().partition(".")[0]
+
+
 class AgentConfig(RedisConfig):
-    node: str = Field(default_factory=lambda: sockets.gethostname().partition(".")[0], pattern=r"^[\w.-]+$")
+    node: str = Field(default_factory=host_name, pattern=r"^[\w.-]+$")
     socket: Path = Path("/run/slurm-hetero/agent.sock")
     state_dir: Path = Path("/var/lib/slurm-hetero")
     interval_seconds: float = Field(5, ge=0.5, le=300)

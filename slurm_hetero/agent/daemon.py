@@ -1,25 +1,29 @@
 """The agent's loop: sample at each interval and whenever a job comes or goes, follow the policy, and publish."""
 
+import contextlib
 import logging
 import signal
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 from slurm_hetero.agent.events import EventSocket
+from slurm_hetero.agent.login import login_of
 from slurm_hetero.agent.model_file import ModelFile
 from slurm_hetero.agent.neighbour_files import tell_of_neighbours
 from slurm_hetero.agent.policy_file import PolicyFile
 from slurm_hetero.agent.readers import in_background
 from slurm_hetero.agent.watcher import Watcher, clock
+from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.sample import NodeSample
 from slurm_hetero.outage import Outage
-from slurm_hetero.store.connection import Connection, StoreError
+from slurm_hetero.store.connection import Connection, LoginRefused, StoreError
 from slurm_hetero.store.live import LiveStore
 
 log = logging.getLogger(__name__)
-_FRESH_INTERVALS = 3
+_FRESH_INTERVALS, _LOGIN_SECONDS = 3, 30
 _POLICY_SECONDS, _CLASSING_SECONDS = 0.5, 0.05
 _SHORTEST_FRESH_SECONDS = 3.0  # a source that hangs holds up one sample
 
@@ -27,8 +31,9 @@ _SHORTEST_FRESH_SECONDS = 3.0  # a source that hangs holds up one sample
 class Agent:
     def __init__(self, config_path: Path) -> None:
         self._file = PolicyFile(config_path)
-        self._config = self._file.config
-        self._store = LiveStore(Connection(self._config.redis))
+        self._login, self._login_due = login_of(self._file.config), clock() + _LOGIN_SECONDS
+        self._config = self._file.config.model_copy(update={"node": self._login.node})
+        self._store = LiveStore(Connection(self._login.url))
         self._watcher, self._outage = Watcher(self._config), Outage(log)
         self._models = ModelFile(self._config.socket)
         self._telling: Future[None] | None = None
@@ -79,7 +84,7 @@ class Agent:
 
     def _publish(self, sample: NodeSample | None = None) -> None:
         config, reports, self._reachable = self._config, self._watcher.reports, False
-        with self._outage.of("publishing", StoreError):
+        with self._outage.of("publishing", StoreError), self._following_the_login():
             while reports:
                 self._store.put_report(config.node, *reports[0])
                 reports.popleft()
@@ -87,3 +92,16 @@ class Agent:
                 theirs = self._store.publish(config.node, sample, self._file.policy, self._fresh_seconds)
                 self._clock_offset = round(time.time() - theirs, 1)
             self._reachable = True
+
+    @contextlib.contextmanager
+    def _following_the_login(self) -> Iterator[None]:
+        """A node that boots may get its name or slurm.conf after the agent has started, and a key may be replaced."""
+        try:
+            yield
+        except LoginRefused as error:
+            if clock() >= self._login_due:
+                self._login_due = clock() + _LOGIN_SECONDS
+                if login_of(self._file.config) != self._login:
+                    raise HeteroError("the node's name or password has changed. Start the agent again") from error
+            fix = "Run the controller's installer with that name. Then check the node's URL, and any key that it names"
+            raise StoreError(f"{error} The node is {self._login.node}. {fix}") from error

@@ -48,8 +48,12 @@ def redis_users(
     make_certificate: Annotated[
         bool, typer.Option("--make-certificate", help="Write tls.crt and tls.key for Redis. The URLs then verify it.")
     ] = False,
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="munge.key or slurm.key. Also write node.url, which serves every node."),
+    ] = None,
 ) -> None:
     """Write Redis's ACL file, and a URL with its own password for the service and for each node."""
     from slurm_hetero.cli.redis_users import write_users
 
-    write_users(nodes, url, folder, make_certificate)
+    write_users(nodes, url, folder, make_certificate, key)

@@ -10,10 +10,13 @@ from slurm_hetero.model.text import counted
 from slurm_hetero.slurm.words import hosts_from_a_user
 from slurm_hetero.store import acl
 from slurm_hetero.store.sentinel import Address, address_of, is_sentinel_url
+from slurm_hetero.store.shared_url import key_file_in, password_from, read_key, shared_url
 
 
-def write_users(host_list: str, url: str, folder: Path, certificate: bool = False) -> None:
-    """Passwords that the folder has already are kept, and so are its other nodes."""
+def write_users(
+    host_list: str, url: str, folder: Path, certificate: bool = False, key_file: Path | None = None
+) -> None:
+    """Passwords that the folder has already are kept, and so are its other nodes, and its choice of a key."""
     if not re.fullmatch(r"rediss?(\+sentinel)?://[^@/?:][^@/?]*([/?].*)?", url):
         raise HeteroError(f"{url!r} is no address of a Redis server. Give one such as rediss://head:6379/0")
     if certificate and (not url.startswith("rediss://") or "ssl_ca_" in url):
@@ -36,6 +39,10 @@ def write_users(host_list: str, url: str, folder: Path, certificate: bool = Fals
         return secret
 
     try:
+        shared = folder / "node.url"
+        former_key_file = key_file_in(shared.read_text()) if shared.exists() else None
+        key_file = key_file.absolute() if key_file else former_key_file
+        key = read_key(key_file) if key_file else None
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "nodes").mkdir(exist_ok=True)
         peer_rule, url = _write_sentinel_files(sentinels, url, folder) if sentinels else (None, url)
@@ -44,7 +51,10 @@ def write_users(host_list: str, url: str, folder: Path, certificate: bool = Fals
         url, service, rules = with_certificate(url, folder), folder / "service.url", []
         is_new_url = not service.exists() or re.sub("//[^@/]*@", "//", service.read_text().strip()) != url
         for node in (everyone := sorted({*nodes, *(file.stem for file in folder.glob("nodes/*.url"))})):
-            rules.append(acl.node_rule(node, password(folder / f"nodes/{node}.url", acl.node_user(node))))
+            own = password(folder / f"nodes/{node}.url", acl.node_user(node))
+            rules.append(acl.node_rule(node, own, password_from(key, node)) if key else acl.node_rule(node, own))
+        if key_file and (is_new_url or key_file != former_key_file):
+            _write(shared, shared_url(url, key_file))
         # The service's file comes last, so that a run that is cut short is made good by the next.
         rules.insert(0, acl.service_rule(password(service, acl.SERVICE_USER)))
         rules = [*map(acl.with_replicas, rules), peer_rule] if peer_rule else rules
@@ -52,6 +62,8 @@ def write_users(host_list: str, url: str, folder: Path, certificate: bool = Fals
     except OSError as error:
         raise HeteroError(f"{error.filename}: {error.strerror}") from error
     print(f"Wrote {folder}/users.acl for Redis, service.url, and nodes/NODE.url for {counted(len(everyone), 'node')}.")
+    if key_file:
+        print(f"{shared} serves every one of them that has {key_file}.")
     if sentinels:
         print("Add server.conf to each server's redis.conf, and sentinel.conf to each sentinel's.")
 

@@ -21,11 +21,11 @@ def node_user(node: str) -> str:
 
 
 def service_rule(password: str) -> str:
-    return _rule(SERVICE_USER, password, f"{PREFIX}:*", _SERVICE_COMMANDS)
+    return _rule(_user(SERVICE_USER, password), f"{PREFIX}:*", _SERVICE_COMMANDS)
 
 
-def node_rule(node: str, password: str) -> str:
-    return _rule(node_user(node), password, f"{PREFIX}:node:{node}:*", "+set +time +select")
+def node_rule(node: str, *passwords: str) -> str:
+    return _rule(_user(node_user(node), *passwords), f"{PREFIX}:node:{node}:*", "+set +time +select")
 
 
 def with_replicas(rule: str) -> str:
@@ -40,9 +40,9 @@ def finder_rule(password: str) -> str:
     return f"{_user(FINDER_USER, password)} resetchannels -@all +sentinel|masters"
 
 
-def _rule(user: str, password: str, keys: str, commands: str) -> str:
-    return f"{_user(user, password)} ~{keys} resetchannels -@all {commands}"
+def _rule(user: str, keys: str, commands: str) -> str:
+    return f"{user} ~{keys} resetchannels -@all {commands}"
 
 
-def _user(name: str, password: str) -> str:
-    return f"user {name} on #{hashlib.sha256(password.encode()).hexdigest()}"
+def _user(name: str, *passwords: str) -> str:
+    return f"user {name} on " + " ".join(f"#{hashlib.sha256(each.encode()).hexdigest()}" for each in passwords)

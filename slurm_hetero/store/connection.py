@@ -28,6 +28,10 @@ class StoreError(HeteroError):
     pass
 
 
+class LoginRefused(StoreError):
+    pass
+
+
 def _checked_url(url: str) -> str:
     """Raises ValueError, and connects to nothing."""
     (address_of if is_sentinel_url(url) else redis.ConnectionPool.from_url)(url)
@@ -76,6 +80,8 @@ class Connection:
         try:
             with self._client() as client:
                 yield client
+        except redis.AuthenticationError as error:
+            raise LoginRefused(f"Redis: {error}") from error
         except (redis.RedisError, OSError) as error:  # the second for a certificate that cannot be read
             raise StoreError(f"Redis: {error}") from error
 

@@ -34,6 +34,7 @@ esac
 """
 SCONTROL = """#!/bin/bash
 [ "$*" = "show config" ] || exit 0
+[ ! -e /run/no-slurmctld ] || exit 1
 echo "JobSubmitPlugins = $(sed -n 's/^JobSubmitPlugins=//p' /etc/slurm/slurm.conf | grep . || echo '(null)')"
 printf '%s\\n' "PlugStackConfig = (null)" "PluginDir = /run/plugins" "SlurmUser = slurm(64030)"
 """
@@ -68,6 +69,7 @@ class Host:
     def add_kit(self, name, deploy):
         self.run(f"""mkdir -p {name}/{{wheels,plugin/slurm-hetero}}; cp -r {deploy} {name}/deploy; cd {name}
             ln -s deploy/install/main install; echo {sys.executable} > python; touch wheels/slurm_hetero-0.whl
+            ls wheels > node-wheels
             echo '-- module' | tee plugin/slurm-hetero/hetero.{{lua,so}}""")
 
 

@@ -116,6 +116,24 @@ def test_redis_takes_only_tls_and_only_at_the_nodes_address(host):
     assert host.run("cat /etc/slurm-hetero/node.url") == before and "does not work" in said
 
 
+def test_an_image_holds_no_name_and_no_password_and_each_node_gets_in_with_it(host):
+    host.run(f"""/usr/sbin/mungekey --keyfile /etc/slurm/key; {CONTROLLER.replace("n1", "n[1-2]")} --key /etc/slurm/key
+        cp /root/hetero-users/{{node,nodes/n1}}.url .; touch /run/no-slurmctld""")
+    assert "one host's own" in host.run("kit/install image n1.url", fails=True)
+    assert "one host's name or password" in host.run("kit/install image node.url", fails=True)
+
+    host.run("""rm -r /etc/slurm-hetero /root/hetero-users /var/{lib,backups}/slurm-hetero* /etc/slurm/plugstack.conf
+        ln -sf /usr/bin/systemctl bin/; echo 'plugstackconfig = /etc/slurm/spank # ours' >> /etc/slurm/slurm.conf
+        hostname builder; kit/install image node.url --service head""")
+    assert host.run("kit/install image node.url") == "Nothing to change.\n"
+    host.run("""test -L /etc/systemd/system/multi-user.target.wants/slurm-hetero-agent.service
+        grep service=head /etc/slurm/spank; cmp node.url /etc/slurm-hetero/node.url
+        ! grep -r builder /etc/slurm-hetero /var/lib/slurm-hetero-installer""")
+    ask_as = "hostname {}; /opt/slurm-hetero/bin/python kit/deploy/install/ask_redis.py time /etc/slurm-hetero/node.url"
+    host.run(ask_as.format("n2.cluster"))
+    assert "invalid username-password" in host.run(ask_as.format("n3"), fails=True)
+
+
 def test_an_upgrade_to_tls_keeps_the_data_the_edits_and_the_old_port_until_every_node_has_moved(host):
     host.run(
         f"{OLD_INSTALL}; sed -i 's/^RestartSec=2/RestartSec=7/' {UNIT}; cp /root/hetero-users/nodes/n2.url old.url"
