@@ -19,6 +19,7 @@ _UNCHECKED_STEP = 0.6  # taken off the weight of rates from different jobs, of w
 _MOST_SQUARE = 8.0
 _BLOCK = 5  # runs; a change in an app shows once it has most of the newest block
 _SMALLEST_CHANGE = 0.1
+_MOST_COMPANIES = 24  # that stand in for a solo run
 _Heard = tuple[int | None, str]  # by whom, and the app
 
 
@@ -70,7 +71,7 @@ class Ratio(NamedTuple):
 @dataclass
 class Evidence:
     alone: dict[Unit, Cell] = field(default_factory=dict)
-    beside: dict[Unit, dict[Company, Cell]] = field(default_factory=dict)
+    beside: dict[Unit, dict[Company, Cell]] = field(default_factory=dict)  # those with most runs, and those first
     wall_variances: dict[_Heard, float] = field(default_factory=dict)
     ratios: list[Ratio] = field(default_factory=list)
     host_ratios: list[Ratio] = field(default_factory=list)
@@ -145,12 +146,15 @@ def _add_unit(evidence: Evidence, unit: Unit, runs: Sequence[Run]) -> None:
         if apps := run.neighbours or run.host_neighbours:
             # Compare each run with the app as it was then.
             baseline = before if run.time is not None and run.time < since else now
-            companies[tuple(sorted(apps)), bool(run.neighbours)].append((run.time, math.log(run.seconds) - baseline))
+            companies[apps if len(apps) == 1 else tuple(sorted(apps)), bool(run.neighbours)].append(
+                (run.time, math.log(run.seconds) - baseline)
+            )
     cells = {Company(*company): cell_of(values) for company, values in companies.items()}
 
     unanchored, wall = -1, None
     if cells:
-        evidence.beside[unit] = {company: cell._replace(centre=cell.centre + now) for company, cell in cells.items()}
+        most_run = sorted(cells.items(), key=lambda entry: -entry[1].runs)[:_MOST_COMPANIES]
+        evidence.beside[unit] = {company: cell._replace(centre=cell.centre + now) for company, cell in most_run}
     if not solo and unit.source != CORE_WAIT:
         unanchored = len(evidence.beside)
         if len(cells) < 2:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
 from slurm_hetero.predict.estimate import LogEstimate
 
@@ -57,6 +55,9 @@ class GroupCorrection:
         return LogEstimate(centre, max(self._reach * _scatter(len(neighbours), summed), self._few_runs * law))
 
     def _fit(self, runs: Sequence[GroupRun]) -> None:
+        from scipy import sparse  # it takes longer to load than a fit with no groups does
+        from scipy.sparse.linalg import lsqr
+
         columns: dict[tuple[str, str | None, int], int] = {}
         cells = [
             (value, row, columns.setdefault(term, len(columns)))

@@ -13,7 +13,6 @@ from slurm_hetero.predict.evidence import Cell, Company, Evidence, Unit
 Slowdown = Callable[[Unit, Company], LogEstimate]
 _MEASURED_SPREAD = 0.01  # between repeats, before any are seen
 _PRIOR_RUNS = 2
-_MOST_COMPANIES = 24  # that stand in for a solo run
 
 
 class SoloTime(NamedTuple):
@@ -32,8 +31,7 @@ def measured_times(evidence: Evidence, slowdown: Slowdown) -> Iterator[SoloTime]
     usual = {source: _pooled(cells, _MEASURED_SPREAD) for source, cells in repeats.items()}
 
     for unit in units:
-        most_run = sorted(evidence.beside.get(unit, {}).items(), key=lambda entry: -entry[1].runs)
-        beside = ((cell, slowdown(unit, company)) for company, cell in most_run[:_MOST_COMPANIES])
+        beside = ((cell, slowdown(unit, company)) for company, cell in evidence.beside.get(unit, {}).items())
         cells = [(evidence.alone[unit], LogEstimate(0.0, 0.0))] if unit in evidence.alone else [*beside]
         spread = _pooled([cells[0][0]], usual.get(unit.source, _MEASURED_SPREAD))
         runs, (centre, variance) = sum(cell.runs for cell, _ in cells), _combined(cells, spread)

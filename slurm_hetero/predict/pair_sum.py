@@ -6,7 +6,7 @@ starts at 0, and is learned for each device from runs with three or more jobs.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,33 +18,25 @@ _MOST_NEIGHBOURS_READ = 2 * MOST_ROWS
 _MOST_BLAMED = 4  # of one run's neighbours
 _LEAST_EXCESS = 0.02  # below this, a ratio of excesses is noise
 _PRIOR_RUNS = 0.5
+_AT_ONCE = 5000  # runs, which bounds the memory
+_Load = Callable[[str, str, str], float]
 
 
 class PairSum:
-    def __init__(
-        self,
-        ratios: Sequence[Ratio] = (),
-        pairs: PairModel | None = None,
-        load: Callable[[str, str, str], float] = lambda *_: 1.0,
-    ) -> None:
+    def __init__(self, ratios: Sequence[Ratio], pairs: PairModel, load: _Load) -> None:
         self._exponents: dict[str, float] = {}
         self._exponent = 0.0
-        self.as_pairs: list[Ratio] = []  # each run's slowdown, shared out among its neighbours
-        if pairs is None or not ratios:
-            return
-        stride = math.ceil(sum(len(ratio.neighbours) for ratio in ratios) / _MOST_NEIGHBOURS_READ)
-        ratios = ratios[::stride]
-        flat = [(ratio.app, neighbour, ratio.device) for ratio in ratios for neighbour in ratio.neighbours]
-        apps, neighbours, devices = zip(*flat, strict=True)
-        learned = pairs.rough(apps, neighbours, devices)
-        loads = np.array([load(*pair) for pair in flat])
-        excesses = np.expm1(loads * np.where(np.isnan(learned), PRIOR.centre, learned))
-        starts = np.cumsum([0, *(len(ratio.neighbours) for ratio in ratios)])
-        rises = np.add.reduceat(np.where(np.isnan(learned), np.nan, excesses.clip(0)), starts[:-1])
-        self._learn_exponents(ratios, rises.tolist())
-        every_excess = excesses.tolist()
-        for ratio, start in zip(ratios, starts.tolist(), strict=False):
-            self._share_out(ratio, every_excess[start : start + len(ratio.neighbours)])
+        rises = (
+            (ratio, sum(max(0.0, each) for each in excesses))
+            for ratio, excesses, are_known in _expected(ratios, pairs, load)
+            if are_known
+        )
+        self._learn_exponents(rises)
+
+    def as_pairs(self, ratios: Sequence[Ratio], pairs: PairModel, load: _Load) -> Iterator[Ratio]:
+        """Each run's slowdown, shared out among its neighbours."""
+        for ratio, excesses, _ in _expected(ratios, pairs, load):
+            yield from self._share_out(ratio, excesses)
 
     def combine(self, device: str, pairs: Sequence[LogEstimate]) -> LogEstimate:
         if len(pairs) <= 1:
@@ -63,10 +55,10 @@ class PairSum:
     def _scale(self, device: str, neighbours: int) -> float:
         return float(neighbours ** self._exponents.get(device, self._exponent))
 
-    def _learn_exponents(self, ratios: Sequence[Ratio], rises: Sequence[float]) -> None:
+    def _learn_exponents(self, rises: Iterable[tuple[Ratio, float]]) -> None:
         seen: dict[str, list[float]] = defaultdict(list)
-        for ratio, expected in zip(ratios, rises, strict=True):
-            if expected > _LEAST_EXCESS:  # false for NaN, where some pair is unknown
+        for ratio, expected in rises:
+            if expected > _LEAST_EXCESS:
                 observed = max(math.expm1(ratio.log_slowdown), _LEAST_EXCESS)
                 seen[ratio.device].append(math.log(observed / expected) / math.log(len(ratio.neighbours)))
 
@@ -78,7 +70,7 @@ class PairSum:
             self._exponent = shrunk(everywhere, 0.0)
             self._exponents = {device: shrunk(values, self._exponent) for device, values in seen.items()}
 
-    def _share_out(self, ratio: Ratio, excesses: list[float]) -> None:
+    def _share_out(self, ratio: Ratio, excesses: list[float]) -> Iterator[Ratio]:
         """What the pairs fail to explain goes to each neighbour in proportion to its expected part."""
         count = len(excesses)
         scale, slowdown = self._scale(ratio.device, count), math.exp(ratio.log_slowdown)
@@ -90,7 +82,20 @@ class PairSum:
             part, excess = blamed[name]
             value = math.log(max(1 + excess + missing * part, min(slowdown, 1 + excess, 1.0)))
             weight = min(1.0, ratio.weight) * (copies[name] * part / sum(parts)) ** 2
-            self.as_pairs.append(ratio._replace(neighbours=(name,), log_slowdown=value, weight=weight))
+            yield ratio._replace(neighbours=(name,), log_slowdown=value, weight=weight)
+
+
+def _expected(ratios: Sequence[Ratio], pairs: PairModel, load: _Load) -> Iterator[tuple[Ratio, list[float], bool]]:
+    """With the excess that each neighbour would cause alone, and whether the model knows all of those pairs."""
+    ratios = ratios[:: max(1, math.ceil(sum(len(each.neighbours) for each in ratios) / _MOST_NEIGHBOURS_READ))]
+    for first in range(0, len(ratios), _AT_ONCE):
+        some = ratios[first : first + _AT_ONCE]
+        flat = [(ratio.app, neighbour, ratio.device) for ratio in some for neighbour in ratio.neighbours]
+        learned, loads = pairs.rough(*zip(*flat, strict=True)), np.array([load(*pair) for pair in flat])
+        excesses = np.expm1(loads * np.where(unknown := np.isnan(learned), PRIOR.centre, learned)).tolist()
+        starts = np.cumsum([0, *(len(ratio.neighbours) for ratio in some[:-1])])
+        for ratio, start, lacks in zip(some, starts.tolist(), np.logical_or.reduceat(unknown, starts), strict=True):
+            yield ratio, excesses[start : start + len(ratio.neighbours)], not lacks
 
 
 def _summed(excesses: Sequence[float], scale: float) -> float:

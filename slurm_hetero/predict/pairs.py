@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,19 +48,17 @@ class _Table(NamedTuple):
 
 
 class PairModel:
-    def __init__(self, rows: Sequence[PairRow], features: Mapping[str, Array], expected: Expected) -> None:
+    def __init__(self, rows: Iterable[PairRow], features: Mapping[str, Array], expected: Expected) -> None:
         """The model learns what `expected` leaves unexplained."""
         self._expected = expected
-        rows = [row._replace(value=row.value - expected(row.app, row.neighbour, row.device)) for row in rows]
         self._members: dict[tuple[str, str], int] = {}
         self._apps: dict[str, int] = {}
         self._devices: dict[str, int] = {}
         self._tables: dict[str, _Table] = {}
         self._features = _compact(features)
         self._no_features = np.eye(len(next(iter(self._features.values()), [1])))[0]
-        self._few_rows = _FEW_ROWS / (_FEW_ROWS + sum(row.weight for row in rows))
-        if rows:
-            self._fit(sorted(_at_most(rows, MOST_ROWS)))  # the order of a file must not change the answer
+        if problem := self._problem(rows):
+            self._fit(problem)
 
     def knows(self, app: str | None) -> bool:
         return app in self._apps
@@ -100,11 +98,10 @@ class PairModel:
         centres = self._centre + np.array(list(map(self._expected, apps, neighbours, devices)))
         return np.where((victims < 0) | (partners < 0), np.nan, centres + self._scale * total / len(draws))
 
-    def _fit(self, rows: Sequence[PairRow]) -> None:
-        problem = self._problem(rows)
+    def _fit(self, problem: Problem) -> None:
         # Little data needs few sweeps, and much data, which pins the model down, needs few too.
-        sweeps = max(20, min(250, 4 * len(rows), _ROW_SWEEPS // len(rows)))
-        chains = 2 if 60 <= len(rows) <= 10_000 else 1
+        rows = len(problem.values)
+        sweeps, chains = max(20, min(250, 4 * rows, _ROW_SWEEPS // rows)), 2 if 60 <= rows <= 10_000 else 1
         kept = max(8, min(96, sweeps // 2, _MOST_NUMBERS_KEPT // (chains * WIDTH * len(self._members))))
         draws = [
             draw for seed in range(chains) for draw in Chain(problem, seed, _view(problem, seed)).draws(sweeps, kept)
@@ -145,8 +142,14 @@ class PairModel:
         seen = self._scale * np.hypot(Z90 * spread, _T90 * noise)
         return np.asarray(np.hypot(math.sqrt(1 - self._few_rows**2) * seen, self._few_rows * PRIOR.reach))
 
-    def _problem(self, rows: Sequence[PairRow]) -> Problem:
-        members = self._members
+    def _problem(self, given: Iterable[PairRow]) -> Problem | None:
+        """The rows take four times the memory of their arrays, so they are not kept beyond this."""
+        members, expected = self._members, self._expected
+        rows = [row._replace(value=row.value - expected(row.app, row.neighbour, row.device)) for row in given]
+        self._few_rows = _FEW_ROWS / (_FEW_ROWS + sum(row.weight for row in rows))
+        if not rows:
+            return None
+        rows = sorted(_at_most(rows, MOST_ROWS))  # the order of a file must not change the answer
         victims = np.array([members.setdefault((row.app, row.device), len(members)) for row in rows])
         neighbours = np.array([members.setdefault((row.neighbour, row.device), len(members)) for row in rows])
         app_of = np.array([self._apps.setdefault(app, len(self._apps)) for app, _ in members])

@@ -8,14 +8,19 @@ the app's features. Their covariances are learned, so what an app suffers also s
 Student's t, with a scale for each app in each role, which makes outliers harmless. A sweep is linear in the rows.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from slurm_hetero.predict.features import Array
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 Indexes = NDArray[np.intp]
 
@@ -26,6 +31,7 @@ _TAIL = 3.0  # degrees of freedom
 _SCALE_SHAPE = 2.0
 _APP_SCATTER, _DEVICE_SCATTER = 0.3, 0.2
 _INTERCEPT_PRECISION = 0.3
+_MOST_ROWS_AT_ONCE = 20_000  # all the products of a row take 200 bytes
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,9 @@ class Chain:
         targets = self._values - design[:, 0]
         design[:, 0] = 1
         weighted = design * weights[:, None]
-        gram = (summing @ np.einsum("ri,rj->rij", weighted, design).reshape(-1, HALF * HALF)).reshape(-1, HALF, HALF)
+        parts = np.hsplit(weighted, HALF) if len(design) > _MOST_ROWS_AT_ONCE else [weighted]
+        sums = [summing @ np.einsum("ri,rj->rij", part, design).reshape(len(design), -1) for part in parts]
+        gram = np.concatenate(sums, axis=1).reshape(-1, HALF, HALF)
         mean, prior = self._apps[self._problem.app_of] + self._device_part, self._device_precision
         pull = mean[:, own] @ prior[own, own] - (self._members[:, other] - mean[:, other]) @ prior[other, own]
         self._members[:, own] = self._normal(gram + prior[own, own], summing @ (weighted * targets[:, None]) + pull)
@@ -158,7 +166,7 @@ class Chain:
 
     def _sweep_noise(self, precision: Array) -> None:
         problem, gamma = self._problem, self._random.gamma
-        fitted = interaction(self._members[problem.victims], self._members[problem.neighbours])
+        fitted = interaction(self._members[problem.victims, _VICTIM], self._members[problem.neighbours])
         if (grouped := problem.groups >= 0).any():
             groups, weights = problem.groups[grouped], precision[grouped]
             total = np.bincount(groups, weights) + problem.firmness + 1e-9
@@ -207,4 +215,6 @@ class Chain:
 
 
 def _summing_matrix(owners: Indexes, count: int) -> sparse.csr_array:
+    from scipy import sparse  # it takes longer to load than a fit with no pairs does
+
     return sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))), shape=(count, len(owners)))

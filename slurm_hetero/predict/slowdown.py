@@ -1,13 +1,14 @@
 """How much an app slows beside its neighbours: the shared model, then what its own runs and its owner's add."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from slurm_hetero.model.device import kind_of
-from slurm_hetero.model.run import UNKNOWN_APP, WALL
+from slurm_hetero.model.run import WALL
 from slurm_hetero.predict.estimate import LogEstimate
 from slurm_hetero.predict.evidence import Evidence, Ratio, is_own
 from slurm_hetero.predict.features import Array
@@ -15,18 +16,16 @@ from slurm_hetero.predict.group_correction import MOST_RUNS, GroupCorrection, Gr
 from slurm_hetero.predict.load import Load, Neighbour
 from slurm_hetero.predict.pair_sum import PairSum
 from slurm_hetero.predict.pairs import PairModel, PairRow
+from slurm_hetero.predict.seen import Seen
 from slurm_hetero.predict.user_influence import bounded
 
 _QUICKLY_FITTED, _GROWTH = 200, 1.25  # while there are so few ratios, such growth is worth a fit
 _MODEL_RUNS = 0.15  # against a run in this very company, the model counts as this many
 _OWNER_RUNS = 1.0  # against an owner's runs in other companies
-_SURE_WALLS = 0.01  # a variance
 _REPEAT_REACH = 0.04
 _LIMIT = math.log(1000)  # no slowdown is taken to be beyond this
 _LIMIT_ON_WORD = math.log(10)  # nor beyond this on a user's word: it keeps others off their node
 _LEVEL_WEIGHT = 0.3  # how long an app runs says less about it than which device suits it
-
-_Company = tuple[int | None, str | None, str, tuple[str | None, ...]]
 
 
 class SlowdownModel:
@@ -42,14 +41,7 @@ class SlowdownModel:
         self._pairs: PairModel
         self._pair_sum: PairSum
         self._pairs, self._pair_sum = (earlier._pairs, earlier._pair_sum) if earlier else self._fit(ratios, described)
-        self._seen: dict[_Company, tuple[float, float]] = {}  # log slowdown, and the runs behind it
-        for ratio in ratios:
-            if ratio.unanchored < 0 and UNKNOWN_APP not in ratio.neighbours:
-                key = ratio.owner, ratio.app, ratio.device, ratio.neighbours
-                value, weight = self._seen.get(key, (0.0, 0.0))
-                # Noisy wall times are in the model already, and there they are set against many others.
-                more = ratio.weight * (min(1.0, _SURE_WALLS / (ratio.wall.own + ratio.wall.alone)) if ratio.wall else 1)
-                self._seen[key] = value + (ratio.log_slowdown - value) * more / (weight + more), weight + more
+        self._seen = Seen(ratios)
         self._owner_shifts = self._shifts(ratio for ratio in ratios if ratio.owner is not None and ratio.unanchored < 0)
         self._correction: GroupCorrection = (
             earlier._correction if earlier else GroupCorrection(self._group_runs(ratios))
@@ -70,8 +62,8 @@ class SlowdownModel:
         model = PairModel(self._rows(pairs), described, self._load.expected)
         pair_sum = PairSum(groups, model, self._load.usual)
         if groups:
-            model = PairModel(self._rows([*pairs, *pair_sum.as_pairs]), described, self._load.expected)
-            pair_sum.as_pairs.clear()
+            every = itertools.chain(pairs, pair_sum.as_pairs(groups, model, self._load.usual))
+            model = PairModel(self._rows(every), described, self._load.expected)
         return model, pair_sum
 
     def predict(self, app: str | None, device: str, neighbours: Sequence[Neighbour], user: int | None) -> LogEstimate:
@@ -115,14 +107,17 @@ class SlowdownModel:
     ) -> LogEstimate:
         full = self._pairs.predict(app, neighbour, device)
         modelled = LogEstimate(max(-_LIMIT, min(_LIMIT, load * (full.centre + shift))), math.sqrt(load) * full.reach)
-        return self._with_own_runs(modelled, app, device, (neighbour,), user)
+        return self._with_own_runs(modelled, app, device, (neighbour or "",), user)
 
     def _with_own_runs(
-        self, estimate: LogEstimate, app: str | None, device: str, company: tuple[str | None, ...], user: int | None
+        self, estimate: LogEstimate, app: str | None, device: str, company: tuple[str, ...], user: int | None
     ) -> LogEstimate:
         kind = kind_of(device)  # its runs from before the models had names count for each of them
+        beside = self._seen.beside
         for owner in (None,) if user is None else (None, user):
-            if seen := self._seen.get((owner, app, device, company)) or self._seen.get((owner, app, kind, company)):
+            if seen := beside((owner, app, device), company) or (
+                kind != device and beside((owner, app, kind), company)
+            ):
                 trust = seen[1] / (seen[1] + _MODEL_RUNS)
                 # A single run far outside the interval is more likely an accident than news.
                 gap = seen[0] - estimate.centre
@@ -132,8 +127,7 @@ class SlowdownModel:
                 estimate = LogEstimate(estimate.centre + trust * gap, reach)
         return estimate
 
-    def _rows(self, ratios: Sequence[Ratio]) -> list[PairRow]:
-        rows = []
+    def _rows(self, ratios: Iterable[Ratio]) -> Iterator[PairRow]:
         for _, app, device, (neighbour,), value, weight, group, wall in ratios:
             # An unknown offset can't be divided by the load.
             load = self._load.usual(app, neighbour, device) if group < 0 else 1.0
@@ -141,8 +135,7 @@ class SlowdownModel:
             if wall and group < 0:
                 weight = min(1.0, weight * (1 + wall.alone / wall.own)) * load
                 row = row._replace(weight=weight, group=wall.unit, offset=wall.alone / load**2)
-            rows.append(row._replace(noise=wall.own / load**2) if wall else row)
-        return rows
+            yield row._replace(noise=wall.own / load**2) if wall else row
 
     def _shifts(self, ratios: Iterable[Ratio]) -> dict[tuple[int | None, str | None, str], float]:
         """How much more than the shared model says each owner's app suffers, for each unit of load."""
