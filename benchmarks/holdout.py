@@ -45,19 +45,22 @@ from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import Timeline
 
 DAYS, JOBS_A_DAY = 30, 300
+_SMALL_AND_FAST = campus.Model("gpu:small", 4, 80, 0.2, 24 << 10)  # Slurm prefers it, and many programs do not fit
+_LARGE = campus.Model("gpu:large", 6, 100, 0.0, 80 << 10)
 Tables = Mapping[str, Sequence[Sequence[object]]]
 
 
-def small_campus(seed: int, models: tuple[campus.Model, ...]) -> Tables:
+def small_campus(seed: int, models: tuple[campus.Model, ...], load: float) -> Tables:
     """Its GPUs alone, with a few users and shorter jobs."""
     kind = campus.FULL_SCALE.kinds[0]._replace(models=models, apps=24, jobs=300)
-    return campus.tables(seed, campus.FULL_SCALE._replace(kinds=(kind,), median_seconds=600, load=0.6))
+    return campus.tables(seed, campus.FULL_SCALE._replace(kinds=(kind,), median_seconds=600, load=load))
 
 
 SITES: dict[str, Callable[[int], Tables]] = {
     "shared-gpus": shared_gpus.tables,
-    "campus": lambda seed: small_campus(seed, campus.GPUS),
-    "one-model": lambda seed: small_campus(seed, (campus.Model("gpu:a100", 9, 100, 0.0, 80 << 10),)),
+    "campus": lambda seed: small_campus(seed, campus.GPUS, 0.6),
+    "small-gpus": lambda seed: small_campus(seed, (_SMALL_AND_FAST, _LARGE), 0.15),
+    "one-model": lambda seed: small_campus(seed, (_LARGE,), 0.3),
 }
 
 

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import time
+import tomllib
 
 import pytest
+import tomli_w
 from waiting import eventually
 
 from slurm_hetero.demo.layout import Layout, NodeLayout
@@ -93,3 +96,35 @@ def test_a_list_holds_with_the_service_and_the_agents_dead(site):
     refusal = site.run("sbatch", BOTH, "--hetero-auto=cpu:rome", "--wrap=true", check=False, env=uncached).stderr
     assert "submit again later. Or write cpu in the list with no model" in refusal
     assert site.output(site.submit("--partition=new", "--hetero-auto=cpu", "--begin=now", script="echo ran")) == "ran"
+
+
+@pytest.fixture
+def half_held_out(site):
+    def set_share(share):
+        for path in site.folder.glob("agent-*.toml"):
+            path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | {"policy": {"holdout": share}}))
+        eventually(lambda: site.metric("hetero_holdout_share_ratio") == share)
+        with site.connection.use() as client:
+            since, _ = json.loads(client.get("hetero:1:holdout"))["periods"][-1]
+        eventually(lambda: time.time() > since)
+
+    set_share(0.5)
+    yield
+    set_share(0)
+
+
+@pytest.mark.long
+def test_a_job_that_is_held_out_keeps_to_its_list_and_is_otherwise_slurms(site, half_held_out):
+    def first_held_out(flag):
+        jobs = (site.finish(BOTH, flag, "--hetero-app=held", script=SHOW) for _ in range(25))
+        return next(job for job in jobs if site.history.summary(int(job)).drawn.held_out)
+
+    site.teach(("held", "cpu:haswell", 5000), ("held", "cpu:rome", 10))
+    listed, bare = first_held_out("--hetero-auto=cpu:rome"), first_held_out("--hetero-auto")
+    assert (site.output(listed), site.output(bare)) == ("new cpu rome", "old cpu haswell")
+    site.restart_service()
+    assert "was left to Slurm, within its owner's limits: it was drawn at random" in site.explain(bare)["summary"]
+    assert "Left to Slurm: it was drawn at random" in site.hetero("jobs").stdout
+    eventually(lambda: site.metric("hetero_holdout_submissions", group="held_out") == 2)
+    site.hetero("report", f"--config={site.folder}/service.toml")
+    assert "Run time: not yet clear" in (site.folder / "hetero-report.html").read_text()

@@ -7,6 +7,7 @@ import urllib.parse
 import urllib.request
 
 import pytest
+from builders import drawn_job
 from site_kit import BUSY, HOG
 from waiting import eventually
 
@@ -64,6 +65,9 @@ def lacking_data(ask):
 
 
 def test_every_panel_gets_data(site, ask_prometheus):
+    for number in range(1000, 1050):  # a comparison takes more jobs than there is time to run
+        ended = {"start": int(time.time()) - 60, "end": int(time.time()), "forgotten": True}
+        site.history.add_finished(drawn_job(number, number % 2 == 0).model_copy(update=ended), [])
     site.start_measured("cpu1", BUSY, f"--account={ODD_ACCOUNT}")
     for _ in range(3):  # a rate needs two values, and the predictor checks itself on an app that it knows
         site.finish("--hetero-auto", "--exclude=cpu2", script=f"timeout 3 {HOG}; true")
