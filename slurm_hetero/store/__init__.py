@@ -12,6 +12,7 @@
     details                                a stream of the names and sizes of each job's keys, for pruning
     notice:JOB:SUBMITTED:TROUBLE:CHANNEL   that this notice has been sent
     warm-start, warm-start-stamp           what was loaded from accounting, for 30 days, and a word that changes with it
+    holdout                                the secret key of the holdout's draw, and each share that it has had
     lease, off, metrics-token              the leader's address, the kill switch, and what Prometheus logs in with
 
 Agents write only their own node's keys. The service's records last `keep_days`.
