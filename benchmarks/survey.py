@@ -1,85 +1,122 @@
-"""A survey of a million jobs: its time, its memory, and what it finds. `python benchmarks/survey.py`.
+"""The survey on synthetic exports: `python benchmarks/survey.py [size] [nothing] [today] [truth]`.
 
-The history is synthetic: 30 days on 2,000 nodes. One app in five is slower on the older GPU or CPU, by a known ratio.
+size     its time and memory, for 500,000 jobs
+nothing  its verdicts on sites that have nothing to gain
+today    how often its ranges hold the true speeds, and the true number of lost jobs
+truth    how often they hold what the scheduler does with the whole site, on its true hardware
 """
 
-import random
+import argparse
+import gc
+import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+from survey_sites import TIMES, Site, export_of, large_export, small_campus
 
 from slurm_hetero.accounting.export import read_export
-from slurm_hetero.slurm.past import COLUMNS
-from slurm_hetero.survey.history import history_of
-from slurm_hetero.survey.speeds import differences
+from slurm_hetero.scheduler.settings import Settings
+from slurm_hetero.simulate.compare import play_marked, play_plain
+from slurm_hetero.simulate.slurm import packing
+from slurm_hetero.survey.findings import Findings, findings
+from slurm_hetero.survey.history import History, history_of
+from slurm_hetero.survey.losses import losses_of
+from slurm_hetero.survey.models import model_speeds
+from slurm_hetero.survey.parts import parts_of
+from slurm_hetero.survey.replay import played
+from slurm_hetero.survey.sharing import sharing
+from slurm_hetero.survey.verdict import headline
+from slurm_hetero.survey.wording import ranged
 
-JOBS, APPS, NODES = 1_000_000, 5000, 500  # nodes of each kind
-
-
-def planted(app: int) -> float:
-    return 1.25 + app % 4 / 4 if app % 5 == 0 else 1
-
-
-def export(dates: bool) -> Iterator[str]:
-    """Jobs come in batches of one size, which tend to land on one kind. A comparison of means would be misled."""
-    chance, job = random.Random(1), 0
-    yield COLUMNS.replace(",", "|") + "\n"
-    while job < JOBS:
-        app, submit = int(APPS * chance.random() ** 2), 1_790_000_000 + 30 * 86400 * job // JOBS
-        size, is_old = chance.lognormvariate(7.5, 0.7), chance.random() < 0.5
-        for _ in range(min(JOBS - job, chance.choice((1, 1, 2, 5, 40)))):
-            job, is_old = job + 1, is_old != (chance.random() < 0.15)
-            start = submit + chance.randrange(600)
-            end = start + round(size * chance.lognormvariate(0, 0.3) * (planted(app) if is_old else 1))
-            times = (f"{datetime.fromtimestamp(each, UTC):%FT%T}" if dates else each for each in (submit, start, end))
-            width, first = 8 if app % 7 == 1 else 1, chance.randrange(NODES - 8)
-            nodes = f"[{first:03}-{first + width - 1:03}]" if width > 1 else f"{first:03}"
-            asked = held = f"billing=4,cpu={4 * width},mem={app % 64 + 1}G,node={width}"
-            partition, stem = "cpu", "old" if is_old else "new"
-            if app % 2:
-                partition, stem, asked = "gpu", f"{stem}-g", f"{asked},gres/gpu={width}"
-                held = f"{asked},gres/gpu:{'v100' if is_old else 'a100'}={width}"
-            name = f"sweep_{job}" if app % 3 == 0 else "solver"
-            state = "FAILED" if chance.random() < 0.1 else "COMPLETED"
-            cells = job, name, f"u{app}", partition, *times, state, "1-00:00:00", stem + nodes, asked, held, ""
-            yield "|".join(map(str, cells)) + "|00:00:00\n"
+REPLAYS = 6  # as by default
 
 
-def main(folder: Path) -> None:
-    file = folder / "jobs.txt"
-    for dates in (True, False):
-        with file.open("w") as opened:
-            opened.writelines(export(dates))
-        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "slurm_hetero", "survey", "--sacct", file, folder / "page.html"], check=True
-        )
-        seconds, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpu = used.ru_utime + used.ru_stime - before.ru_utime - before.ru_stime
-        print(
-            f"times as {'dates' if dates else 'seconds'}: "
-            f"{seconds:.0f} s, {cpu:.0f} s of CPU, {used.ru_maxrss / 1024:.0f} MiB"
-        )
+def read(file: Path, lines: Iterable[str]) -> History:
+    file.write_text("".join(lines))
+    return history_of(read_export(file), {}, str(file))
 
-    history = history_of(read_export(file), {}, str(file))
-    found = [(each, planted(int(history.apps[each.app].user[1:]))) for each in differences(history)]
-    real, sure = [each for each, truth in found if truth > 1], [truth for each, truth in found if each.sure]
-    print(
-        f"Of {len(found):,} apps compared, {len(real):,} differ. {sum(each.sure for each in real):,} of those are sure."
+
+def surveyed(history: History) -> list[Findings]:
+    return list(findings(history, sharing(history), REPLAYS, Settings()))
+
+
+def size(file: Path, seeds: range) -> None:
+    with file.open("w") as opened:
+        opened.writelines(large_export(Site(500_000, 70, 3000), seeds[0], []))
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "slurm_hetero", "survey", "--sacct", file, file.with_suffix(".html")], check=True
     )
-    print(f"Of {len(sure):,} called sure, {sure.count(1):,} do not differ.")
-    inside = 0
-    for each, truth in found:
-        is_old = history.kinds[each.slower] in ("gpu:v100", "old*")
-        inside += each.ratio.low <= (truth if is_old else 1 / truth) <= each.ratio.high
-    print(f"{inside / len(found):.1%} of the 95% intervals hold the truth.")
+    seconds, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{seconds:.0f} s, {used.ru_utime + used.ru_stime:.0f} s of CPU, {used.ru_maxrss / 1024:.0f} MiB")
+
+
+def nothing(file: Path, seeds: range) -> None:
+    sites = {
+        "models that are alike": Site(10_000, 4, 60, differs=False, pinned=0),
+        "the same, in a short history": Site(600, 1, 20, differs=False, pinned=0),
+    }
+    for name, site in sites.items():
+        print(name, dict(Counter(headline(surveyed(read(file, large_export(site, seed, [])))) for seed in seeds)))
+
+
+def today(file: Path, seeds: range) -> None:
+    speeds_held, lost_held = [], []
+    for seed in seeds:
+        lost: list[str] = []
+        for part in parts_of(read(file, large_export(Site(10_000, 4, 150), seed, lost))):
+            speeds, times = model_speeds(part), TIMES[part.name.lower()]
+            true = [next(times[name] for name in times if name in label) for label in part.labels]
+            ratios = [(speeds.ratio(model, 0), true[model] / true[0]) for model in range(1, len(true))]
+            speeds_held += [ratio.low <= truth <= ratio.high for ratio, truth in ratios]
+            count = losses_of(part, speeds).count
+            lost_held.append(count.low <= lost.count(part.name.lower()) <= count.high)
+            print(seed, part.name, "lost", lost.count(part.name.lower()), "and found", ranged(count))
+    print(f"Held: {sum(speeds_held)} of {len(speeds_held)} speeds, {sum(lost_held)} of {len(lost_held)} counts lost")
+
+
+def truth(file: Path, seeds: range) -> None:
+    held = Counter[str]()
+    for seed in seeds:
+        scenario = small_campus(seed, seed % 2, 600)
+        plain = play_plain(scenario, packing)
+        devices = sorted({node.device for node in scenario.nodes})
+        before, after = (played(scenario, each, devices) for each in (plain, play_marked(scenario, Settings())))
+        history = read(file, export_of(scenario, plain))
+        (found,) = findings(history, sharing(history), REPLAYS, Settings(), unpins=False)
+        ours = found.as_asked.figures
+        cases = {
+            "hours saved": (before.hours.sum() - after.hours.sum(), ours.hours_saved),
+            "wait": (after.waited.sum() / len(history.start), ours.wait),
+            "lost": (after.lost.sum(), ours.lost),
+            "lost now": (before.lost.sum(), found.now.lost),
+        }
+        held.update({name: each.low <= true <= each.high for name, (true, each) in cases.items()})
+        shown = "; ".join(f"{name} {true:.0f}, found {ranged(each)}" for name, (true, each) in cases.items())
+        print(
+            f"{seed} {found.source.part.name} {before.hours.sum():.0f} h, wait {found.now.wait.value:.0f}: "
+            f"{shown}; {found.as_asked.verdict.name}",
+            flush=True,
+        )
+    print(f"Held, of {len(seeds)}:", {name: int(count) for name, count in held.items()})
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    steps = {each.__name__: each for each in (size, nothing, today, truth)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("steps", nargs="*", default=list(steps))
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=100)
+    given = parser.parse_args()
+    gc.set_threshold(200_000)
+    with TemporaryDirectory() as scratch:
+        for step in given.steps:
+            steps[step](Path(scratch, "jobs.txt"), range(given.first_seed, given.first_seed + given.seeds))

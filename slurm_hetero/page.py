@@ -1,8 +1,9 @@
 """A self-contained HTML page of headings, sentences, tables and plots. All that it is given stays text."""
 
 import base64
+import contextlib
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jinja2
@@ -21,15 +22,24 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 52em; margin: 2em auto; 
 h2 { margin-top: 1.8em } img { max-width: 100% } table { border-collapse: collapse }
 pre { margin: 0 0 0 2em; white-space: pre-wrap } p, pre { overflow-wrap: anywhere }
 th, td { text-align: left; padding: .2em 1.2em .2em 0; border-bottom: 1px solid #ddd }
+h3 { margin: 1.4em 0 .3em; font-size: 1.05em } .wide { overflow-x: auto } summary { cursor: pointer; color: #1a5f9c }
+details { margin: .6em 0 } details table { font-size: .9em }
+.verdict { background: #eef5fb; border-left: 6px solid #2f7fc1; padding: .8em 1.2em .2em }
+.verdict strong { font-size: 1.4em; line-height: 1.3 }
 </style></head><body><h1>{{ title }}</h1>
 {% for kind, first, second in parts %}
 {% if kind == "heading" %}<h2>{{ first }}</h2>
+{% elif kind == "subheading" %}<h3>{{ first }}</h3>
+{% elif kind == "verdict" %}<div class="verdict"><strong>{{ first }}</strong>
+{% for each in second %}<p>{{ each }}</p>{% endfor %}</div>
+{% elif kind == "fold" %}<details><summary>{{ first }}</summary>
+{% elif kind == "end of fold" %}</details>
 {% elif kind == "text" %}<p>{{ first }}</p>
 {% elif kind == "quote" %}<pre>{{ first }}</pre>
 {% elif kind == "plot" %}<img alt="{{ first }}" src="data:image/svg+xml;base64,{{ second }}">
-{% else %}<table><tr>{% for cell in first %}<th>{{ cell }}</th>{% endfor %}</tr>
+{% else %}<div class="wide"><table><tr>{% for cell in first %}<th>{{ cell }}</th>{% endfor %}</tr>
 {% for row in second %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}</table>
+{% endfor %}</table></div>
 {% endif %}
 {% endfor %}
 </body></html>
@@ -44,6 +54,18 @@ class Page:
     def heading(self, text: str) -> None:
         self._parts.append(("heading", text, None))
 
+    def subheading(self, text: str) -> None:
+        self._parts.append(("subheading", text, None))
+
+    def verdict(self, headline: str, reasons: Sequence[str]) -> None:
+        self._parts.append(("verdict", headline, reasons))
+
+    @contextlib.contextmanager
+    def folded(self, title: str) -> Iterator[None]:
+        self._parts.append(("fold", title, None))
+        yield
+        self._parts.append(("end of fold", None, None))
+
     def text(self, text: str) -> None:
         self._parts.append(("text", text, None))
 
@@ -54,9 +76,13 @@ class Page:
         self._parts.append(("table", header, rows))
 
     def plot(self, description: str, draw: Callable[[Axes], object], height: float = 2.8) -> None:
+        self.plots(description, lambda row: draw(row[0]), 1, height)
+
+    def plots(self, description: str, draw: Callable[[Sequence[Axes]], object], count: int, height: float) -> None:
+        """Side by side."""
         with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
             figure, svg = Figure(figsize=(8, height), layout="constrained"), io.BytesIO()
-            draw(figure.subplots())
+            draw(list(figure.subplots(1, count, squeeze=False)[0]))
             figure.savefig(svg, format="svg", metadata={"Date": None})
         self._parts.append(("plot", description, base64.b64encode(svg.getvalue()).decode()))
 

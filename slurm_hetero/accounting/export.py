@@ -36,6 +36,7 @@ class Allocation(NamedTuple):
     device: str
     unit: str  # what `amount` counts: `cpu`, or the name of a GRES
     amount: int
+    memory_mb: int = 0  # on all of its nodes
 
 
 class Accounted(NamedTuple):
@@ -168,9 +169,10 @@ _seconds = functools.lru_cache(maxsize=4096)(words.seconds)
 def _allocation(tres: str) -> Allocation | None:
     if not (found := re.search(r"(?:^|,)\s*cpu=(\d+)", tres.lower())):
         return None
-    cores = int(found[1])
+    size = re.search(r"(?:^|,)\s*mem=(\d+(?:\.\d+)?[kmgtp]?)", tres.lower())
+    cores, memory = int(found[1]), words.megabytes(size[1]) if size else 0
     first = next((each for each in words.gres_list(tres.lower()) if each.is_accelerator and each.count), None)
     if first is None:
-        return Allocation(cores, CPU, CPU, cores)
+        return Allocation(cores, CPU, CPU, cores, memory)
     device = ACCELERATOR_KINDS[first.name] + (f":{first.model}" if first.model else "")
-    return Allocation(cores, device, first.name, first.count)
+    return Allocation(cores, device, first.name, first.count, memory)

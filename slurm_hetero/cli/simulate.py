@@ -25,8 +25,6 @@ def simulate(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A scenario. Without one, an example.")] = None,
     schedule: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each start to a CSV.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw timelines and slowdowns.")] = None,
-    sacct: Annotated[Path | None, typer.Option(metavar="FILE", help="Replay an export of sacct -P.")] = None,
-    runs: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's runs, for --sacct.")] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A service's TOML file, for its policy and poll.")
     ] = None,
@@ -38,10 +36,8 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Play jobs on simulated time, under slurm-hetero and under Slurm's own settings."""
-    if bool(sacct) != bool(runs) or (sacct and folder):
-        raise typer.BadParameter("give either DIR, or both --sacct and --runs")
-    if example and (folder or sacct):
-        raise typer.BadParameter("give --example without DIR or --sacct")
+    if example and folder:
+        raise typer.BadParameter("give --example without DIR")
     example = example or "campus"
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are small, and threads only cost time
     gc.set_threshold(200_000)  # as in the service
@@ -67,7 +63,7 @@ def simulate(
             from slurm_hetero.simulate.plot import check_format, draw
 
             check_format(plot)
-        scenario, notes = _scenario(folder, sacct, runs, example)
+        scenario, notes = _scenario(folder, example)
         from slurm_hetero.simulate.compare import OURS, compare, usual_backfill_seconds
         from slurm_hetero.simulate.site import Site
 
@@ -88,18 +84,10 @@ def simulate(
         raise HeteroError(f"{error.filename}: {error.strerror}") from error
 
 
-def _scenario(folder: Path | None, sacct: Path | None, runs: Path | None, example: str) -> tuple["Scenario", list[str]]:
+def _scenario(folder: Path | None, example: str) -> tuple["Scenario", list[str]]:
     from slurm_hetero.simulate import examples
     from slurm_hetero.simulate.folder import read_scenario
 
-    if sacct and runs:
-        from slurm_hetero.simulate.replay import replay
-        from slurm_hetero.simulate.sacct import read_sacct
-        from slurm_hetero.tables.runs import in_lower_case, read_runs
-
-        jobs, left_out = read_sacct(sacct)
-        scenario, notes = replay(jobs, list(map(in_lower_case, read_runs(runs))))
-        return scenario, notes + left_out
     if folder:
         return read_scenario(folder), [examples.NOTE] * (folder / examples.LABEL).exists()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,3 +1,5 @@
+import gc
+import os
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -15,22 +17,38 @@ def survey(
     ] = None,
     nodes: Annotated[Path | None, typer.Option(metavar="FILE", help="The output of scontrol show node.")] = None,
     days: Annotated[float | None, typer.Option(min=0.001, max=3650, help="To ask Slurm for. 30 by default.")] = None,
+    replays: Annotated[int, typer.Option(min=2, max=1000, help="Of each case. More narrow the ranges.")] = 6,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A service's TOML file, for its policy.")] = None,
 ) -> None:
-    """Write a page on what placement might gain, from Slurm's own accounting. It needs no root, and changes nothing."""
+    """Write a page on whether slurm-hetero would pay, from Slurm's accounting. Needs no root, changes nothing."""
     if sacct and days:
         raise typer.BadParameter("--days is for asking Slurm. An export is read whole")
     if not page.parent.is_dir():
         raise HeteroError(f"{page}: its folder does not exist. Make it first")
     if page.is_file() and page.stat().st_size and page.suffix.lower() not in (".html", ".htm"):
         raise HeteroError(f"{page} would be overwritten by the page. To read an export, write --sacct before it")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are small, and threads only cost time
+    gc.set_threshold(200_000)  # as in the service
+    from rich.console import Console
+
     from slurm_hetero.accounting.export import read_export
+    from slurm_hetero.config import load_config
+    from slurm_hetero.scheduler.settings import Settings
     from slurm_hetero.slurm import past
     from slurm_hetero.slurm.commands import Commands
+    from slurm_hetero.survey import verdict
+    from slurm_hetero.survey.findings import findings
     from slurm_hetero.survey.history import history_of
     from slurm_hetero.survey.kinds import described_kinds
-    from slurm_hetero.survey.writing import survey
+    from slurm_hetero.survey.sharing import sharing
+    from slurm_hetero.survey.writing import survey_page
     from slurm_hetero.tables.reader import read_text
 
+    settings = Settings()
+    if config:
+        from slurm_hetero.service.config import ServiceConfig
+
+        settings = load_config(config, ServiceConfig)
     described = described_kinds(read_text(nodes), str(nodes)) if nodes else {}
     if sacct:
         history = history_of(read_export(sacct), described, str(sacct))
@@ -40,5 +58,9 @@ def survey(
             export.flush()
             described = described or described_kinds(past.nodes_shown(Commands()), "scontrol")
             history = history_of(read_export(Path(export.name)), described, "Slurm's accounting")
-    survey(history, described).save(page)
+    with Console(stderr=True).status("Comparing like jobs") as status:
+        shared = sharing(history)
+        parts = list(findings(history, shared, replays, settings, lambda what: status.update(f"Replaying {what}")))
+        survey_page(history, shared, parts, described).save(page)
+    print(verdict.headline(parts))
     print(f"Wrote {page}, on {counted(len(history.start), 'job')}. It names users and their jobs.")

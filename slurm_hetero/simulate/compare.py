@@ -18,6 +18,7 @@ from slurm_hetero.simulate.slurm import BACKFILL_SECONDS, Rank, SimulatedSlurm, 
 from slurm_hetero.simulate.slurmd import Slurmd
 from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import EPOCH, Timeline
+from slurm_hetero.simulate.watched import stored
 
 OURS, PINNED = "slurm-hetero", "pinned"
 _BACKFILLS_A_PATIENCE = 10
@@ -53,12 +54,19 @@ def play_plain(
     )
 
 
-def play_marked(scenario: Scenario, settings: Settings, backfill_seconds: float = BACKFILL_SECONDS) -> Result:
+def play_marked(
+    scenario: Scenario,
+    settings: Settings,
+    backfill_seconds: float = BACKFILL_SECONDS,
+    world: Callable[..., SimulatedService] = SimulatedService,
+) -> Result:
     site, timeline = Site(scenario), Timeline()
     slurm = SimulatedSlurm(timeline, site.nodes, site.partitions, own_rank(scenario), backfill_seconds)
     store = SimulatedStore(timeline, settings.keep_seconds)
     store.import_runs(site.history())
-    service = SimulatedService(timeline, slurm, store, site.settings(settings))
+    for finished in stored(scenario.watched, site):
+        store.add_finished(finished)
+    service = world(timeline, slurm, store, site.settings(settings))
     service.start()
 
     def submit(job: Arrival) -> Job | None:

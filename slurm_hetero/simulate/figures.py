@@ -26,11 +26,6 @@ def slowdowns(result: Result) -> dict[Outcome, float]:
     return {each: (each.end - each.start) / each.alone for each in result.finished}
 
 
-def time_ratios(scenario: Scenario, result: Result) -> dict[Outcome, float]:
-    """Each job's run time, over its time alone on its fastest device."""
-    return {each: (each.end - each.start) / scenario.best_seconds(each.job) for each in result.finished}
-
-
 def figures(scenario: Scenario, result: Result) -> Figures:
     outcomes, slowed = result.finished, [*slowdowns(result).values()]
     first_attempts = {each.job: each for each in reversed(result.outcomes)}.values()

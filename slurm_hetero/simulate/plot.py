@@ -1,23 +1,27 @@
-"""Each policy's timeline, and how the jobs' times are distributed under them all."""
+"""The policies side by side: their timelines where jobs slow each other, and otherwise where the time goes."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.simulate.figures import slowdowns, time_ratios
+from slurm_hetero.simulate.figures import slowdowns
 from slurm_hetero.simulate.hardware import Outcome, Result
 from slurm_hetero.simulate.scenario import Scenario, SimNode
 
-_MOST_LABELS = 16
+_MOST_LABELS, _NOTICED = 16, 0.01
+_PHASE_COLOURS = "#2f7fc1", "#a9cdea", "#9aa3ab", "#d1495b"
 
 
 def check_format(path: Path) -> None:
@@ -26,29 +30,83 @@ def check_format(path: Path) -> None:
 
 
 def draw(results: Mapping[str, Result], scenario: Scenario, title: str, path: Path) -> None:
-    """Where devices are not shared, what slows a job is the model that it gets."""
-    if scenario.shares_devices:
-        label, most = "slowdown: run time over time alone on the same device", 2.5
-    else:
-        label, most = "run time over time alone on the job's fastest device", 5
+    slowed = (each for result in results.values() for each in slowdowns(result).values())
+    shows_neighbours = scenario.shares_devices and any(abs(each - 1) > _NOTICED for each in slowed)
     with matplotlib.rc_context({"text.parse_math": False}):  # names are text, whatever they hold
-        figure = Figure(figsize=(11, 2.2 * (len(results) + 1.3)), layout="constrained")
+        figure = Figure(figsize=(11, 2.2 * (len(results) + 1.3) if shows_neighbours else 9), layout="constrained")
         figure.suptitle(title)
-        *timelines, spread = figure.subplots(len(results) + 1, height_ratios=[1] * len(results) + [1.3])
-        hours = max(each.end for result in results.values() for each in result.outcomes) / 3600
-        for axes, (name, result) in zip(timelines, results.items(), strict=True):
-            ratios = slowdowns(result) if scenario.shares_devices else time_ratios(scenario, result)
-            bars = _timeline(axes, result.outcomes, ratios, scenario.nodes)
-            bars.set_norm(Normalize(1, most))
-            axes.set(xlim=(0, hours), title=name)
-            spread.ecdf(list(ratios.values()), label=name)
-        timelines[-1].set_xlabel("hours")
-        figure.colorbar(
-            bars, ax=timelines, label=label + "; red if lost or rescued" * scenario.loses_jobs, extend="max"
-        )
-        spread.set(xlabel=label, ylabel="share of jobs at or below")
-        spread.legend()
+        (_neighbours if shows_neighbours else _models)(figure, results, scenario)
         figure.savefig(path)
+
+
+def _neighbours(figure: Figure, results: Mapping[str, Result], scenario: Scenario) -> None:
+    label = "slowdown: run time over time alone on the same device"
+    *timelines, spread = figure.subplots(len(results) + 1, height_ratios=[1] * len(results) + [1.3])
+    hours = max(each.end for result in results.values() for each in result.outcomes) / 3600
+    for axes, (name, result) in zip(timelines, results.items(), strict=True):
+        ratios = slowdowns(result)
+        bars = _timeline(axes, result.outcomes, ratios, scenario.nodes)
+        bars.set_norm(Normalize(1, 2.5))
+        axes.set(xlim=(0, hours), title=name)
+        spread.ecdf(list(ratios.values()), label=name)
+    timelines[-1].set_xlabel("hours")
+    figure.colorbar(bars, ax=timelines, label=label + "; red if lost or rescued" * scenario.loses_jobs, extend="max")
+    spread.set(xlabel=label, ylabel="share of jobs at or below")
+    spread.legend()
+
+
+def _models(figure: Figure, results: Mapping[str, Result], scenario: Scenario) -> None:
+    """Where neighbours do not tell policies apart, the model that a job gets and its wait for it do."""
+    times, models, spread = figure.subplots(3, height_ratios=[1, 1, 1.4])
+    _stacked(times, {name: _turnaround(scenario, result) for name, result in results.items()}, _PHASE_COLOURS)
+    times.set_xlabel("the mean job's hours, from its submission to its end")
+    devices = sorted({node.device for node in scenario.nodes})
+    _stacked(
+        models,
+        {name: _node_hours(result, devices) for name, result in results.items()},
+        matplotlib.color_sequences["tab20"],
+    )
+    models.set_xlabel("node-hours in use, on each model")
+    for name, result in results.items():
+        stretches = [(each.end - each.job.submit) / scenario.best_seconds(each.job) for each in result.finished]
+        spread.ecdf(stretches, label=name)
+    spread.set(
+        xscale="log",
+        xlabel="a job's turnaround, over its time alone on its fastest model",
+        ylabel="share of jobs at or below",
+    )
+    spread.set_xlim(0.95, max(2, spread.get_xlim()[1]))
+    spread.xaxis.set_major_formatter("{x:g}")
+    spread.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _turnaround(scenario: Scenario, result: Result) -> dict[str, float]:
+    best = math.fsum(min(each.end - each.start, scenario.best_seconds(each.job)) for each in result.finished)
+    ran = math.fsum(each.end - each.start for each in result.finished)
+    lost = (
+        math.fsum(each.end - each.start + scenario.owners_notice * each.fate.is_loss for each in result.outcomes) - ran
+    )
+    waited = math.fsum(each.end - each.job.submit for each in result.finished) - ran - lost
+    phases = {"running, at its best": best, "running slower": ran - best, "waiting": waited, "lost attempts": lost}
+    return {name: seconds / 3600 / len(result.finished) for name, seconds in phases.items()}
+
+
+def _node_hours(result: Result, devices: Sequence[str]) -> dict[str, float]:
+    hours = dict.fromkeys(devices, 0.0)
+    for each in result.outcomes:
+        hours[each.node.device] += (each.end - each.start) * each.job.slots / each.node.slots / 3600
+    return hours
+
+
+def _stacked(axes: Axes, bars: Mapping[str, Mapping[str, float]], colours: Sequence[ColorType]) -> None:
+    ends = np.zeros(len(bars))
+    for part, colour in zip(next(iter(bars.values())), itertools.cycle(colours)):
+        widths = [each[part] for each in bars.values()]
+        axes.barh(list(bars), widths, left=ends, color=colour, label=part)
+        ends += widths
+    axes.invert_yaxis()
+    axes.set_xlim(0, 1.02 * ends.max())
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=1 + len(axes.containers) // 10)
 
 
 def _timeline(

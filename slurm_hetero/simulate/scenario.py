@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import is_listed
@@ -53,6 +53,7 @@ class SimNode:
     queues: frozenset[str] = frozenset()
     interferes: bool = True  # its jobs can slow each other
     gpu_mib: float | None = None  # of each GPU
+    weight: int | None = None  # without it, the faster devices come first
 
     @property
     def gpu_count(self) -> int:
@@ -86,6 +87,16 @@ class Arrival:
         return is_asked_for and (not self.queue or self.queue in node.queues)
 
 
+class Watched(NamedTuple):
+    """A job that ended while the service looked on, before the stream begins."""
+
+    job: Arrival
+    device: str
+    seconds: float
+    fate: Fate
+    was_crowded: bool
+
+
 @dataclass(frozen=True)
 class Scenario:
     nodes: Sequence[SimNode]
@@ -96,6 +107,8 @@ class Scenario:
     gpu_mib: Mapping[tuple[str, str], float] = field(default_factory=dict)  # the peak of each, on each device
     fails_after: float = FAILS_AFTER_SECONDS  # on a device that it cannot use
     owners_notice: float = 3600  # the seconds from a job's loss until it is submitted again
+    watched: Sequence[Watched] = ()  # oldest first
+    packs: bool = False  # Slurm does, even if every job can be slowed
 
     @cached_property
     def loses_jobs(self) -> bool:
@@ -104,7 +117,7 @@ class Scenario:
     @cached_property
     def shares_devices(self) -> bool:
         """Only where every job can be slowed would an admin spread jobs, or keep them apart."""
-        return all(node.interferes for node in self.nodes)
+        return not self.packs and all(node.interferes for node in self.nodes)
 
     @cached_property
     def devices(self) -> dict[Arrival, list[str]]:

@@ -26,7 +26,7 @@ class Site:
         self._shard_queues = {queue for node in nodes if self._is_sharded(node) for queue in node.queues}
         ranked = sorted(scenario.usual_seconds, key=scenario.usual_seconds.__getitem__)
         weights = {device: rank for rank, device in enumerate(ranked)}  # as a careful admin would set them
-        self.nodes = [self._node(node, weights.get(node.device, len(weights)) + 1) for node in nodes]
+        self.nodes = [self._node(node, node.weight or weights.get(node.device, len(weights)) + 1) for node in nodes]
         members: dict[str, set[str]] = defaultdict(set)
         for node in nodes:
             for name in node.queues or (_EVERY_NODE, kind_of(node.device)):
@@ -38,7 +38,9 @@ class Site:
         }
         known = [app for run in scenario.history for app in (run.app, *run.neighbours, *run.host_neighbours)]
         # An app's name can be any text, so its script runs a command that is named after its number.
-        apps = dict.fromkeys([*known, *(job.app for job in scenario.work)])
+        apps = dict.fromkeys(
+            [*known, *(job.app for job in scenario.work), *(each.job.app for each in scenario.watched)]
+        )
         self._commands = {app: f"app{number}" for number, app in enumerate(apps)}
         self._known = [self._commands[app] for app in dict.fromkeys(known)]
 
@@ -76,6 +78,11 @@ class Site:
             )
             seconds = run.seconds / units.setdefault(run.app, run.seconds)
             yield Run(self._commands[run.app], run.device, seconds, same, PROGRESS, host_neighbours=on_host)
+
+    def app(self, job: Arrival) -> str:
+        """As the service names it."""
+        command = self._commands[job.app]
+        return command if command in self._known else f"{job.user}/{command}"
 
     def script(self, job: Arrival) -> str:
         return f"#!/bin/sh\n{self._commands[job.app]}\n"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
 
 COLUMNS = (
-    "JobID,JobName,User,Partition,Submit,Start,End,State,Timelimit,NodeList,ReqTRES,AllocTRES,Constraints,Suspended"
+    "JobID,JobName,User,Partition,Eligible,Start,End,State,Timelimit,NodeList,ReqTRES,AllocTRES,Constraints,Suspended"
 )
 _DAY, _LONGEST_SECONDS = 86400, 600
 

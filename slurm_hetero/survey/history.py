@@ -5,7 +5,8 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from enum import IntEnum, auto
+from functools import cache, cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,16 +14,26 @@ from numpy.typing import NDArray
 
 from slurm_hetero.accounting.export import Accounted, LeftOut, left_out_notes
 from slurm_hetero.model.base import HeteroError
+from slurm_hetero.model.device import CPU
 from slurm_hetero.survey.kinds import NodeKind, kind_for_job, kind_of_node
 
 MOST_JOBS, MOST_PARTS = 5_000_000, 100_000_000
 SHORTEST_SECONDS = 60  # in a shorter job, the start weighs more than the work
 _FEWEST_OF_A_NAME = 8
-_INTERACTIVE = re.compile(r"(?i)((ba|z|t?c)?sh|interactive|salloc|sys/dashboard/.*|.*jupyter.*)$")
+INTERACTIVE = re.compile(r"(?i)((ba|z|t?c)?sh|interactive|salloc|sys/dashboard/.*|.*jupyter.*)$")
 _NEAR_THE_LIMIT = 0.99
 Value = TypeVar("Value", bound=Hashable)
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Ending(IntEnum):
+    COMPLETED = auto()
+    FAILED = auto()
+    TIMEOUT = auto()
+    RUNNING = auto()
+    OTHER = auto()
 
 
 class App(NamedTuple):
@@ -35,6 +46,7 @@ class Route(NamedTuple):
 
     partition: str
     demands: tuple[str, str] | None
+    hides_model: bool  # Slurm does not account for its GPU's type, so a request for that type would not show
 
 
 class Codes(dict[Value, int], Generic[Value]):
@@ -54,7 +66,13 @@ class History:
     end: Floats  # for a job that was still running, the end of the history
     seconds: Floats  # for which it ran, and was not suspended
     slots: Floats  # how many of its unit it held
-    timed: NDArray[np.bool_]  # its time says how fast it worked
+    limit: Floats  # NaN without one
+    memory: Floats  # megabytes, on each node
+    cores: Integers
+    nodes: Integers  # how many
+    ending: Integers
+    interactive: Flags
+    mixed: Flags  # its nodes were of several kinds
     app: Integers
     route: Integers
     size: Integers  # equal for equal cores, devices, nodes and time limit
@@ -70,6 +88,16 @@ class History:
     has_states: bool
 
     @property
+    def says_requests(self) -> bool:
+        return self.routes[0].demands is not None
+
+    @cached_property
+    def timed(self) -> Flags:
+        """Whether its time says how fast it worked."""
+        is_sound: Flags = (self.ending == Ending.COMPLETED) & (self.seconds >= SHORTEST_SECONDS)
+        return is_sound & ~self.interactive & ~self.mixed
+
+    @cached_property
     def hours(self) -> Floats:
         """Core-hours for a job with no accelerator, GPU-hours for one with GPUs, and so on."""
         return self.seconds * self.slots / 3600
@@ -97,43 +125,38 @@ def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, Node
             raise HeteroError(f"{origin}: more than {limits}. Take fewer days")
         held, has_states = job.allocation, has_states or bool(job.state)
         own_kinds = {kind_on(node, held.device) for node in job.nodes}
-        timed = len(own_kinds) == 1 and _is_timed(job)
-        numbers.extend((job.submit or job.start, job.start, job.end or np.nan, job.suspended, held.amount, timed))
+        numbers.extend((job.submit or job.start, job.start, job.end or np.nan, job.suspended))
+        numbers.extend((held.amount, job.limit or np.nan, held.memory_mb / len(job.nodes)))
         size = sizes[held.cores, held.unit, held.amount, len(job.nodes), job.limit]
-        route = routes[Route(job.partition, job.demands)]
+        hides_model = held.unit != CPU and ":" not in held.device and any(":" in each for each in own_kinds)
+        route = routes[Route(job.partition, job.demands, hides_model)]
         codes.extend((apps[App(job.user, job.app)], route, size, kinds[min(own_kinds)], units[held.unit]))
+        codes.extend((held.cores, len(job.nodes), _ending(job), len(own_kinds)))
     if not count:
         fix = "Take more days, and give sacct --allusers"
         raise HeteroError(" ".join([f"{origin}: no job that started.", *left_out_notes(left_out), fix]))
-    submit, start, end, suspended, slots, is_timed = np.frombuffer(numbers).reshape(-1, 6).T
+    submit, start, end, suspended, slots, limit, memory = np.frombuffer(numbers).reshape(-1, 7).T
     if len(of_ended := start[np.isfinite(end)]):  # a job that still runs counts only for the time that others do
         start = np.maximum(start, of_ended.min())
     end = np.nan_to_num(end, nan=np.fmax(start, end).max())
-    app, route_of, size_of, kind, unit = np.frombuffer(codes, np.int64).reshape(-1, 5).T
+    app, route_of, size_of, kind, unit, cores, nodes, ending, spanned = np.frombuffer(codes, np.int64).reshape(-1, 9).T
     app, named = _with_rare_names_merged(app, list(apps))
     node_kinds = {node: kind_of_node(node, described) for node in by_node}
+    interactive = np.array([bool(INTERACTIVE.match(each.name)) for each in named])[app]
     return History(
-        *(
-            submit,
-            start,
-            end,
-            np.maximum(0, end - start - suspended),
-            slots,
-            is_timed > 0,
-            app,
-            route_of,
-            size_of,
-            kind,
-            unit,
-        ),
+        *(submit, start, end, np.maximum(0, end - start - suspended), slots, limit, memory),
+        *(cores, nodes, ending, interactive, spanned > 1, app, route_of, size_of, kind, unit),
         *(named, list(routes), list(kinds), list(units), by_node, node_kinds, left_out, has_states),
     )
 
 
-def _is_timed(job: Accounted) -> bool:
-    seconds = (job.end or job.start) - job.start - job.suspended
-    completed = job.state == "COMPLETED" if job.state else seconds < _NEAR_THE_LIMIT * (job.limit or np.inf)
-    return completed and seconds >= SHORTEST_SECONDS and not _INTERACTIVE.match(job.app)
+def _ending(job: Accounted) -> Ending:
+    if job.end is None:
+        return Ending.RUNNING
+    if job.state:
+        return Ending.__members__.get(job.state, Ending.OTHER)
+    is_cut_off = job.end - job.start - job.suspended >= _NEAR_THE_LIMIT * (job.limit or np.inf)
+    return Ending.TIMEOUT if is_cut_off else Ending.COMPLETED
 
 
 def _with_rare_names_merged(app: Integers, apps: list[App]) -> tuple[Integers, list[App]]:

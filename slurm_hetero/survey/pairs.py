@@ -9,16 +9,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special, stats
 
-from slurm_hetero.survey.history import Floats, History, Integers
+from slurm_hetero.survey.history import Flags, Floats, History, Integers
 
 FEWEST_PAIRS = 8
 LEAST_RATIO = 1.05
 _LONGEST_GAP_SECONDS = 7 * 86400
-_LEAST_SPREAD = 0.02  # times come in whole seconds, so equal ones are no proof of precision
-_CHANCE = 0.05
+LEAST_SPREAD = 0.02  # times come in whole seconds, so equal ones are no proof of precision
+CHANCE = 0.05
 
 
 class Ratio(NamedTuple):
@@ -43,12 +42,18 @@ def groups(history: History, jobs: Integers, *keys: Integers, series: Integers) 
         yield jobs[edges[index] : edges[index + 1]]
 
 
-def log_ratios(history: History, jobs: Integers, series: Integers, has_it: NDArray[np.bool_]) -> Floats:
-    """For each pair, the time with the condition over that without. No job is in two pairs."""
+def firsts_of_pairs(history: History, jobs: Integers, series: Integers, condition: Integers | Flags) -> Integers:
+    """The places in `jobs` at which the next like job had another condition. No job is in two pairs."""
     is_near = (np.diff(series[jobs]) == 0) & (np.diff(history.submit[jobs]) <= _LONGEST_GAP_SECONDS)
-    changes = np.flatnonzero(is_near & (has_it[1:] != has_it[:-1]))
+    changes = np.flatnonzero(is_near & (condition[1:] != condition[:-1]))
     starts_a_run = np.diff(changes, prepend=-2) > 1
-    first = changes[(changes - np.maximum.accumulate(np.where(starts_a_run, changes, 0))) % 2 == 0]
+    firsts: Integers = changes[(changes - np.maximum.accumulate(np.where(starts_a_run, changes, 0))) % 2 == 0]
+    return firsts
+
+
+def log_ratios(history: History, jobs: Integers, series: Integers, has_it: Flags) -> Floats:
+    """For each pair, the time with the condition over that without."""
+    first = firsts_of_pairs(history, jobs, series, has_it)
     steps: Floats = np.diff(np.log(history.seconds[jobs]))[first]
     return np.where(has_it[first], -steps, steps)
 
@@ -56,8 +61,8 @@ def log_ratios(history: History, jobs: Integers, series: Integers, has_it: NDArr
 def ratio_of(logs: Floats) -> Ratio | None:
     if (count := len(logs)) < FEWEST_PAIRS:
         return None
-    mean, error = float(logs.mean()), max(_LEAST_SPREAD, float(logs.std(ddof=1))) / math.sqrt(count)
-    reach = error * special.stdtrit(count - 1, 1 - _CHANCE / 2)
+    mean, error = float(logs.mean()), max(LEAST_SPREAD, float(logs.std(ddof=1))) / math.sqrt(count)
+    reach = error * special.stdtrit(count - 1, 1 - CHANCE / 2)
     chance = 2 * special.stdtr(count - 1, -abs(mean) / error)
     return Ratio(math.exp(mean), math.exp(mean - reach), math.exp(mean + reach), count, chance)
 
@@ -66,4 +71,4 @@ def which_are_sure(ratios: Sequence[Ratio]) -> list[bool]:
     """Of many comparisons, some differ by chance. This keeps those to one in twenty of the ones that it calls sure."""
     chances = stats.false_discovery_control([each.chance for each in ratios])
     large = (max(each.value, 1 / each.value) >= LEAST_RATIO for each in ratios)
-    return [bool(is_large and chance <= _CHANCE) for is_large, chance in zip(large, chances, strict=True)]
+    return [bool(is_large and chance <= CHANCE) for is_large, chance in zip(large, chances, strict=True)]

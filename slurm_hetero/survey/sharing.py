@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_hetero.survey.history import SHORTEST_SECONDS, History, Integers
+from slurm_hetero.survey.history import SHORTEST_SECONDS, Flags, History, Integers
 from slurm_hetero.survey.pairs import Ratio, groups, log_ratios, ratio_of, which_are_sure
+from slurm_hetero.survey.ranges import Range
 
 # A long job is likelier to meet a neighbour, even a harmless one. So they are counted once, before any timed job ends.
 _COUNTED_AT_SECONDS = SHORTEST_SECONDS / 2
@@ -35,6 +36,13 @@ class Sharing(NamedTuple):
     by_kind: dict[str, Use]
     overall: Ratio | None
     by_app: list[Slowdown]
+    crowded: Flags  # for each job, whether it started beside another
+
+    def slowed(self, unit: int) -> list[Slowdown]:
+        return [each for each in self.by_app if each.unit == unit and each.sure and each.ratio.value > 1]
+
+    def lost_hours(self, unit: int) -> Range:
+        return Range(*(sum(each.hours * (1 - 1 / each.ratio[end]) for each in self.slowed(unit)) for end in range(3)))
 
 
 def sharing(history: History) -> Sharing:
@@ -52,7 +60,11 @@ def sharing(history: History) -> Sharing:
         use.job_hours += hours @ running
         nodes[jobs] += 1
         crowded_nodes[jobs] += running[moments.searchsorted(history.start[jobs] + _COUNTED_AT_SECONDS, "right") - 1] > 1
-    return Sharing(dict(by_kind), *_slowdowns(history, np.flatnonzero(history.timed & (nodes == 1)), crowded_nodes))
+    return Sharing(
+        dict(by_kind),
+        *_slowdowns(history, np.flatnonzero(history.timed & (nodes == 1)), crowded_nodes),
+        crowded_nodes > 0,
+    )
 
 
 def _slowdowns(history: History, timed: Integers, crowded: Integers) -> tuple[Ratio | None, list[Slowdown]]:

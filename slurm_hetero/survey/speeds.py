@@ -32,11 +32,6 @@ def differences(history: History) -> list[Difference]:
     return [each._replace(sure=is_sure) for each, is_sure in zip(found, sure, strict=True)]
 
 
-def apps_on_several_kinds(history: History) -> int:
-    apps = np.unique(history.app * len(history.kinds) + history.kind) // len(history.kinds)
-    return int((np.bincount(apps) > 1).sum())
-
-
 def _compare(history: History, by_route: bool) -> Iterator[Difference]:
     keys = (history.app, history.unit, history.route) if by_route else (history.app, history.unit)
     hours = history.hours

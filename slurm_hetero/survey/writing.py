@@ -1,202 +1,228 @@
-"""The survey's words, tables and plots."""
+"""The survey's page: the verdict, the figures behind it, what each part loses today, and what was assumed."""
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from slurm_hetero.accounting.export import left_out_notes
 from slurm_hetero.model.device import CPU
-from slurm_hetero.model.text import counted, printable
+from slurm_hetero.model.text import counted, span
 from slurm_hetero.page import Page
-from slurm_hetero.survey.gain import gain_from_choice, lost_to_neighbours
-from slurm_hetero.survey.history import SHORTEST_SECONDS, History
-from slurm_hetero.survey.pairs import FEWEST_PAIRS, Ratio
-from slurm_hetero.survey.sharing import Sharing, Slowdown, sharing
-from slurm_hetero.survey.speeds import Difference, apps_on_several_kinds, differences
+from slurm_hetero.survey import plots, tables, verdict
+from slurm_hetero.survey.findings import WORTH_HOURS, WORTH_JOBS, WORTH_SECONDS, WORTH_WAIT, Findings
+from slurm_hetero.survey.history import History
+from slurm_hetero.survey.parts import MOST_MODELS
+from slurm_hetero.survey.sharing import Sharing
+from slurm_hetero.survey.speeds import differences
+from slurm_hetero.survey.wording import (
+    AS_ASKED,
+    NOW,
+    UNPINNED,
+    count,
+    model_names,
+    ranged,
+    share,
+    share_of_hours,
+    times,
+)
 
-_ROWS, _PLOTTED, _LONGEST_NAME = 25, 12, 60
-_UNITS = {CPU: "core", "gpu": "GPU", "phi": "Phi", "mic": "Phi", "mps": "MPS share"}
-Found = TypeVar("Found", Difference, Slowdown)
 
-
-def survey(history: History, described: Collection[str]) -> Page:
+def survey_page(history: History, shared: Sharing, parts: Sequence[Findings], described: Collection[str]) -> Page:
     """`described` are the nodes whose hardware is known."""
-    page, speeds, shared = Page("What placement might gain on this cluster"), differences(history), sharing(history)
+    page, by_app = Page("Would slurm-hetero pay on this cluster?"), differences(history)
+    page.verdict(verdict.headline(parts), list(verdict.reasons(parts)))
     first, last = (datetime.fromtimestamp(each, UTC) for each in (history.start.min(), history.end.max()))
     users = len({app.user for app in history.apps})
     page.text(
-        f"From Slurm's accounting, {first:%Y-%m-%d} to {last:%Y-%m-%d}. Jobs: {len(history.start):,}. "
-        f"Users: {users:,}. Nodes: {len(history.node_kinds):,}. An app is one user's jobs with one name. "
-        "Each range in brackets is a 95% interval."
+        f"From Slurm's accounting, {first:%Y-%m-%d} to {last:%Y-%m-%d}: {counted(len(history.start), 'job')} of "
+        f"{counted(users, 'user')}, on {counted(len(history.node_kinds), 'node')}. "
+        "Brackets and black lines are 95% ranges."
     )
-    _choice(page, history, speeds)
-    _neighbours(page, history, shared)
-    _speeds(page, history, speeds)
-    _sharing(page, history, shared)
-    _doubts(page, history, users, sum(node not in described for node in history.node_kinds))
+    for found in parts:
+        _gains(page, found)
+    for found in parts:
+        page.heading(f"What {found.source.part.name} jobs lose today")
+        _speeds(page, found)
+        tables.apps_on_models(page, found.source.part, by_app)
+        if len(found.source.part.kinds) > 1:
+            _pinning(page, found)
+            _losses(page, found)
+        _neighbours(page, found, shared)
+    page.heading("What was assumed")
+    _assumed(page, parts)
+    _doubts(page, history, parts, users, sum(node not in described for node in history.node_kinds))
+    tables.nodes(page, shared)
     return page
 
 
-def _name(text: str) -> str:
-    return printable(text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…")
-
-
-def _app(history: History, app: int) -> str:
-    user, name = history.apps[app]
-    return _name(f"{user}/{name}" if user else name)
-
-
-def _ratio(ratio: Ratio) -> str:
-    return f"{ratio.value:.2f}× ({ratio.low:.2f} to {ratio.high:.2f})"
-
-
-def _totals(history: History) -> list[tuple[int, str, float]]:
-    """Each unit, its name and its hours."""
-    hours = np.bincount(history.unit, history.hours)
-    return [(code, f"{_UNITS.get(unit, unit)}-hours", hours[code]) for code, unit in enumerate(history.units)]
-
-
-def _choice(page: Page, history: History, speeds: Sequence[Difference]) -> None:
-    page.heading("The gain from choosing the kind of node")
+def _gains(page: Page, found: Findings) -> None:
+    part = found.source.part
+    page.heading(f"{counted(len(part.all_jobs), f'{part.name} job')}, {count(part.hours)} {part.hours_name}")
+    cases = {NOW: found.now, AS_ASKED: found.as_asked.figures} | (
+        {UNPINNED: found.unpinned.figures} if found.unpinned else {}
+    )
+    plots.gains(page, found, cases)
     rows = [
-        [name, f"{total:,.0f}", *(f"{hours / total:.1%}" for hours in gain)]
-        for unit, name, total in _totals(history)
-        if (gain := gain_from_choice(history, speeds, unit))
+        [case, "" if case == NOW else ranged(each.hours_saved), ranged(each.wait, span), ranged(each.lost)]
+        for case, each in cases.items()
     ]
-    if not rows:
-        if any(each.sure for each in speeds):
-            why = "times surely differ only where the jobs' owners chose the kind, and placement keeps to their choice"
-        elif speeds:
-            why = "no app's time surely differs between kinds of node"
-        elif apps_on_several_kinds(history):
-            why = f"no app has {FEWEST_PAIRS} pairs of like jobs on two kinds of node. A longer history may have them"
-        else:
-            why = "no app ran on more than one kind of node"
-        page.text(f"No figure: {why}.")
+    page.table(["", f"{part.hours_name} saved", "mean wait", "jobs lost to their model"], rows)
+
+
+def _speeds(page: Page, found: Findings) -> None:
+    speeds, names = found.source.speeds, model_names(found.source.part)
+    page.subheading("The models' speeds")
+    if len(names) < 2:
+        page.text(
+            f"There is nothing to compare: {f'the only model is {names[0]}' if names else 'each job had several'}."
+        )
         return
-    page.table(["of all", "in this history", "could be compared", "saved by trading", "saved on the fastest"], rows)
+    left = set(range(len(names)))
+    while len(models := sorted(left & set(np.flatnonzero(speeds.compared[min(left, default=0)]).tolist()))):
+        left -= set(models)
+        if len(models) == 1:
+            page.text(f"Too few like jobs ran on {names[models[0]]} and on another model to compare it.")
+            continue
+        models.sort(key=speeds.logs.__getitem__)
+        fastest = next(each for each in models if speeds.compared[each, models].all())
+        plots.speeds(page, found, models, fastest)
+        ratios = ", ".join(
+            f"{times(speeds.ratio(each, fastest))} on {names[each]}" for each in models if each != fastest
+        )
+        page.text(f"Against its time on {names[fastest]}, the usual app takes {ratios}.")
+    if speeds.apps_differ:
+        page.text(
+            f"Apps differ from that by about {np.expm1(speeds.spread):.0%}, so it matters which gets which model."
+        )
+    elif not speeds.differ and speeds.compared.sum() > len(names):
+        page.text("No difference is sure.")
+
+
+def _pinning(page: Page, found: Findings) -> None:
+    part, cost = found.source.part, found.pinning
+    page.subheading("Pinning")
+    if not part.history.says_requests or not part.pinned.any():
+        page.text(
+            "No job is pinned to a model."
+            if part.history.says_requests
+            else "The export does not say which jobs are pinned."
+        )
+        return
+    if cost.waited:
+        plots.pinning(page, found)
     page.text(
-        "The last two columns are estimates for a full cluster and for an empty one. In trading, jobs only swap "
-        "places within their partition, so that each kind of node runs the apps that gain most from it, and gets no "
-        "more hours than it had. On the fastest, each job finds its app's fastest kind free. Both count only the jobs "
-        "that Slurm was free to put on either kind, and assume that all of them are submitted with --hetero-auto. "
-        "They are savings in run time. What happens to waiting is not estimated."
+        f"{share(part.pinned.sum() / len(part.all_jobs))} of jobs are pinned: their partition, constraint or GPU type "
+        f"keeps them from a model on which they would fit. They waited {count(cost.waited)} hours in all, and "
+        f"{count(cost.beside_idle)} of those beside an idle node of such a model. They could have filled "
+        f"{count(cost.wanted)} idle {part.hours_name}, or {share(cost.wanted / part.hours)} more than were used."
     )
 
 
-def _neighbours(page: Page, history: History, shared: Sharing) -> None:
-    page.heading("The time lost to neighbours")
-    rows = [
-        [name, f"{total:,.0f}", "{:.1%} ({:.1%} to {:.1%})".format(*(hours / total for hours in lost))]
-        for unit, name, total in _totals(history)
-        if (lost := lost_to_neighbours(shared.by_app, unit))
-    ]
-    if rows:
-        page.table(["of all", "in this history", "lost by the apps that are surely slowed"], rows)
-        page.text(
-            "Placement could win back only a part of this, by keeping apps apart that slow each other. Accounting "
-            "cannot say how large a part. Shadow mode measures that, and changes no job."
+def _losses(page: Page, found: Findings) -> None:
+    part, losses, hours = found.source.part, found.source.losses, found.source.part.history.hours
+    page.subheading("Timeouts and failures")
+    proven, moved = losses.run_again(losses.timeouts), losses.run_again(losses.failures)
+    if len(losses.timeouts) or len(moved):
+        by_model = {
+            f"{part.hours_name} in timeouts on a slow model": (losses.timeouts, hours[losses.timeouts]),
+            "jobs that failed, then ran on another": (moved, None),
+        }
+        plots.losses(
+            page,
+            found,
+            {
+                title: np.bincount(part.model[jobs], each, len(part.kinds)).astype(float)
+                for title, (jobs, each) in by_model.items()
+            },
         )
-    elif not any(use.shared for use in shared.by_kind.values()):
-        page.text("No figure: no two of these jobs shared a node.")
-    elif shared.by_app:
-        page.text("No figure: no app is surely slower beside other jobs.")
+    page.text(
+        f"{counted(len(losses.timeouts), 'job')} ran out of time on a model that is surely slower than another, after "
+        f"{count(hours[losses.timeouts].sum())} {part.hours_name}. Of those, {count(len(proven))} were then run "
+        f"to their end on a faster model, so their {count(hours[proven].sum())} {part.hours_name} count as lost. "
+        "The others may have saved their work, or been too long for any model."
+        if len(losses.timeouts)
+        else "No job ran out of time on a model that is surely slower than another."
+    )
+    page.text(
+        f"{counted(len(losses.failures), 'job')} failed within five minutes, and {count(len(moved))} of those "
+        f"were then run on another model. By how each app fares elsewhere, the model is to blame for "
+        f"{ranged(losses.count.onto(-len(proven), least=0))} of the failures."
+        if len(losses.failures)
+        else "No job failed within five minutes, as one does on a model that it cannot use."
+    )
+    tables.failures(page, found)
+
+
+def _neighbours(page: Page, found: Findings, shared: Sharing) -> None:
+    part = found.source.part
+    page.subheading("Neighbours")
+    if slowed := found.source.slowdowns:
+        lost = ranged(share_of_hours(part, found.lost_to_neighbours), share)
+        page.text(
+            f"{counted(len(slowed), 'app')} surely ran slower beside others, which took {lost} of {part.hours_name}."
+        )
+    elif any(each.unit == part.unit for each in shared.by_app):
+        page.text("No app is surely slower beside other jobs, so none is taken to be.")
+    elif shared.crowded[part.all_jobs].any():
+        page.text("No app has enough like jobs that started alone and beside others, so none is taken to be slowed.")
     else:
-        page.text(f"No figure: no app has {FEWEST_PAIRS} pairs of like jobs, of which one started alone.")
+        page.text("None of these jobs started beside another.")
+    tables.neighbours(page, part, shared)
 
 
-def _speeds(page: Page, history: History, speeds: Sequence[Difference]) -> None:
-    page.heading("Apps on several kinds of node")
-    compared, sure = ({each.app for each in speeds if each.sure or not only} for only in (False, True))
+def _assumed(page: Page, parts: Sequence[Findings]) -> None:
     page.text(
-        f"Apps that ran on several kinds: {apps_on_several_kinds(history):,} of {len(history.apps):,}. "
-        f"With enough like jobs to compare: {len(compared):,}. With a sure difference: {len(sure):,}."
+        f"A gain is worth a trial if its whole range is a gain, and it comes to {WORTH_HOURS:.0%} of the hours, or "
+        f"{WORTH_WAIT:.0%} of the mean wait and {span(WORTH_SECONDS)}, or one job in {1 / WORTH_JOBS:.0f}. "
+        "An app is one user's jobs with one name. An hour counts the same on every model, whatever it is billed."
     )
-    if not (shown := _foremost(page, speeds)):
-        return
-    rows = [
-        [
-            _app(history, each.app),
-            *(_name(history.kinds[kind]) for kind in (each.slower, each.faster)),
-            _ratio(each.ratio),
-            "yes" if each.sure else "no",
-            f"{each.ratio.pairs:,}",
-            "its owner" if each.route is None else f"Slurm, in {_name(history.routes[each.route].partition)}",
-        ]
-        for each in shown
-    ]
-    page.table(["app", "slower on", "than on", "by", "sure", "pairs", "kind chosen by"], rows)
-    labels = ["{}: {:.24} over {:.24}".format(*row) for row in rows]
-    _plot(page, "time on the slower kind over that on the faster", labels, [each.ratio for each in shown])
-
-
-def _sharing(page: Page, history: History, shared: Sharing) -> None:
-    page.heading("Shared nodes")
-    uses = sorted(((kind, use) for kind, use in shared.by_kind.items() if use.busy), key=lambda each: -each[1].busy)
-    if not uses:
-        return
-    share = sum(use.shared for _, use in uses) / sum(use.busy for _, use in uses)
-    page.text(f"For {share:.0%} of the time that a node was busy, it ran more than one job.")
-    rows = [
-        [_name(kind), f"{nodes:,}", f"{busy:,.0f}", f"{together / busy:.0%}", f"{job_hours / busy:.1f}"]
-        for kind, (nodes, busy, together, job_hours) in ((kind, vars(use).values()) for kind, use in uses[:_ROWS])
-    ]
-    page.table(["kind of node", "nodes", "busy node-hours", "shared", "jobs at once"], rows)
-    if overall := shared.overall:
+    if replays := [
+        f"{count(jobs)} {each.source.part.name} jobs"
+        for each in parts
+        if (jobs := each.as_asked.replayed or (each.unpinned and each.unpinned.replayed))
+    ]:
         page.text(
-            f"Over {counted(overall.pairs, 'pair')} of like jobs on one kind of node, the one that started "
-            f"beside others took "
-            f"{_ratio(overall)} as long as the one that started alone."
+            f"Samples with {' and '.join(replays)} were played on a simulated Slurm, with and without "
+            "slurm-hetero's own scheduler, and the changes were scaled up. Each sample is a few nodes of each model, "
+            "and a stretch of the jobs that ran on them. Every job has --hetero-auto, prints no progress, and keeps "
+            "its own request. The scheduler is told no speeds: it knows only how the apps' earlier jobs ended."
         )
-    if shown := _foremost(page, shared.by_app):
-        rows = [
-            [_app(history, each.app), _ratio(each.ratio), "yes" if each.sure else "no", f"{each.ratio.pairs:,}"]
-            for each in shown
-        ]
-        page.table(["app", "time beside others, over time alone", "sure", "pairs"], rows)
-
-
-def _foremost(page: Page, found: Sequence[Found]) -> list[Found]:
-    if len(found) > _ROWS:
-        page.text(f"Of {len(found):,} comparisons, these are the sure ones with the most hours, and then the others.")
-    return sorted(found, key=lambda each: (not each.sure, -each.hours))[:_ROWS]
-
-
-def _plot(page: Page, what: str, labels: Sequence[str], ratios: Sequence[Ratio]) -> None:
-    value, low, high = np.array([each[:3] for each in ratios[:_PLOTTED]]).T
-
-    def draw(axes: Axes) -> None:
-        axes.errorbar(value, range(len(value)), xerr=[value - low, high - value], fmt="o")
-        axes.axvline(1, color="grey", linewidth=0.8)
-        axes.set_yticks(range(len(value)), [label[-70:] for label in labels[:_PLOTTED]], fontsize=8)
-        axes.set(xlabel=what, ylim=(len(value) - 0.5, -0.5))
-
-    page.plot(what, draw, 1 + 0.25 * len(value))
-
-
-def _doubts(page: Page, history: History, users: int, undescribed: int) -> None:
-    page.heading("How far to trust this")
+        page.text(
+            "A replay has no priorities, QOS or billing. Interactive and multi-node jobs keep their model. "
+            "The ranges cover chance and the doubt in the speeds, and not these differences. Waits are the least sure, "
+            "since a few nodes queue otherwise than many."
+        )
+    for found in parts:
+        if not found.as_asked.replayed:
+            page.text(
+                f"{found.source.part.name} jobs were not replayed as they are, since nothing was found to act on. "
+                "Their range of hours is the most that a choice of model might save or cost."
+            )
+    if any(each.unpinned for each in parts):
+        page.text(
+            "If users stopped pinning, a job could use any model on which it fits, in any partition. Owners pin for "
+            "reasons, so one app in three is taken to fail on each slower model on which it never ran."
+        )
     page.text(
-        f"Times come from the {counted(history.timed.sum(), 'batch job')} that completed and took "
-        f"{SHORTEST_SECONDS} s or more. "
-        "Like jobs have the same app, cores, devices, number of nodes and time limit. Each is paired with the next one "
-        "that was submitted, if that ran on another kind of node, or if only one of them started alone. A difference "
-        "is sure if it is 5% or more, and chance is an unlikely cause even among so many comparisons."
+        "Accounting does not say how much work a job did, so speeds come from pairs of like jobs. Where owners send "
+        "larger jobs to one model, it seems slower than it is. A node that was down counts as idle."
     )
-    page.text(
-        "Accounting does not say how much work a job did. Where an owner chose the kind, they may have sent larger "
-        "jobs to one of them. Neighbours are counted only at a job's start, which understates their effect, and they "
-        "come with busy hours, when a file system may be slow too."
-    )
+
+
+def _doubts(page: Page, history: History, parts: Sequence[Findings], users: int, undescribed: int) -> None:
+    unseen = max(1 - history.hours[each.source.part.jobs].sum() / max(each.source.part.hours, 1e-9) for each in parts)
     doubts = {
-        f"Nodes whose kind is guessed from their names: {undescribed:,}. For an export, give --nodes.": undescribed,
+        f"Nodes whose model is guessed from their names: {undescribed:,}. For an export, give --nodes.": undescribed,
         "The export has no State, so a job that failed early is taken to have completed.": not history.has_states,
-        "The export lacks ReqTRES or Constraints, so Slurm is taken to have chosen among a partition's kinds. Where "
-        "owners did, the gain is too high.": history.routes[0].demands is None,
-        "All of the jobs are one user's. If PrivateData hides the others, nodes are shared more than this page "
+        "The export lacks ReqTRES or Constraints, so every job keeps its model.": not history.says_requests,
+        "Slurm does not account for the types of some GPUs, so a request for one does not show. Such a job keeps to "
+        "the models on which its app ran. Add each type, as in gres/gpu:a100, to AccountingStorageTRES.": any(
+            route.hides_model for route in history.routes
+        ),
+        f"Up to {share(unseen)} of a part's hours are taken to gain nothing: their jobs ran on several models at once, "
+        f"or on none of the {MOST_MODELS} that were used most.": unseen > 0.01,
+        "All of the jobs are one user's. If PrivateData hides the others, nodes are less idle than this page "
         "says. Have an operator make the export.": users == 1,
         "No job shows a GPU, though some nodes have one. Add gres/gpu to AccountingStorageTRES.": (
             history.units == [CPU] and any(kind.models for kind in history.node_kinds.values())

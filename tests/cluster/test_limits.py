@@ -10,9 +10,9 @@ from waiting import eventually
 from slurm_hetero.client.accounting import erase_marks
 from slurm_hetero.demo.layout import Layout, NodeLayout
 from slurm_hetero.doctor.site import check_federation
-from slurm_hetero.simulate.sacct import COLUMNS
 from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.slurm.job_names import names_in_accounting
+from slurm_hetero.slurm.past import COLUMNS
 
 pytestmark = pytest.mark.cluster
 
@@ -187,19 +187,17 @@ def assert_moved_unless(site, job, limit):
 
 
 @pytest.mark.long
-def test_the_clusters_own_accounting_can_be_replayed_and_surveyed(site):
+def test_the_clusters_own_accounting_can_be_surveyed(site):
     for job in [site.submit("--account=free", "--job-name=a|b", script="sleep 2") for _ in range(2)]:
         site.output(job)
-    sacct = ("sacct", "--allusers", "--parsable2", f"--format={','.join(COLUMNS)}")
+    sacct = ("sacct", "--allusers", "--parsable2", f"--format={COLUMNS}")
     eventually(
         lambda: site.run(*sacct, "--state=completed", "--starttime=now-1hour", "--endtime=now").stdout.count("a|b") == 2
     )
     names = names_in_accounting(Commands(site.cluster.environment), [job])  # as `jobs` asks, once Slurm has forgotten
     assert names == {(job, eventually(lambda: site.history.summary(int(job))).start): "a|b"}
     (site.folder / "sacct.txt").write_text(site.run(*sacct).stdout)
-    (site.folder / "runs.csv").write_text("app,device,neighbours,seconds\na|b,cpu,,2\n")
-    printed = site.hetero("simulate", "--sacct=sacct.txt", "--runs=runs.csv").stdout
-    assert "slurm-hetero" in printed and "\n2 of " in printed
+    assert "Too few jobs to tell" in site.hetero("survey", "--sacct=sacct.txt", "export.html").stdout
     site.hetero("survey", "--days=1.5", "survey.html")
     page = (site.folder / "survey.html").read_text()
     assert "<td>1×1 cores</td>" in page and "guessed" not in page and "The export" not in page

@@ -17,6 +17,7 @@ from slurm_hetero.simulate.compare import OURS, compare, play_marked, play_plain
 from slurm_hetero.simulate.examples import write_example
 from slurm_hetero.simulate.figures import figures
 from slurm_hetero.simulate.folder import read_scenario
+from slurm_hetero.simulate.plot import draw
 from slurm_hetero.simulate.scenario import Arrival, Measured, Scenario, SimNode
 from slurm_hetero.simulate.slurm import packing
 from slurm_hetero.simulate.store import SimulatedStore
@@ -115,6 +116,14 @@ def test_the_policy_cannot_see_a_jobs_work(folder):
     before, after = (starts(replace(scenario, work=work | {longest: work[longest] * factor})) for factor in (1, 9))
     early = {name: each[:2] for name, each in before.items() if each[0] < before[longest.name][2]}
     assert len(early) > 10 and early == {name: after[name][:2] for name in early}
+
+
+@pytest.mark.parametrize(("slots", "shown"), [(1, "node-hours in use, on each model"), (2, "slowdown: run time")])
+def test_the_plot_shows_slowdowns_only_where_there_are_any(tmp_path, slots, shown):
+    work = {Arrival("1", 0, "a", None): 10.1, Arrival("2", 50, "b", None): 5.3}
+    scenario = Scenario([SimNode("n", "cpu", slots)], work, [], TRUTH)
+    draw({"pack": play_plain(scenario, packing)}, scenario, "", tmp_path / "plot.svg")
+    assert shown in (tmp_path / "plot.svg").read_text()
 
 
 @pytest.mark.long

@@ -3,19 +3,17 @@ import random
 import re
 
 import pytest
+from accounting_kit import HOUR, Past
 from typer.testing import CliRunner
 
 from slurm_hetero.accounting import export
 from slurm_hetero.cli import app
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.slurm.past import COLUMNS
-from slurm_hetero.survey import history as histories
-from slurm_hetero.survey.gain import gain_from_choice, lost_to_neighbours
 from slurm_hetero.survey.kinds import described_kinds
 from slurm_hetero.survey.sharing import sharing
 from slurm_hetero.survey.speeds import differences
 
-HOUR = 3600
 NODES = """NodeName=n1 Arch=x86_64 CoresPerSocket=24
    AvailableFeatures=skylake,rack1,n1
    Gres=(null)
@@ -29,44 +27,6 @@ NodeName=n2 CoresPerSocket=64
 """
 
 
-class Past:
-    """Unless told when, each job starts ten hours after the last."""
-
-    def __init__(self, folder, columns=COLUMNS):
-        self.file, self.lines, self.now = folder / "jobs.txt", [columns.replace(",", "|")], 1_800_000_000
-
-    def add(self, seconds, node="n1", name="solver", gpu=None, after=10 * HOUR, **cells):
-        self.now += after
-        asked = "cpu=1" + ",gres/gpu=1" * bool(gpu)
-        row = {"JobID": len(self.lines), "JobName": name, "User": "ada", "Partition": "main", "Submit": self.now,
-               "Start": self.now, "End": self.now + round(seconds), "State": "COMPLETED", "Timelimit": "09:00:00",
-               "NodeList": node, "ReqTRES": asked, "AllocTRES": asked + f",gres/gpu:{gpu}=1" * bool(gpu),
-               "Constraints": "", "Suspended": "00:00:00"}  # fmt: skip
-        self.lines.append("|".join(str((row | cells)[column]) for column in self.lines[0].split("|")))
-
-    def on_two_models(self, slow, fast, pairs=20, name="solver", **cells):
-        for _ in range(pairs):
-            self.add(slow, "g1", name, "v100", **cells)
-            self.add(fast, "g2", name, "a100")
-
-    def save(self, encoding="utf-8"):
-        self.file.write_text("\n".join(self.lines) + "\n", encoding=encoding)
-        return self.file
-
-    def history(self, described=None):
-        return histories.history_of(export.read_export(self.save()), described or {}, "jobs.txt")
-
-    def page(self, *options):
-        page = self.file.with_name("page.html")
-        CliRunner().invoke(app, ["survey", "--sacct", str(self.save()), str(page), *options], catch_exceptions=False)
-        return page.read_text()
-
-
-@pytest.fixture
-def past(tmp_path):
-    return Past(tmp_path)
-
-
 def test_a_difference_between_models_is_found_with_its_doubt(past):
     chance = random.Random(1)
     for _ in range(100):
@@ -77,25 +37,14 @@ def test_a_difference_between_models_is_found_with_its_doubt(past):
     assert 1.7 < found.ratio.low < 2 < found.ratio.high < 2.3 and found.ratio.pairs == 100
 
 
-def test_trading_gains_only_where_apps_differ_in_what_they_gain(past):
-    past.on_two_models(2 * HOUR, HOUR)
-    history = past.history()
-    assert gain_from_choice(history, differences(history), 0) == pytest.approx((60, 0, 20), abs=1e-6)
-    # This one frees 20 hours of the fast model, on which the first does its 40 slow hours.
-    past.on_two_models(HOUR, HOUR, name="indifferent")
-    history = past.history()
-    compared, by_trading, on_the_fastest = gain_from_choice(history, differences(history), 0)
-    assert (compared, on_the_fastest) == pytest.approx((100, 20)) and 19 < by_trading < 20
-
-
 @pytest.mark.parametrize(
     "choice", [{"Partition": "old"}, {"Constraints": "v100|p100"}, {"ReqTRES": "cpu=1,gres/gpu:v100=1"}]
 )
-def test_a_kind_that_the_owner_chose_shows_a_difference_but_no_gain(past, choice):
+def test_a_kind_that_the_owner_chose_shows_a_difference(past, choice):
     past.on_two_models(2000, 1000, **choice)
     history = past.history()
     (found,) = differences(history)
-    assert (found.sure, found.route, gain_from_choice(history, [found], 0)) == (True, None, None)
+    assert (found.sure, found.route) == (True, None)
 
 
 @pytest.mark.parametrize("unlike", [{"Timelimit": "08:00:00"}, {"State": "TIMEOUT"}, {"User": "bo"}, {"pairs": 7}])
@@ -107,7 +56,7 @@ def test_unlike_jobs_and_too_few_are_not_compared(past, unlike):
 def test_a_large_batch_on_one_kind_and_a_small_one_on_another_prove_nothing(past):
     for seconds, node in [(5000, "old1")] * 50 + [(500, "new1")] * 50:
         past.add(seconds, node)
-    assert "No figure: no app has 8 pairs of like jobs on two kinds" in past.page()
+    assert "too few like jobs ran on two models to compare them" in past.page()
 
 
 def test_among_many_apps_chance_is_not_taken_for_a_difference(past):
@@ -142,7 +91,7 @@ def test_time_lost_to_neighbours(past):
         past.add(1.5 * HOUR)
         past.add(2 * HOUR, name="hog", after=1)
     shared = sharing(past.history())
-    value, low, high = lost_to_neighbours(shared.by_app, 0)
+    value, low, high = shared.lost_hours(0)
     assert shared.overall.value == pytest.approx(1.5) and low < value < high and value == pytest.approx(10)
 
 
@@ -150,7 +99,7 @@ def test_a_long_job_that_meets_a_neighbour_late_is_not_taken_for_a_slowed_one(pa
     for seconds in (600, 6000) * 20:
         past.add(seconds)
         past.add(100, name="passer-by", after=1000)
-    assert lost_to_neighbours(sharing(past.history()).by_app, 0) is None
+    assert sharing(past.history()).slowed(0) == []
 
 
 def test_kinds_come_from_hardware_and_not_from_racks(past):
@@ -186,7 +135,7 @@ def test_a_runaway_job_is_left_out_and_counted(past, cells):
     past.now += 365 * 24 * HOUR
     past.on_two_models(2 * HOUR, HOUR)
     page = past.page()
-    assert re.search("GPU-hours.*>60<.*>100.0%<.*>0.0%<.*>33.3%<", page)
+    assert "40 GPU jobs, 60 GPU-hours" in page
     assert "Left out: 1 job that ran away" in page
 
 
@@ -220,7 +169,7 @@ def test_an_incomplete_record_is_left_out_and_counted(past, cells):
     with pytest.raises(HeteroError, match="Left out: 1 job with no usable AllocTRES"):
         past.history()
     past.add(100)
-    assert re.search(r"(?s)Jobs: 1\..*Left out: 1 job with no usable AllocTRES", past.page())
+    assert re.search(r"(?s): 1 job of .*Left out: 1 job with no usable AllocTRES", past.page())
 
 
 @pytest.mark.parametrize("columns", [COLUMNS, "JobID,Start,End,NodeList,AllocTRES"])
@@ -275,15 +224,50 @@ def test_an_error_late_in_a_large_export_names_its_line(past, monkeypatch):
         past.history()
 
 
-def test_the_page_gives_the_gain_and_keeps_names_as_text(past):
+def test_the_page_keeps_names_as_text(past):
     name = "<script>$x^$</script>"
     past.on_two_models(2 * HOUR, HOUR, name=name)
     page = past.page()
     assert "<script" not in page and html.escape(name) in page
-    assert re.search("GPU-hours.*>60<.*>100.0%<.*>0.0%<.*>33.3%<", page) and "2.00× (1.98 to 2.02)" in page
-    assert "No figure: no two of these jobs shared a node" in page and "All of the jobs are one user" in page
+    assert "40 GPU jobs, 60 GPU-hours" in page and "2.00× (1.98 to 2.02)" in page
+    assert "None of these jobs started beside another" in page and "All of the jobs are one user" in page
 
 
 def test_an_export_given_as_the_page_is_not_overwritten(past):
     with pytest.raises(HeteroError, match="write --sacct before it"):
         CliRunner().invoke(app, ["survey", str(past.save())], catch_exceptions=False)
+
+
+def test_what_sacct_really_prints(past):
+    times = {"Eligible": "2026-01-01T00:00:00", "Start": "2026-01-01T00:00:00", "End": "2026-01-01T01:00:00"}
+    past.add(0, "g1", JobID="7_3", AllocTRES="cpu=4,mem=1.50G,gres/gpu:a100=2,gres/gpu=2", **times)
+    past.add(0, "g1", JobID="7_3.batch", **times)
+    past.add(30, "n[09-10]", JobID=8, AllocTRES="billing=8,cpu=8,node=2", Timelimit="1-00:00:00", **times)
+    assert [
+        (job.id, job.nodes, job.allocation, job.end - job.start, job.limit) for job in export.read_export(past.save())
+    ] == [
+        ("7_3", ("g1",), (4, "gpu:a100", "gpu", 2, 1536), HOUR, 9 * HOUR),
+        ("8", ("n09", "n10"), (8, "cpu", "cpu", 8, 0), HOUR, 24 * HOUR),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"AllocTRES": "billing=1+"}, "line 2: AllocTRES is 'billing=1"),
+        ({"Eligible": 46035.25, "Start": 46035.25, "End": 46035.5}, r"line 2: End is 46035\.5, which is no date"),
+    ],
+)
+def test_cells_that_were_cut_short_or_made_into_days_are_refused(past, cells, message):
+    past.add(9, **cells)
+    with pytest.raises(HeteroError, match=message):
+        past.history()
+
+
+@pytest.mark.parametrize(
+    "cells", [{"node": "a1,b1"}, {"End": "Unknown", "State": "RUNNING"}, {"Suspended": "00:00:01"}]
+)
+def test_a_history_with_no_job_that_can_be_replayed_still_gives_a_page(past, cells):
+    for _ in range(120):
+        past.add(100, after=1, **cells)
+    assert "What was assumed" in past.page()

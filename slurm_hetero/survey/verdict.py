@@ -1,0 +1,70 @@
+"""The verdict, in plain words."""
+
+from collections.abc import Iterator, Sequence
+
+from slurm_hetero.model.text import span
+from slurm_hetero.survey.findings import FEWEST_JOBS, WORTH_HOURS, Case, Findings, Verdict, most_saved
+from slurm_hetero.survey.wording import count, ranged, share, share_of_hours
+
+_HEADLINES = {
+    Verdict.TOO_FEW_JOBS: "Too few jobs to tell. Survey a longer history.",
+    Verdict.TOO_LITTLE: "Too little to be worth installing.",
+    Verdict.NOT_CLEAR: "Not clear. This history shows no sure gain, and does not rule one out.",
+    Verdict.WORTH_IT: "Worth a trial.",
+}
+
+
+def headline(parts: Sequence[Findings]) -> str:
+    verdict = max(each.as_asked.verdict for each in parts)
+    if verdict is not Verdict.WORTH_IT and any(each.unpinned and each.unpinned.gains for each in parts):
+        if verdict is Verdict.TOO_LITTLE:
+            return "Too little to be worth installing, unless users stop pinning jobs to a model."
+        return "Worth a trial if users stop pinning jobs to a model. Otherwise it is not clear."
+    has_a_price = any(each.as_asked.gains and each.as_asked.costs for each in parts)
+    return "Worth a trial, at a price." if has_a_price else _HEADLINES[verdict]
+
+
+def reasons(parts: Sequence[Findings]) -> Iterator[str]:
+    for found in parts:
+        said = [_outcome(found, found.as_asked) if found.as_asked.replayed else _why_no_replay(found)]
+        if found.unpinned and (found.unpinned.gains or found.unpinned.costs):
+            said.append(f"If users stopped pinning: {_outcome(found, found.unpinned)}")
+        yield f"{found.source.part.name} jobs: {' '.join(said)}"
+
+
+def _outcome(found: Findings, case: Case) -> str:
+    part, now, ours = found.source.part, found.now, case.figures
+    saved = share_of_hours(part, ours.hours_saved)
+    hours = f"save {ranged(saved, share)}" if saved.value >= 0 else f"add {ranged(saved.onto(0, -1), share)}"
+    clauses = {
+        "hours_saved": f"{hours} of the {part.hours_name}",
+        "wait": f"take the mean wait from {span(now.wait.value)} to {ranged(ours.wait, span)}",
+        "lost": f"take the jobs that are lost to their model from {count(now.lost.value)} to {ranged(ours.lost)}",
+    }
+    gains, costs = (", and ".join(clauses[name] for name in names) for names in (case.gains, case.costs))
+    if gains:
+        return f"slurm-hetero would {gains}." + f" But it would also {costs}." * bool(costs)
+    if costs:
+        return f"no gain is sure, and slurm-hetero would {costs}."
+    if case.verdict is Verdict.TOO_LITTLE:
+        return f"slurm-hetero would {clauses['hours_saved']}, and hardly shorten waits or save jobs."
+    return "every gain is within its range of doubt, or small. More --replays, or a longer history, may settle it."
+
+
+def _why_no_replay(found: Findings) -> str:
+    source, part = found.source, found.source.part
+    if found.as_asked.verdict is Verdict.TOO_FEW_JOBS:
+        return f"there are fewer than {FEWEST_JOBS}."
+    crowds = "no app loses much beside other jobs"
+    if len(part.kinds) == 1:
+        return f"they all ran on one model, and {crowds}."
+    if not part.history.says_requests:
+        return "the export does not say which models they may use. Export ReqTRES and Constraints too."
+    if most_saved(source, only_unknown=True) >= WORTH_HOURS * part.hours:
+        return "too few like jobs ran on two models to compare them. A longer history may have more."
+    if found.as_asked.verdict is Verdict.NOT_CLEAR:
+        return "no model is surely faster than another, though one may be. A longer history may settle it."
+    hours, has_choice = part.history.hours[part.jobs], source.choices(part.jobs, unpinned=False).sum(axis=1) > 1
+    if (free := hours[has_choice].sum() / max(part.hours, 1e-9)) < 2 * WORTH_HOURS:
+        return f"only {share(free)} of their hours are in jobs that could be given another model, and {crowds}."
+    return f"the models are about as fast as each other, and {crowds}."
