@@ -22,7 +22,7 @@ _TURN_SECONDS = 0.5
 _POLICY_SECONDS = 3  # on a large cluster, polls are too rare to carry a node's new policy
 _HARDWARE_SECONDS_A_NODE = 0.003  # it seldom changes, so 10,000 nodes' is read twice a minute
 _POLL_WAITS_SECONDS = 0.05  # for samples. If they take longer, its pass uses those that it has.
-_SAMPLES_A_SLICE = 100
+_SAMPLES_A_SLICE, _SAMPLES_A_READ = 100, 1000  # those of 10,000 nodes at once would take 70 MB
 
 
 class StoreReader:
@@ -31,6 +31,7 @@ class StoreReader:
         self.states: dict[str, NodeState] = {}  # of the nodes with a fresh sample. Only the loop may touch it.
         self._nodes: list[str] = []
         self._is_on = self._wants_samples = self._is_parsing = False
+        self._next_sample = 0  # among the nodes. It is 0 between two rounds.
         self._policies_read = self._hardware_due = -math.inf
         self._hardware_of: list[str] = []
         self._wanted, self._has_samples = threading.Event(), threading.Event()
@@ -58,7 +59,7 @@ class StoreReader:
         self._wanted.clear()
         if not self._is_on:
             return
-        with_samples = self._wants_samples and not self._is_parsing
+        with_samples = self._wants_samples and not (self._is_parsing or self._next_sample)
         self._wants_samples &= not with_samples
         try:
             self._read(self._nodes, with_samples)
@@ -79,8 +80,10 @@ class StoreReader:
             own = {name: stored.get(name) for name in nodes}
             holdout = self._control.holdout(0 if switched_off else share_in_force(self._policy, own.values()))
             policies, self._policies_read = PoliciesRead(own, holdout), time.monotonic()
-        if with_samples:
-            samples, self._is_parsing = self._live.each_sample(nodes), True
+        if with_samples or (self._next_sample and not self._is_parsing):
+            end = self._next_sample + _SAMPLES_A_READ
+            samples = self._live.each_sample(nodes[self._next_sample : end])
+            self._is_parsing, self._next_sample = True, end if end < len(nodes) else 0
             self._post(self._reading(samples))
         self._post(StoreReached(switched_off))
         if policies:
@@ -97,3 +100,5 @@ class StoreReader:
                 yield SamplesRead(samples)
         finally:
             self._is_parsing = False
+            if self._next_sample:
+                self._wanted.set()

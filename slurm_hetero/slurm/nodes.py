@@ -1,6 +1,8 @@
 """Nodes, from the rows of sinfo, and from scontrol for what sinfo does not show."""
 
+import functools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -44,6 +46,11 @@ def details_by_node(text: str) -> dict[str, Details]:
     return found
 
 
+@functools.lru_cache(maxsize=256)
+def _features(text: str) -> frozenset[str]:
+    return frozenset(words.names(text))
+
+
 def node_from_row(row: Mapping[str, str], spreads_shares: bool = False, details: Details | None = None) -> Node:
     allocated, _, _, cpus = map(int, row["CPUsState"].split("/"))
     sockets, cores, _ = map(int, row["SocketCoreThread"].split(":"))
@@ -54,10 +61,10 @@ def node_from_row(row: Mapping[str, str], spreads_shares: bool = False, details:
     used = tuple(gres for gres in words.gres_list(row["GresUsed"]) if not (gpus and gres.name in SHARE_NAMES))
     available = state <= (_USABLE | _BOOTING if "powering_up" in state else _USABLE)
     return Node(
-        name=row["NodeList"],
+        name=sys.intern(row["NodeList"]),
         total=total,
         free=total.without(Resources(allocated, int(row["AllocMem"]), used)),
-        features=frozenset(words.names(row["features_act"])),
+        features=_features(row["features_act"]),
         available=available,
         threads_per_core=max(1, cpus // max(1, sockets * cores)),  # a site may count cores as CPUs
         weight=int(row["Weight"]),

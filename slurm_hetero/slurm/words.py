@@ -16,6 +16,7 @@ def present(text: str) -> str | None:
     return None if text in ("", "(null)", "N/A", "n/a", "None", "NONE", "Unknown") else text
 
 
+@functools.lru_cache(maxsize=256)  # so that jobs that were submitted together share their times
 def number(text: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
@@ -42,7 +43,7 @@ def fields(line: str) -> dict[str, str]:
 def hosts(text: str) -> tuple[str, ...]:
     if not present(text):
         return ()
-    return _expanded(text) if "[" in text or "," in text else (text,)
+    return _expanded(text) if "[" in text or "," in text else (sys.intern(text),)
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,6 +69,7 @@ def host_list(names: Iterable[str]) -> str:
     return "".join(names) if len(names) < 2 else host_lists.fold(names)
 
 
+@functools.lru_cache(maxsize=256)
 def seconds(text: str) -> float | None:
     """From `[DAYS-][HOURS:]MINUTES:SECONDS`. None for no limit."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
@@ -119,6 +121,7 @@ def gres_text(gres: Gres) -> str:
     return ":".join(part for part in (gres.name, gres.model, str(gres.count)) if part)
 
 
+@functools.lru_cache(maxsize=1024)
 def array_indexes(text: str) -> tuple[tuple[range, ...], int | None]:
     """From `1,4-20:2%3`: the indexes, and how many tasks may run at once."""
     indexes, _, throttle = text.partition("%")
