@@ -17,11 +17,17 @@ class Switch:
     def is_off(self) -> bool:
         return os.access(self.off_file, os.F_OK)
 
-    def note_release(self) -> None:
-        """Called by the undo timer, so that `doctor` can tell that it runs."""
+    def note_release(self, idle_at: str = "") -> None:
+        """Called by the undo timer, so that `doctor` can tell that it runs. `idle_at` is for its next run."""
         with contextlib.suppress(OSError):
             self._released.unlink(missing_ok=True)  # it may be another user's
-            self._released.touch()
+            self._released.write_text(idle_at)
+
+    def was_idle_at(self) -> str:
+        """Slurm's counters when the timer last ran, if no marked job was waiting."""
+        with contextlib.suppress(OSError, ValueError):
+            return self._released.read_text()
+        return ""
 
     def seconds_since_release(self) -> float | None:
         with contextlib.suppress(OSError):

@@ -15,7 +15,10 @@ def release_jobs(
     slurm: Slurm, everything: bool, switch: Switch, url: str | None = None
 ) -> tuple[list[str], dict[str, str]]:
     """The jobs that were released, and for each that could not be, why. `url` is the service's."""
-    by_timer, everything, pending = not everything, everything or switch.is_off(), slurm.pending_jobs()
+    by_timer, everything = not everything, everything or switch.is_off()
+    counters = "\n".join(slurm.counters() or ()) if by_timer else ""
+    pending = [] if counters and counters == switch.was_idle_at() else slurm.pending_jobs()
+    idle_at = "" if any(job.mark for job in pending) else counters
     has_service = (
         everything or not any(job.mark and job.mark.excludes for job in pending) or _service_is_alive(slurm, url)
     )
@@ -33,7 +36,7 @@ def release_jobs(
         again = {job.submission for job, _ in due if refusals[job.id] or steering.is_half_moved(job)}
         pending = [job for job in slurm.pending_jobs() if job.submission in again] if again else []
     if by_timer and not failures:
-        switch.note_release()
+        switch.note_release(idle_at)
     return list(released), failures
 
 

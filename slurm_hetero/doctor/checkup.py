@@ -8,7 +8,7 @@ from slurm_hetero.doctor import daemons, gate
 from slurm_hetero.doctor.finding import Finding
 from slurm_hetero.doctor.job_submit import check_lua
 from slurm_hetero.doctor.settings import check_settings
-from slurm_hetero.doctor.site import check_federation, check_munge
+from slurm_hetero.doctor.site import check_federation, check_munge, check_rate_limit
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.status import Health
 from slurm_hetero.slurm.client import Slurm
@@ -51,6 +51,7 @@ class Checkup:
         self._offsets["slurmctld"] = slurm.controller_time() + 0.5 - time.time()  # it gives whole seconds
         yield from check_munge(Munge(), settings)
         yield from check_federation(Commands())
+        yield from check_rate_limit(settings, self._health.uid) if self._health else ()
         yield from check_settings(slurm)
         if self._health and not self._health.steers:
             yield Finding(

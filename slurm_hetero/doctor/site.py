@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from slurm_hetero.doctor.finding import Finding
 from slurm_hetero.slurm.commands import Commands, SlurmError
 from slurm_hetero.slurm.munge import Munge
+from slurm_hetero.slurm.settings import limits_rate
 
 
 def check_federation(commands: Commands) -> Iterator[Finding]:
@@ -15,6 +16,12 @@ def check_federation(commands: Commands) -> Iterator[Finding]:
             "Slurm would copy a job's steering to the other clusters, which have other nodes"
         )
         yield Finding("federation", "fault", what, "Run slurm-hetero switch off, and use it only outside a federation")
+
+
+def check_rate_limit(settings: Mapping[str, str], service_user: int) -> Iterator[Finding]:
+    if limits_rate(settings, service_user):
+        what = "rl_enable limits the service's calls to slurmctld, so in a burst most jobs are left to Slurm"
+        yield Finding("rate limit", "warning", what, "Run the service as root or SlurmUser, whom Slurm exempts")
 
 
 def check_munge(munge: Munge, settings: Mapping[str, str]) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from slurm_hetero.model.holdout import HELD_OUT
 from slurm_hetero.model.job import Job
+from slurm_hetero.place import steering
 from slurm_hetero.place.filter import why_left
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.scheduler import added_wait, decisions, events, holdout
@@ -15,6 +16,7 @@ from slurm_hetero.scheduler.events import Event, Role
 from slurm_hetero.scheduler.finished import FinishedJobs
 from slurm_hetero.scheduler.instructions import AnswerDryRun, Continue, Instruction, Steps
 from slurm_hetero.scheduler.invariants import validate
+from slurm_hetero.scheduler.jobs import Changes
 from slurm_hetero.scheduler.outbox import Outbox
 from slurm_hetero.scheduler.passes import Passes
 from slurm_hetero.scheduler.readiness import Readiness
@@ -50,6 +52,8 @@ class Scheduler:
         view.use(self._knowledge)
         self.readiness = readiness = Readiness(outbox, view, role)
         self._unread: events.QueueRead | None = None  # a poll that is still being taken in
+        self._after_poll: list[events.ChangesRead] = []  # what has come meanwhile
+        self._round_is_due, self._rounds = False, 0  # a round does all that follows a pass, but decides nothing
         self._admission = admission = Admission(outbox, view)
         self._passes = Passes(outbox, view, readiness, admission, self._why_left, self._stopwatch)
         self._sender = Sender(outbox, view, admission, readiness, self._passes.decide_again)
@@ -76,9 +80,8 @@ class Scheduler:
         if self._knowledge is not self._refits.knowledge:
             self._knowledge = self._refits.knowledge
             self.view.use(self._knowledge)
-        if went_well and (
-            self._unread or self._passes.has_work or self.view.is_behind
-        ):  # a lasting fault must not spin
+        has_work = self._unread or self._passes.has_work or self.view.is_behind or self._may_make_round
+        if went_well and has_work:  # a lasting fault must not spin
             outbox.put(Continue())
         return outbox.take()
 
@@ -88,8 +91,12 @@ class Scheduler:
 
     @property
     def passes(self) -> int:
-        """How many have been made since this replica last began to lead."""
-        return self._passes.count
+        """How many passes and rounds have been made since this replica last began to lead."""
+        return self._passes.count + self._rounds
+
+    @property
+    def _may_make_round(self) -> bool:
+        return self._round_is_due and not self._passes.is_due and self.view.is_ready_for_pass()
 
     def validate(self) -> None:
         """For tests. Raises AssertionError."""
@@ -121,6 +128,10 @@ class Scheduler:
                 pass
             case events.QueueRead() if event.asked > self.view.jobs.poll.asked:
                 self._take_poll(event)
+            case events.ChangesRead() if self._unread:
+                self._after_poll.append(event)
+            case events.ChangesRead():
+                self._take_changes(event)
             case events.JobsSubmitted(asked, jobs) if asked >= self.view.polled:
                 self._passes.add_newcomers(self.view.jobs.take_submitted(jobs, asked, self._outbox.now))
             case events.SamplesRead(samples):
@@ -147,8 +158,28 @@ class Scheduler:
             return
         since_last = poll.asked - self.view.polled if self.view.polled > -math.inf else 0.0
         changes = self.view.take_poll(poll)
-        self._admission.after_poll([*changes.started, *changes.ended])
         self._passes.after_poll()
+        self._note(changes, since_last)
+        while self._after_poll:
+            self._take_changes(self._after_poll.pop(0))
+
+    def _take_changes(self, read: events.ChangesRead) -> None:
+        """While a marked job waits, only a poll is followed by a pass: it may have been edited, or have started."""
+        view = self.view
+        if not -math.inf < view.polled < read.asked:
+            return
+        unknown = [job.id for job in read.jobs if job.id not in view.jobs.tracked]
+        self._note(view.take_changes(read), read.asked - view.polled)
+        # What has been sorted out for a pass that is due may no longer wait.
+        if (read.jobs and self._passes.is_due) or not any(each.job.mark for each in view.jobs.pending):
+            self._passes.after_poll()
+        else:
+            new = filter(None, map(view.jobs.tracked.get, unknown))
+            self._passes.add_newcomers([each for each in new if steering.is_gated(each.job, self._outbox.now)])
+            self._round_is_due = True
+
+    def _note(self, changes: Changes, since_last: float) -> None:
+        self._admission.after_poll([*changes.started, *changes.ended])
         self._shadow.note_started(changes.started)
         for tracked in changes.started:
             if not (job := tracked.job).batch and job.mark and job.mark.to:  # this was decided before it had an id
@@ -158,17 +189,20 @@ class Scheduler:
             holdout.note_start(self._outbox, self.view, tracked)
 
     def _work(self) -> None:
-        passes = self._passes.count
+        passes = self.passes
         actions = self._passes.work() if self._passes.has_work else []
-        if self._passes.count > passes and self.readiness.can_place and self.view.cluster:
+        if self.passes == passes and self._may_make_round:
+            self._rounds, self._round_is_due = self._rounds + 1, False
+            self.view.catch_up()
+        if self.passes > passes and self.readiness.can_place and self.view.cluster:
             actions += self._rescues.after_pass(self.view.cluster)
         for action in actions:
             with self._outbox.guard("updates"):
                 self._sender.carry_out(action)
-        if self._passes.count > passes and self.readiness.can_place and self.readiness.has_store:
+        if self.passes > passes and self.readiness.can_place and self.readiness.has_store:
             self._shadow.after_pass()
             self._finished.after_pass()
-        if self._passes.count == passes and self.view.is_behind and not self._passes.has_queues_ready:
+        if self.passes == passes and self.view.is_behind and not self._passes.has_queues_ready:
             self.view.catch_up()
 
     def _why_left(self, job: Job) -> str | None:

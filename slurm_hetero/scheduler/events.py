@@ -1,7 +1,7 @@
 """What a world tells the scheduler. Any event may be lost, late or repeated."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -37,6 +37,15 @@ class QueueRead:
     reservations: Sequence[Reservation] = ()
     pace: Pace = Pace()  # noqa: RUF009
     ageing: Ageing = Ageing.FIXED
+
+
+@dataclass(frozen=True, slots=True)
+class ChangesRead:
+    """Between polls: the jobs that are new, or have started or ended, and their nodes. With none, Slurm is at rest."""
+
+    asked: float
+    jobs: Sequence[Job] = ()
+    nodes: Mapping[str, Node] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +132,7 @@ class DryRunAsked:
 Event = (
     Tick
     | QueueRead
+    | ChangesRead
     | JobsSubmitted
     | SamplesRead
     | PoliciesRead

@@ -32,6 +32,8 @@ class Jobs:
         self.poll, self._unread = QueueRead(-math.inf, 0, (), {}, {}), iter(list[Job]())
         self.arrays: dict[tuple[int, int], Array] = {}  # by id and user
         self.last_start: dict[str, int] = {}  # by partition
+        self.heard = -math.inf  # when Slurm was last asked, for all jobs or for what had changed
+        self.since_poll: dict[int, TrackedJob] = {}  # by raw id: those that Slurm has shown since
         self._by_raw_id: dict[int, str] | None = None
         self._changes = Changes([], [], set())
         # These follow from the records.
@@ -53,6 +55,8 @@ class Jobs:
             if (tracked := find(job.id)) and tracked.job is job and now < tracked.phase_ends:
                 tracked.shown = asked
                 continue
+            if tracked and tracked.shown > asked and self.since_poll.get(tracked.job.raw_id) is tracked:
+                continue  # it was read by itself while this poll was under way
             self._observe(job, asked, now, poll.ageing)
             if not (left := left - 1):
                 return False
@@ -63,9 +67,27 @@ class Jobs:
             pass
         for gone in [each for each in self.tracked.values() if each.shown < poll.asked]:
             self._drop(gone)
+        self.since_poll = {key: each for key, each in self.since_poll.items() if each.shown > poll.asked}
         last_pass = poll.asked - poll.pace.backfill / 2 - poll.period
         for job in [job for array in self.arrays.values() if (job := array.throttled_last_task(last_pass))]:
             self._observe(job, poll.asked, now)
+        return self._take_changes(poll.asked)
+
+    def take_some(self, jobs: Iterable[Job], asked: float, now: float) -> Changes:
+        """Between polls. A marked job that waits is left to those, which alone can end a flight."""
+        for job in jobs:
+            tracked = self.tracked.get(job.id)
+            if tracked and (tracked.shown > asked or _is_no_news(tracked.job, job)):
+                continue
+            if not tracked and job.pending and job.mark and (job.submission, job.user) in self.arrays:
+                continue
+            self.since_poll[job.raw_id] = self._observe(job, asked, now)
+            if job.id != str(job.raw_id) and (whole := self.tracked.get(str(job.raw_id))):
+                self._drop(whole)  # an array's last task takes over its record
+        return self._take_changes(asked)
+
+    def _take_changes(self, asked: float) -> Changes:
+        self.heard = max(self.heard, asked)
         changes, self._changes = self._changes, Changes([], [], set())
         return changes
 
@@ -75,9 +97,15 @@ class Jobs:
         return [self._observe(job, asked, now) for job in new]
 
     def with_raw_id(self, raw_id: int) -> TrackedJob | None:
+        if raw_id in self.since_poll:
+            return self.since_poll[raw_id]
         if self._by_raw_id is None:
             self._by_raw_id = {job.raw_id: job.id for job in self.poll.jobs if job.id != str(job.raw_id)}
         return self.tracked.get(self._by_raw_id.get(raw_id) or str(raw_id))
+
+    def is_unweighed(self, job: Job) -> bool:
+        """Whether no pass may have taken it into account."""
+        return job.id not in self.tracked or (not job.mark and job.raw_id in self.since_poll)
 
     def has(self, tracked: TrackedJob) -> bool:
         return self.tracked.get(tracked.job.id) is tracked
@@ -132,10 +160,9 @@ class Jobs:
         return tracked
 
     def _end_first_attempt(self, tracked: TrackedJob, requeued: Job) -> None:
-        """Slurm never shows it as ended. The last poll that showed it is the one at which it was rescued."""
-        tracked.job = replace(
-            tracked.job, state=State.FAILED, end=int(tracked.shown), ending=Ending(REQUEUED), mark=requeued.mark
-        )
+        """Slurm never shows it as ended. It was rescued just after Slurm was last heard from."""
+        end = int(max(tracked.shown, self.heard))
+        tracked.job = replace(tracked.job, state=State.FAILED, end=end, ending=Ending(REQUEUED), mark=requeued.mark)
         self._enter(tracked, Phase.ENDED)
         self._changes.ended.append(tracked)
 
@@ -196,6 +223,13 @@ def _is_same_attempt(tracked: TrackedJob, job: Job, phase: Phase) -> bool:
     if (before.user, before.submitted, before.restarts) != (job.user, job.submitted, job.restarts):
         return False
     return before.end == job.end if before.finished else phase is tracked.phase or phase in TRANSITIONS[tracked.phase]
+
+
+def _is_no_news(before: Job, job: Job) -> bool:
+    """A poll that was begun earlier can have been answered later."""
+    if (before.submitted, before.restarts) != (job.submitted, job.restarts):
+        return False
+    return before.finished or (job.pending and (job.mark is not None or not before.pending))
 
 
 def _has_started(job: Job) -> bool:

@@ -4,6 +4,7 @@ import math
 
 from slurm_hetero.scheduler.events import Role
 from slurm_hetero.scheduler.outbox import Outbox
+from slurm_hetero.scheduler.polling import LONGEST_REST_SECONDS
 from slurm_hetero.scheduler.view import View
 
 FRESH_POLLS = 5  # after so many periods without one, what the last poll showed is not to be used
@@ -38,7 +39,8 @@ class Readiness:
     def must_fail_open(self) -> bool:
         """Through a short outage, a leader goes on with the last samples for as long as it has its lease."""
         view, now = self._view, self._outbox.now
-        poll_is_stale = -math.inf < view.polled < now - max(_LONG_OUTAGE_SECONDS, FRESH_POLLS * view.period)
+        current_at = min(view.jobs.heard, view.polled + LONGEST_REST_SECONDS)
+        poll_is_stale = -math.inf < current_at < now - max(_LONG_OUTAGE_SECONDS, FRESH_POLLS * view.period)
         if poll_is_stale or self.is_long_outage or now >= self._lease_lost + _TAKEOVER_SECONDS:
             return True
         return not self.has_store and (self.role is not Role.LEADER or not view.has_policies)

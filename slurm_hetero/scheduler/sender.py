@@ -160,8 +160,8 @@ class Sender:
         try:
             if slot.pool.added and view.cluster and len(view.jobs.tracked) <= _QUICKLY_READ_JOBS:
                 names = [name for name in view.partitions if view.cluster.overlap(partition.name, [name])]
-                pending, known = (yield from ReadPending(names).ask()), view.jobs.tracked
-                new = [each for each in pending if each.id not in known and each.submission != job.submission]
+                pending = yield from ReadPending(names).ask()
+                new = [each for each in pending if view.jobs.is_unweighed(each) and each.submission != job.submission]
                 waiting = (each for each in new if stops_slurm(each, self._outbox.now))
                 if view.cluster and view.cluster.is_behind_others(job, partition.name, waiting):
                     return AWAITED

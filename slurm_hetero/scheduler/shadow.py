@@ -50,7 +50,7 @@ class Shadow:
 
     def _is_named(self, tracked: TrackedJob) -> bool:
         """Or else it never will be."""
-        return bool(self._view.apps.of(tracked)) or self._view.polled > (tracked.job.start or 0) + _NAMING_SECONDS
+        return bool(self._view.apps.of(tracked)) or self._view.jobs.heard > (tracked.job.start or 0) + _NAMING_SECONDS
 
     def _weigh(self, tracked: TrackedJob) -> Steps[None]:
         job, tracked.asks_store = tracked.job, True

@@ -26,7 +26,7 @@ from slurm_hetero.predict.attempts import as_slurm_shows
 from slurm_hetero.predict.knowledge import Knowledge
 from slurm_hetero.scheduler.absences import Absences
 from slurm_hetero.scheduler.apps import Apps
-from slurm_hetero.scheduler.events import QueueRead
+from slurm_hetero.scheduler.events import ChangesRead, QueueRead
 from slurm_hetero.scheduler.gpus import Gpus
 from slurm_hetero.scheduler.instructions import ReportFault
 from slurm_hetero.scheduler.jobs import Changes, Jobs
@@ -49,6 +49,8 @@ class View:
         self.polled, self.period = -math.inf, settings.poll_seconds
         self.pace, self.ageing, self.large_jobs, self.losses = Pace(), Ageing.FIXED, LargeJobs(), Losses()
         self.nodes: Mapping[str, Node] = {}
+        self._shown_nodes: Mapping[str, Node] = {}  # before their devices are named
+        self._newer_nodes: dict[str, tuple[float, Node]] = {}  # since the last poll began, and when each was read
         self._models, self._absences = Models(), Absences(settings.policy.patience_seconds)
         self.partitions: Mapping[str, Partition] = {}
         self.readings: dict[str, NodeReadings] = {}
@@ -81,26 +83,43 @@ class View:
         self._changed |= dict.fromkeys(sorted(nodes))
 
     def take_poll(self, poll: QueueRead) -> Changes:
-        changes, before = self.jobs.take_poll(poll, self._outbox.now), self.nodes
-        nodes = self._models.name(poll.nodes)
-        changed = [node for name, node in nodes.items() if before.get(name) is not node]
-        if poll.partitions != self.partitions or len(poll.nodes) != len(before) or _differ(changed, before):
+        changes = self.jobs.take_poll(poll, self._outbox.now)
+        self._newer_nodes = {name: own for name, own in self._newer_nodes.items() if own[0] > poll.asked}
+        self._take(changes, poll.nodes, poll.partitions, poll.asked)
+        self.polled, self.period, self.pace, self.ageing = poll.asked, poll.period, poll.pace, poll.ageing
+        reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
+        self.touch(name for name, _ in reserved.items() ^ self._reserved_from.items())
+        self.touch(self._absences.note(self.nodes, poll.reservations, poll.asked))
+        return changes
+
+    def take_changes(self, read: ChangesRead) -> Changes:
+        changes = self.jobs.take_some(read.jobs, read.asked, self._outbox.now)
+        self._newer_nodes |= {name: (read.asked, node) for name, node in read.nodes.items()}
+        if self.cluster:  # no pass may follow, and the job's node now counts it
+            for tracked in (each for each in (*changes.started, *changes.ended) if each.job.mark):
+                self.cluster.release(tracked.job.id)
+        self._take(changes, self._shown_nodes, self.partitions, read.asked)
+        return changes
+
+    def _take(
+        self, changes: Changes, shown: Mapping[str, Node], partitions: Mapping[str, Partition], asked: float
+    ) -> None:
+        newer = {name: node for name, (_, node) in self._newer_nodes.items() if name in shown}
+        self._shown_nodes = shown = {**shown, **newer} if newer else shown
+        before, self.nodes = self.nodes, self._models.name(shown)
+        changed = [node for name, node in self.nodes.items() if before.get(name) is not node]
+        if partitions != self.partitions or len(shown) != len(before) or _differ(changed, before):
             self._built = {host.node.name: host for host in self.cluster.hosts} if self.cluster else self._built
             self.cluster = None
-        self.polled, self.period, self.nodes, self.partitions = poll.asked, poll.period, nodes, poll.partitions
-        self.pace, self.ageing = poll.pace, poll.ageing
-        self.large_jobs.note((each.job for each in (*changes.started, *changes.ended)), poll.nodes, poll.asked)
-        reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
+        self.partitions = partitions
+        self.large_jobs.note((each.job for each in (*changes.started, *changes.ended)), shown, asked)
         self.touch(changes.nodes.union(node.name for node in changed))
-        self.touch(name for name, _ in reserved.items() ^ self._reserved_from.items())
-        self.touch(self._absences.note(nodes, poll.reservations, poll.asked))
         if cluster := self.cluster:
-            outdated = np.flatnonzero(cluster.columns.outdated_at < poll.asked).tolist()
+            outdated = np.flatnonzero(cluster.columns.outdated_at < asked).tolist()
             self._dated |= dict.fromkeys(cluster.hosts[position].node.name for position in outdated)
         self._note_outcomes(changes.ended)
         self.apps.note_started(changes.started)
         self.gpus.note_started(changes.started, self.nodes)
-        return changes
 
     def take_samples(self, samples: Mapping[str, NodeSample | None]) -> None:
         for name, sample in samples.items():

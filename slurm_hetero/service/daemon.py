@@ -71,7 +71,7 @@ class Service:
         sent = SentNotices(connection, config.keep_seconds)
         self._notices = Notices(config.notices, self._slurm, sent, self._metrics.notices, outage, loop.post)
         self._store_reader = StoreReader(self._live, Control(connection), config.policy, outage, loop.post)
-        self._poller = Poller(self._slurm, config.poll_seconds, self._store_reader, outage, loop.post)
+        self._poller = Poller(self._slurm, config.poll_seconds, self._store_reader, self._live, outage, loop.post)
         self._fitter = FitProcess(config.redis, config.keep_seconds, outage, loop.post)
 
     def run(self) -> None:

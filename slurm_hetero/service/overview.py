@@ -50,6 +50,7 @@ class Overview:
         """It keeps nothing that the loop will change, since other threads read it."""
         assert view.cluster
         self.nodes, self.states, self._polled = view.nodes, dict(states), view.jobs.poll.jobs
+        self._since_poll = [each.job for each in view.jobs.since_poll.values()]
         self.modes = {host.node.name: host.policy.mode for host in view.cluster.hosts}
         self._stays = {host.node.name: tuple(host.stays) for host in view.cluster.hosts}
         self.devices, self.gpu_memory, self.newer = view.cluster.devices, view.cluster.gpu_memory, view.cluster.newer
@@ -60,7 +61,7 @@ class Overview:
 
     @cached_property
     def _jobs(self) -> dict[int, Job]:
-        return {job.raw_id: job for job in self._polled}
+        return {job.raw_id: job for jobs in (self._polled, self._since_poll) for job in jobs}
 
     @property
     def is_fresh(self) -> bool:

@@ -13,13 +13,14 @@ from typing import Generic, TypeVar
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.resources import Resources
-from slurm_hetero.slurm import comment, jobs, mail, nodes, partitions, split_tasks, words
+from slurm_hetero.slurm import jobs, mail, nodes, partitions, split_tasks, words
 from slurm_hetero.slurm.commands import READ_ALL_SECONDS, Commands, SlurmError
+from slurm_hetero.slurm.counters import Counters, counters_from
 from slurm_hetero.slurm.gres_conf import config_lines
 from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
 from slurm_hetero.slurm.sending import send
-from slurm_hetero.slurm.settings import Rights, ageing_from, pace_from, rights_from, settings_from
+from slurm_hetero.slurm.settings import Rights, ageing_from, limits_rate, pace_from, rights_from, settings_from
 from slurm_hetero.slurm.submission import Submission
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,15 @@ class Slurm:
     def poll_nodes(self) -> Iterator[Node]:
         return self._ask_for_nodes([], self._polled_nodes)
 
+    def counters(self) -> Counters | None:
+        """None if they cannot be had."""
+        with contextlib.suppress(SlurmError):
+            return counters_from(self._commands.run("sdiag"))
+        return None
+
+    def next_job_id(self) -> int | None:
+        return words.number(settings_from(self._commands.run("scontrol", "show", "config")).get("NEXT_JOB_ID", ""))
+
     def gated_jobs(self, user: int) -> list[Job]:
         """And perhaps a few more. A user can have many thousands of others, which are not even parsed."""
         options, now = ["--states=pending", f"--user={user}"], time.time()
@@ -63,17 +73,20 @@ class Slurm:
     def job(self, name: str) -> Job | None:
         """For a task that still waits with the rest of its array, the record of them all."""
         submission, _, task = name.replace("+", "_").partition("_")
-        try:
-            found = self._jobs("--states=all", f"--jobs={submission}")
-        except SlurmError as error:
-            if "Invalid job id" in str(error):
-                return None
-            raise
-        for job in sorted(found, key=lambda job: job.id != name):
+        for job in sorted(self.records(submission), key=lambda job: job.id != name):
             in_array = task and job.tasks and any(int(task) in indexes for indexes in job.tasks.indexes)
             if name in (job.id, str(job.raw_id)) or in_array:
                 return job
         return None
+
+    def records(self, raw_id: int | str) -> list[Job]:
+        """A job's, or all of an array's. Asked for one id, slurmctld sends only those. For two, it sends every job."""
+        try:
+            return self._jobs("--states=all", f"--jobs={raw_id}")
+        except SlurmError as error:
+            if "Invalid job id" in str(error):
+                return []
+            raise
 
     def tasks(self, array: str) -> list[Job]:
         """Every record of an array that Slurm still shows."""
@@ -98,8 +111,13 @@ class Slurm:
         """Those that bear on how nodes and partitions are read."""
         self._settings = self.settings()
         self.pace, self.ageing = pace_from(self._settings), ageing_from(self._settings)
+        self._commands.limits_users = limits_rate(self._settings)
         shown = self._commands.run("scontrol", "--all", "show", "node", seconds=READ_ALL_SECONDS)
         self._details = nodes.details_by_node(shown)
+
+    @property
+    def is_rate_limited(self) -> bool:
+        return limits_rate(self._settings, os.geteuid())
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -254,7 +272,7 @@ class Slurm:
         def parse(line: str, excluded: str) -> Job:
             return jobs.job_from_row({jobs.EXCLUDED: excluded} | table.row(line))
 
-        if jobs.EXCLUDED in fields or not table.has(comment.PREFIX):
+        if jobs.EXCLUDED in fields or not any(map(jobs.needs_exclusions, filter(wanted, table.lines()))):
             return earlier.parse(((line, "") for line in lines), parse)
         # Slurm 22.05 gives excluded nodes only to --format, and AdminComment only to --Format. The revision is in the
         # first answer, so after an edit between the two, any update is refused.

@@ -1,13 +1,13 @@
 """Runs Slurm's commands: without a shell, with a timeout, under a cap, and free of the caller's preferences."""
 
 import functools
-import mmap
 import os
 import re
 import secrets
 import subprocess
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from slurm_hetero.model.base import HeteroError
 from slurm_hetero.slurm.groups import Account
 
 TIMEOUT_SECONDS = 20
+_LIMITED_SECONDS = 4  # for a call as a user under rl_enable, which is tried again after 1 s and after 3 s
 READ_ALL_SECONDS = 120  # for every job or node of a large cluster
 _KEPT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER"}
 _SLURM_PREFIXES = ("SLURM", "_SLURM", "SALLOC_", "SBATCH_", "SCONTROL_", "SINFO_", "SQUEUE_", "SRUN_")
 _SHOWN_TO_USERS = ("PATH", "SLURM_", "LD_", "NSS_WRAPPER_")
 _PLAIN_WORD = re.compile(r"[\w\[\],:;=%./+-]+", flags=re.ASCII)
 _THREADS, _FEWEST_A_THREAD = 6, 4
+_BLOCK_BYTES = 1 << 20
 _LONGEST_LINE = 4000  # scontrol reads no more at once, if it was built without readline
 
 
@@ -36,19 +38,16 @@ def without_slurm_variables(environment: Mapping[str, str]) -> dict[str, str]:
 class Table(NamedTuple):
     """What squeue or sinfo printed. No user's text can contain the separator, which is a secret."""
 
-    output: bytes | mmap.mmap
+    blocks: Sequence[bytes]  # compressed, since a long queue prints over 100 MB
     fields: Sequence[str]
     separator: str
 
     def lines(self) -> Iterator[str]:
         """Each record, still in one piece, so that an unchanged one need not be read again."""
-        end, start = f"{self.separator}$".encode(), 0
-        while (stop := self.output.find(end, start)) >= 0:
-            yield os.fsdecode(self.output[start:stop]).lstrip()
-            start = stop + len(end)
-
-    def has(self, text: str) -> bool:
-        return self.output.find(text.encode(), 0) >= 0
+        end, rest = f"{self.separator}$".encode(), b""
+        for block in self.blocks:
+            *records, rest = (rest + zlib.decompress(block)).split(end)
+            yield from (os.fsdecode(record).lstrip() for record in records)
 
     def row(self, line: str) -> dict[str, str]:
         values = line.split(f"{self.separator}|")
@@ -65,7 +64,10 @@ class Commands:
             **{name: given[name] for name in _KEPT_VARIABLES if name in given},
             "SLURM_TIME_FORMAT": "%s",
             "SLURM_BITSTR_LEN": "0",
+            # Or a read of one job, or of one user's, would first ask whether there is a federation.
+            **dict.fromkeys(("SQUEUE_LOCAL", "SCONTROL_LOCAL"), "1"),
         }
+        self.limits_users = False  # slurmctld has rl_enable
         self._separator = f"|x{secrets.token_hex(5)}"
         self._calls_a_second, self._paid_until, self._lock = calls_a_second, 0.0, threading.Lock()
 
@@ -103,11 +105,11 @@ class Commands:
     def table(self, command: Sequence[str], fields: Sequence[str]) -> Table:
         formats = [*(f"{field}:0{self._separator}|" for field in fields[:-1]), f"{fields[-1]}:0{self._separator}$"]
         whole = *command, "--noheader", "--Format=" + ",".join(formats)
-        # A long queue prints 100 MB, which a pipe would hold twice over.
-        with open(os.memfd_create("table"), "rb") as file:  # noqa: PTH123
-            self._check(self._run(whole, "", 1, READ_ALL_SECONDS, stdout=file.fileno()))
-            size = os.fstat(file.fileno()).st_size
-            return Table(mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) if size else b"", fields, self._separator)
+        read_end, write_end = os.pipe()
+        with os.fdopen(read_end, "rb") as output, ThreadPoolExecutor(1) as reader, os.fdopen(write_end, "wb"):
+            blocks = reader.submit(list, (zlib.compress(b, 1) for b in iter(lambda: output.read(_BLOCK_BYTES), b"")))
+            self._check(self._run(whole, "", 1, READ_ALL_SECONDS, stdout=write_end))
+        return Table(blocks.result(), fields, self._separator)
 
     def scontrol_at_once(self, commands: Sequence[Sequence[str]], files: Sequence[int] = ()) -> list[str | None]:
         """In any order. A busy slurmctld answers several callers in the time that it takes to answer one."""
@@ -160,6 +162,9 @@ class Commands:
         if as_user:  # who can read the command's environment, where ours may hold Redis's password
             shown = {name: value for name, value in self.environment.items() if name.startswith(_SHOWN_TO_USERS)}
             who = {"env": shown, "cwd": "/", **as_user._asdict()}
+            # Slurm's commands sleep for as long as their user is over the limit. That would hold up other users' jobs,
+            # and add a device long after it was seen free.
+            seconds = _LIMITED_SECONDS if self.limits_users else seconds
         try:
             return subprocess.run(
                 command,

@@ -11,7 +11,7 @@ from slurm_hetero.model.ending import Ending
 from slurm_hetero.model.job import ArrayTasks, Blocker, Job, Mark, State
 from slurm_hetero.slurm import log_paths, requests, words
 from slurm_hetero.slurm.commands import Commands
-from slurm_hetero.slurm.comment import read_comment
+from slurm_hetero.slurm.comment import PREFIX, read_comment
 from slurm_hetero.slurm.host_digest import digest
 from slurm_hetero.slurm.option_classes import unmodelled_option
 
@@ -50,6 +50,11 @@ def read_fields(commands: Commands, job: Job, names: Sequence[str]) -> dict[str,
 
 def may_be_gated(line: str, now: float) -> bool:
     return any(int(gate) > now for gate in re.findall(r"gate=(\d{1,12})", line))
+
+
+def needs_exclusions(line: str) -> bool:
+    """Whether it may be of a job that is yet to be placed, or rescued."""
+    return PREFIX in line and ("PENDING" in line or "retry=" in line)
 
 
 def gpus_by_node(details: str) -> dict[str, tuple[int, ...]]:

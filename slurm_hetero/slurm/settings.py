@@ -40,6 +40,12 @@ def ageing_from(settings: Mapping[str, str]) -> Ageing:
     return Ageing.LAST_BEGIN if "limits" in settings.get("AccountingStorageEnforce", "") else Ageing.FIRST_BEGIN
 
 
+def limits_rate(settings: Mapping[str, str], user: int | None = None) -> bool:
+    """Whether slurmctld limits this user's RPCs, or else a plain user's."""
+    is_exempt = user == 0 or f"({user})" in settings.get("SlurmUser", "")
+    return "rl_enable" in settings.get("SlurmctldParameters", "").lower() and not is_exempt
+
+
 def sight_from(settings: Mapping[str, str]) -> Sight:
     """A plain user's. `events` and `cloud` hide nothing that slurm-hetero knows."""
     if "PrivateData" not in settings:

@@ -28,7 +28,7 @@ def unfolding_options(version: tuple[int, ...]) -> list[str]:
 
 def unfold(commands: Commands, table: Table, lines: Iterable[str]) -> Unfolded:
     """Asks Slurm nothing, unless a marked array waits with no throttle in its row."""
-    if unfolding_options(commands.version) or not table.has(comment.PREFIX):
+    if unfolding_options(commands.version):
         return Unfolded({}, ())
     gap = re.escape(f"{table.separator}|")
     has_no_throttle = re.compile(rf"(\d+){gap}\1{gap}(\d+[-,][\d,:-]*){gap}.*{gap}PENDING{gap}")

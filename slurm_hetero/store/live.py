@@ -3,8 +3,8 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -19,6 +19,7 @@ from slurm_hetero.store.connection import PREFIX, Connection, decoded
 
 M = TypeVar("M", bound=BaseModel)
 REPORT_SECONDS = 24 * 3600
+MOST_TURNS, _TURNOVER_SECONDS = 64, 30
 _NODES_A_CALL = 500  # so that each call ends well inside its deadline
 
 
@@ -33,6 +34,18 @@ class _Cpu(Message):
 
 class _Gpus(Message):
     names: tuple[Model, ...] = Field(max_length=1024)
+
+
+class Turn(NamedTuple):
+    """A job has come to a node, or has left it."""
+
+    time: float
+    job: int
+    has_ended: bool
+
+
+class _Turnover(Message):
+    turns: tuple[Turn, ...] = Field(max_length=MOST_TURNS)
 
 
 class LiveStore:
@@ -60,6 +73,16 @@ class LiveStore:
     def put_report(self, node: str, job: int, report: JobReport) -> None:
         with self._connection.use() as client:
             client.set(node_key(node, f"report:{job}"), report.model_dump_json(exclude_none=True), ex=REPORT_SECONDS)
+
+    def put_turnover(self, node: str, turns: Iterable[Turn]) -> None:
+        recent = _Turnover(turns=tuple(each for each in turns if each.time > time.time() - _TURNOVER_SECONDS))
+        with self._connection.use() as client:
+            client.set(node_key(node, "turnover"), recent.model_dump_json(), ex=_TURNOVER_SECONDS)
+
+    def turnover(self, nodes: Sequence[str]) -> set[Turn]:
+        """Of the last half minute or so."""
+        found = self._read(_Turnover, nodes, "turnover").values()
+        return {turn for each in found for turn in each.turns if 0 < turn.job < 2**32}
 
     def report(self, node: str, job: int, since: float = 0) -> JobReport | None:
         """One that was stored before `since` is of an earlier job with this id. Its age shows in its expiry."""

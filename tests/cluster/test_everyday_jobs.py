@@ -3,12 +3,16 @@
 import re
 import time
 from collections import Counter
+from unittest import mock
 
 import pytest
 from site_kit import WAITING
 from waiting import eventually
 
+from slurm_hetero.client.release import release_jobs
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.switch import Switch
 
 pytestmark = [pytest.mark.cluster, pytest.mark.every_slurm]
 
@@ -178,3 +182,26 @@ def test_a_request_that_cannot_be_met_is_refused_with_the_fix(site, options, mes
 def test_a_dry_run_follows_what_a_job_says_that_it_needs(site, lines, device):
     (site.folder / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --hetero-app=sweep {lines}\n")
     assert f" to {device} on " in site.hetero("explain", "--dry-run", "job.sh").stdout.splitlines()[0]
+
+
+def test_a_resting_queue_is_not_read_until_it_changes(site):
+    def rests():
+        before = site.calls("REQUEST_NODE_INFO")
+        site.wait_for_pass()
+        return site.calls("REQUEST_NODE_INFO") == before
+
+    def timer_rests():
+        with mock.patch.object(slurm, "pending_jobs", wraps=slurm.pending_jobs) as read:
+            release_jobs(slurm, False, Switch(timers_folder), site.cluster.url)
+        return not read.called
+
+    slurm, timers_folder = Slurm(site.cluster.environment), site.folder / "another-timer"
+    timers_folder.mkdir()
+    job = site.submit("--hold")
+    eventually(lambda: rests() and timer_rests())
+    polls = site.calls("REQUEST_NODE_INFO")
+    site.run("scontrol", "update", f"JobId={job}", "Comment=edited")
+    assert not timer_rests()
+    eventually(lambda: site.calls("REQUEST_NODE_INFO") > polls)
+    site.submit("--hetero-auto", "--hold")
+    assert not (timer_rests() or timer_rests() or rests()), "while a marked job waits, time alone is a change"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from builders import job
 
-from slurm_hetero.doctor import daemons, gate
+from slurm_hetero.doctor import daemons, gate, site
 from slurm_hetero.model.job import Mark
 from slurm_hetero.model.status import Health
 from slurm_hetero.service.config import ServiceConfig
@@ -60,3 +60,12 @@ def test_an_undo_timer_that_has_stopped(tmp_path, monkeypatch):
     assert found(job(mark=Mark(to=frozenset("n"), until=1)))[1].startswith("1 job stayed steered past expiry")
     os.utime(tmp_path / "released", (time.time() - 600,) * 2)
     assert found() == ("fault", "it last worked 10 minutes ago")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "uid", "warned"),
+    [("x,rl_enable", 64, True), ("rl_enable", 640, False), ("rl_enable", 0, False), ("", 64, False)],
+)
+def test_a_service_that_slurm_rate_limits(parameters, uid, warned):
+    settings = {"SlurmctldParameters": parameters, "SlurmUser": "slurm(640)"}
+    assert [each.state for each in site.check_rate_limit(settings, uid)] == ["warning"] * warned

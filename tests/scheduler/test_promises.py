@@ -118,6 +118,13 @@ class Promises(RuleBasedStateMachine):
     def wait(self, seconds):
         self.story.wait(seconds)
 
+    @rule(first=st.integers(0, 3), step=st.sampled_from([1, 2]), late=st.sampled_from([0, 0, 0.05, 2]))
+    def read_some_jobs_between_polls(self, first, step, late):
+        story = self.story
+        jobs = story.slurm.jobs()[first::step]
+        read = events.ChangesRead(story.now, jobs, {name: story.slurm.nodes[name] for j in jobs for name in j.nodes})
+        story.timeline.after(late, lambda: story.service.handle(read))
+
     @rule(fates=st.lists(st.sampled_from([LOST, LATE, VERY_LATE, REPEATED, ON_TIME, ON_TIME]), max_size=15))
     def meddle_with_events(self, fates):
         self.story.fates.extend(fates)

@@ -16,3 +16,12 @@ def test_calls_beyond_the_cap_wait_their_turn(monkeypatch):
         capped.run("squeue")
     capped.scontrol_each([["update", f"JobId={job}"] for job in range(20)])
     assert clock[0] - 100 == pytest.approx((30 - 5) / 5)
+
+
+def test_a_table_keeps_records_whole_across_its_blocks(monkeypatch):
+    monkeypatch.setattr(commands, "_BLOCK_BYTES", 7)
+    slurm = Commands()
+    rows = [{"a": f"é{number}", "b": "x|\ny"} for number in range(20)]
+    text = "".join(f"{row['a']}{slurm._separator}|{row['b']}{slurm._separator}$\n" for row in rows)
+    table = slurm.table(["sh", "-c", 'printf %s "$0"', text], ["a", "b"])
+    assert list(map(table.row, table.lines())) == rows

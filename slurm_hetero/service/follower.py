@@ -1,0 +1,90 @@
+"""Follows a large cluster between polls. It asks Slurm only for new ids, and for the jobs that agents have named."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from slurm_hetero.model.job import Job, State
+from slurm_hetero.scheduler.events import ChangesRead
+from slurm_hetero.scheduler.polling import LONGEST_REST_SECONDS
+from slurm_hetero.slurm.client import Slurm
+from slurm_hetero.store.connection import StoreError
+from slurm_hetero.store.live import LiveStore, Turn
+
+_JOBS_A_READ = 100  # for more, a poll is cheaper
+_SINGLE_NODES = 16  # for more, slurmctld is asked once, and sends them all
+_READS_AT_ONCE = 4
+_TRIES = 5  # an agent sees a job end before Slurm does
+
+
+class _Awaited(NamedTuple):
+    has_ended: bool
+    tries_left: int = _TRIES
+
+
+class Follower:
+    def __init__(self, slurm: Slurm, live: LiveStore) -> None:
+        self._slurm, self._live = slurm, live
+        self.is_behind = False  # it has left something to the next poll
+        self._next_id: int | None = None
+        self._known = set[int]()  # new ids that have been read already
+        self._turns = set[Turn]()
+        self._awaited: dict[int, _Awaited] = {}
+        self._heard = -math.inf
+
+    @property
+    def hears_agents(self) -> bool:
+        return time.monotonic() < self._heard + LONGEST_REST_SECONDS
+
+    def note_known(self, jobs: Iterable[Job]) -> None:
+        self._known.update(job.raw_id for job in jobs)
+
+    def pause(self) -> None:
+        self._next_id, self._known, self._awaited = None, set(), {}
+
+    def read(self, nodes: Sequence[str]) -> ChangesRead:
+        try:
+            return self._read(nodes)
+        except BaseException:
+            self.is_behind = True
+            raise
+
+    def _read(self, names: Sequence[str]) -> ChangesRead:
+        asked = time.time()
+        with contextlib.suppress(StoreError):  # other parts report an outage
+            self._hear_agents(names)
+        ids = [*dict.fromkeys([*self._awaited, *self._new_ids()])]
+        self.is_behind |= len(ids) > _JOBS_A_READ
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            jobs = [job for found in threads.map(self._slurm.records, ids[-_JOBS_A_READ:]) for job in found]
+            used = sorted({name for job in jobs for name in job.nodes})
+            groups = [used] if len(used) > _SINGLE_NODES else [[name] for name in used]
+            found = threads.map(lambda group: self._slurm.nodes(*group), groups)
+            nodes = {node.name: node for some in found for node in some}
+        self._awaited = {
+            job.raw_id: awaited._replace(tries_left=awaited.tries_left - 1)
+            for job in jobs
+            if (awaited := self._awaited.get(job.raw_id)) and awaited.tries_left > 1 and _lags(job, awaited)
+        }
+        return ChangesRead(asked, jobs, nodes)
+
+    def _hear_agents(self, nodes: Sequence[str]) -> None:
+        before, self._turns = self._turns, self._live.turnover(nodes)
+        for turn in sorted(self._turns - before):
+            self._awaited[turn.job], self._heard = _Awaited(turn.has_ended), time.monotonic()
+
+    def _new_ids(self) -> list[int]:
+        """Slurm numbers jobs in order, and also an array's tasks as they start."""
+        first, self._next_id = self._next_id, self._slurm.next_job_id()
+        known, self._known = self._known, set()
+        if first is None or self._next_id is None or not 0 <= self._next_id - first <= len(known) + _JOBS_A_READ:
+            self.is_behind = True
+            return []
+        return [each for each in range(first, self._next_id) if each not in known]
+
+
+def _lags(job: Job, awaited: _Awaited) -> bool:
+    return awaited.has_ended and job.state in (State.RUNNING, State.BETWEEN)
