@@ -72,7 +72,6 @@ def test_an_array_is_moved_task_by_task(site):
         assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
 
 
-@pytest.mark.quiet
 def test_an_opencl_job_runs_on_the_device_that_it_is_given(site):
     for node in ("cpu1", "cpu2"):
         site.start("--exclusive", f"--nodelist={node}", "--time=60")
@@ -106,10 +105,9 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
     assert own["wall"].seconds >= 3
 
 
-@pytest.mark.quiet
 def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
-    site.start_measured("cpu1", HOG)
-    site.start_measured("cpu1", HOG)
+    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu1", BUSY)
     site.start_measured("cpu2", WAITING)
     # Two busy jobs halve each other's speed, and the waiting one keeps its own.
     eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)

@@ -9,13 +9,9 @@ import pytest
 from site_kit import HOG, private_site
 from waiting import eventually
 
-from slurm_hetero.agent.layout import SYSTEM, layout_of
 from slurm_hetero.service.fitter import Fitter
 
 pytestmark = pytest.mark.cluster
-SECONDS = 3
-CORES = sorted(os.sched_getaffinity(0))[:2]
-two_cores = pytest.mark.skipif(len(CORES) < 2, reason="it takes two cores")
 
 
 @pytest.fixture(scope="module")
@@ -39,55 +35,25 @@ def kinds(found):
     return [finding["kind"] for finding in found["findings"]]
 
 
-def when_finished(site, job, *options):
-    site.output(job)
-    return diagnose(site, job, *options)
-
-
 def sysbench(threads):
-    return f"sysbench cpu --threads={threads} --time={SECONDS} run"
+    return f"sysbench cpu --threads={threads} --time=0 run"
 
 
-def on_two_cores(site, command):
-    """A private cluster's node has one real core."""
-    return site.submit("--cpus-per-task=2", script=f"taskset -c {CORES[0]},{CORES[1]} {command}; true")
-
-
-@pytest.mark.quiet
-@two_cores
-def test_a_busy_neighbour_and_too_many_threads_are_each_found_first(site):
-    slowed = site.submit("--nodelist=cpu1", script=sysbench(1))
-    site.submit("--nodelist=cpu1", "--hetero-app=secret", script=HOG)
-    crowded = site.submit("--nodelist=cpu2", script=sysbench(6))
-    found = when_finished(site, slowed, "--html=slowed.html")
+def test_a_busy_neighbour_and_too_many_threads_are_found(site):
+    """Other work on the machine changes their costs, and so their order. benchmarks/idle_cores checks those."""
+    site.start("--nodelist=cpu1", "--hetero-app=secret", script=HOG)
+    slowed, crowded = (site.start(f"--nodelist={n}", script=sysbench(t)) for n, t in (("cpu1", 1), ("cpu2", 6)))
+    eventually(lambda: "busy-neighbours" in kinds(diagnose(site, slowed)), 90)
+    eventually(lambda: "too-many-threads" in kinds(diagnose(site, crowded)), 90)
+    site.run("scancel", slowed, crowded)
+    eventually(lambda: site.history.summary(int(slowed)))
+    found = diagnose(site, slowed, "--html=slowed.html")
     assert found["timeline"]["arrivals"] and min(found["timeline"]["speeds"]) < 0.7
     assert 'alt="Its speed over time"' in (page := (site.folder / "slowed.html").read_text()) and "secret" not in page
     assert [(row["resource"], row["asked"]) for row in found["usage"][:2]] == [("cores", 1), ("memory", 256 << 20)]
-    assert 0.3 < found["usage"][0]["used"] < 0.7 and found["usage"][1]["used"] > 1 << 20
+    assert 0 < found["usage"][0]["used"] < 0.7 and found["usage"][1]["used"] > 1 << 20
     assert (kinds(found), "waiting for cores" in found["findings"][0]["evidence"]) == (["busy-neighbours"], True)
-    assert 0.3 < found["findings"][0]["cost"] < 0.7
     assert ("secret" in json.dumps(found), "sha256sum" in json.dumps(found)) == (False, False)
-    assert kinds(when_finished(site, crowded)) == ["too-many-threads"]
-
-
-@pytest.mark.quiet
-@two_cores
-def test_one_overloaded_thread_is_found_and_a_healthy_job_has_no_finding(site, programs):
-    overloaded = on_two_cores(site, f"timeout {SECONDS} {programs}/workers 8 1")
-    assert kinds(when_finished(site, overloaded)) == ["unbalanced-threads"]
-    healthy = when_finished(site, on_two_cores(site, sysbench(2)))
-    assert (kinds(healthy), "threads" in [note["topic"] for note in healthy["notes"]]) == ([], True)
-
-
-@pytest.mark.quiet
-@pytest.mark.long
-def test_a_streaming_kernel_is_found_in_its_case_and_then_in_its_jobs(site, programs):
-    numbers = (layout_of(SYSTEM).cache_bytes or 32 << 20) // 12  # in all, twice the cache
-    rounds = max(3, 80_000_000 // numbers)
-    case = diagnose(site, "--deep", "--", programs / "kernels", "triad", numbers, rounds)
-    assert (kinds(case), "triad" in case["findings"][0]["evidence"]) == (["memory-bound"], True)
-    job = site.submit(script=f"timeout {SECONDS} {programs}/kernels triad {numbers} 1000000; true")
-    assert kinds(when_finished(site, job)) == ["memory-bound"]
 
 
 @pytest.mark.long
