@@ -1,9 +1,11 @@
 """Reads an export of `sacct --parsable2` a part at a time, so that a large one takes little memory."""
 
+import contextlib
 import functools
 import io
 import math
 import re
+import tempfile
 from collections import Counter, namedtuple
 from collections.abc import Iterator
 from enum import StrEnum
@@ -15,11 +17,14 @@ import webencodings
 from slurm_hetero.accounting.lines import as_csv
 from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
 from slurm_hetero.model.text import counted
-from slurm_hetero.slurm import words
+from slurm_hetero.slurm import past, words
+from slurm_hetero.slurm.commands import Commands
 from slurm_hetero.tables.reader import Table, TableError, read_in_parts
 from slurm_hetero.tables.runs import read_times
 
 MAX_BYTES = 4 << 30
+SHORTEST_SECONDS = 60  # in a shorter job, the start weighs more than the work
+INTERACTIVE = re.compile(r"(?i)((ba|z|t?c)?sh|interactive|salloc|sys/dashboard/.*|.*jupyter.*)$")
 _REQUIRED = ("jobid", "start", "end", "nodelist", "alloctres")
 _Cells = namedtuple(
     "_Cells", "jobid app jobname user partition state timelimit suspended nodelist reqtres alloctres constraints"
@@ -87,6 +92,14 @@ def read_export(path: Path) -> Iterator[Accounted | LeftOut]:
     for job in (job for key, job in running.items() if key not in seen):
         is_stale = _overrun(job, last) > _MOST_OVERRUN if job.limit else job.start < first <= last
         yield LeftOut.RUNAWAY if is_stale else job
+
+
+@contextlib.contextmanager
+def export_from_slurm(days: float) -> Iterator[Path]:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", suffix="-sacct.txt") as export:
+        export.writelines(past.jobs_by_day(Commands(), days))
+        export.flush()
+        yield Path(export.name)
 
 
 def _overrun(job: Accounted, now: float) -> float:

@@ -1,6 +1,5 @@
 import gc
 import os
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +30,7 @@ def survey(
     gc.set_threshold(200_000)  # as in the service
     from rich.console import Console
 
-    from slurm_hetero.accounting.export import read_export
+    from slurm_hetero.accounting.export import export_from_slurm, read_export
     from slurm_hetero.config import load_config
     from slurm_hetero.scheduler.settings import Settings
     from slurm_hetero.slurm import past
@@ -53,11 +52,9 @@ def survey(
     if sacct:
         history = history_of(read_export(sacct), described, str(sacct))
     else:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", suffix="-sacct.txt") as export:
-            export.writelines(past.jobs_by_day(Commands(), days or 30))
-            export.flush()
+        with export_from_slurm(days or 30) as export:
             described = described or described_kinds(past.nodes_shown(Commands()), "scontrol")
-            history = history_of(read_export(Path(export.name)), described, "Slurm's accounting")
+            history = history_of(read_export(export), described, "Slurm's accounting")
     with Console(stderr=True).status("Comparing like jobs") as status:
         shared = sharing(history)
         parts = list(findings(history, shared, replays, settings, lambda what: status.update(f"Replaying {what}")))

@@ -1,18 +1,14 @@
+import contextlib
 import math
 import pwd
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from slurm_hetero.cli.site import ConfigOption, connect
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.text import counted
-
-if TYPE_CHECKING:
-    from slurm_hetero.accounting.export import Accounted, LeftOut
 
 
 def warm_start(
@@ -26,6 +22,7 @@ def warm_start(
     """Load each model's speed and each user's usual times from Slurm's accounting, in place of any loaded before."""
     if sum(map(bool, (sacct, days, undo))) > 1:
         raise typer.BadParameter("give only one of --sacct, --days and --undo")
+    from slurm_hetero.accounting.export import export_from_slurm, read_export
     from slurm_hetero.model.hardware import Models
     from slurm_hetero.slurm.inventory import read_inventory
     from slurm_hetero.store.history import History
@@ -42,7 +39,8 @@ def warm_start(
     hardware, models = LiveStore(connection).hardware(list(inventory.nodes)), Models()
     models.take(hardware)
     learning_since = next((entry.stored for entry in history.summaries().read_on()), math.inf)
-    warm, notes = warm_start_of(_jobs(sacct, days or 30), models.name(inventory.nodes), _uid_of, learning_since)
+    with contextlib.nullcontext(sacct) if sacct else export_from_slurm(days or 30) as export:
+        warm, notes = warm_start_of(read_export(export), models.name(inventory.nodes), _uid_of, learning_since)
     if not (warm.speeds or warm.habits):
         fix = "Give this cluster's jobs from before the install, with --allusers and the column User"
         raise HeteroError(" ".join([f"{sacct or 'sacct'}: no job to learn from, so nothing has changed.", *notes, fix]))
@@ -50,20 +48,6 @@ def warm_start(
     if silent := len(inventory.nodes.keys() - hardware.keys()):
         notes.append(f"No agent has named the models of {counted(silent, 'node')}. Run this again once they have.")
     return print(*lines_on(warm), *notes, sep="\n")
-
-
-def _jobs(export: Path | None, days: float) -> Iterator["Accounted | LeftOut"]:
-    from slurm_hetero.accounting.export import read_export
-    from slurm_hetero.slurm import past
-    from slurm_hetero.slurm.commands import Commands
-
-    if export:
-        yield from read_export(export)
-        return
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", suffix="-sacct.txt") as asked:
-        asked.writelines(past.jobs_by_day(Commands(), days))
-        asked.flush()
-        yield from read_export(Path(asked.name))
 
 
 def _uid_of(user: str) -> int | None:

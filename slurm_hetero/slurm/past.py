@@ -20,7 +20,7 @@ def jobs_by_day(commands: Commands, days: float) -> Iterator[str]:
         try:
             yield commands.run("sacct", *shown, *window, seconds=_LONGEST_SECONDS)
         except SlurmError as error:
-            raise SlurmError(f"{error}. The survey needs Slurm's accounting, or an export of it in --sacct") from error
+            raise SlurmError(f"{error}. This needs Slurm's accounting, or an export of it in --sacct") from error
 
 
 def nodes_shown(commands: Commands) -> str:

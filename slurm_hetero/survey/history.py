@@ -12,15 +12,13 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from slurm_hetero.accounting.export import Accounted, LeftOut, left_out_notes
+from slurm_hetero.accounting.export import INTERACTIVE, SHORTEST_SECONDS, Accounted, LeftOut, left_out_notes
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.device import CPU
 from slurm_hetero.survey.kinds import NodeKind, kind_for_job, kind_of_node
 
 MOST_JOBS, MOST_PARTS = 5_000_000, 100_000_000
-SHORTEST_SECONDS = 60  # in a shorter job, the start weighs more than the work
 _FEWEST_OF_A_NAME = 8
-INTERACTIVE = re.compile(r"(?i)((ba|z|t?c)?sh|interactive|salloc|sys/dashboard/.*|.*jupyter.*)$")
 _NEAR_THE_LIMIT = 0.99
 Value = TypeVar("Value", bound=Hashable)
 Floats = NDArray[np.float64]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_hetero.survey.history import SHORTEST_SECONDS, Flags, History, Integers
+from slurm_hetero.accounting.export import SHORTEST_SECONDS
+from slurm_hetero.survey.history import Flags, History, Integers
 from slurm_hetero.survey.pairs import Ratio, groups, log_ratios, ratio_of, which_are_sure
 from slurm_hetero.survey.ranges import Range
 

@@ -2,12 +2,11 @@
 
 import functools
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from slurm_hetero.accounting.export import Accounted, LeftOut, left_out_notes
+from slurm_hetero.accounting.export import INTERACTIVE, Accounted, LeftOut, left_out_notes
 from slurm_hetero.model.device import CPU
 from slurm_hetero.model.node import Node
 from slurm_hetero.model.resources import Gres, Resources
@@ -17,7 +16,6 @@ from slurm_hetero.model.warm_start import Ended, WarmStart
 from slurm_hetero.warm.habits import Habits
 from slurm_hetero.warm.speeds import Batches
 
-_INTERACTIVE = re.compile(r"(?i)((ba|z|t?c)?sh|interactive|salloc|sys/dashboard/.*|.*jupyter.*)$")
 _SEEN = "that started after the service had begun to learn"
 _NO_LENGTH = "of which the time says nothing: interactive, preempted, out of memory or on a failed node"
 _NO_DEVICE = "on several models, or on nodes or GPUs that Slurm no longer has"
@@ -51,7 +49,7 @@ def warm_start_of(
         device, *others = {device_on(name, held.unit, held.device) for name in job.nodes}
         if job.start >= before:
             unused[_SEEN] += 1
-        elif (ended := _ended(job, seconds)) is None or _INTERACTIVE.match(job.app):
+        elif (ended := _ended(job, seconds)) is None or INTERACTIVE.match(job.app):
             unused[_NO_LENGTH] += 1
         elif device is None or others:
             unused[_NO_DEVICE] += 1

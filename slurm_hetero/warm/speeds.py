@@ -11,14 +11,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from slurm_hetero.accounting.export import Accounted
+from slurm_hetero.accounting.export import SHORTEST_SECONDS, Accounted
 from slurm_hetero.model.device import kind_of
 from slurm_hetero.model.warm_start import Ended, Speed
 from slurm_hetero.predict.speeds import Measure, Measures, SiteSpeeds
 from slurm_hetero.predict.walls import past
 
 _BATCH_GAP_SECONDS = 600
-_SHORTEST_SECONDS = 60  # in a shorter job, the start weighs more than the work
 _BATCHES_AN_APP, _APPS_A_USER = 20, 5
 _PRIOR_VARIANCE, _PRIOR_JOBS = 1.0, 4  # of like jobs' log times
 
@@ -42,9 +41,9 @@ class Batches:
         array, is_task, _ = job.id.partition("_")
         if hides_type and not is_task:
             return
-        if job.submit and job.demands and seconds >= _SHORTEST_SECONDS and ended in (Ended.COMPLETED, Ended.TIMEOUT):
-            app = kind_of(device), job.user, re.sub(r"\d+", "#", job.app)
-            size = job.limit, job.allocation.unit, job.allocation.amount, len(job.nodes)
+        if job.submit and job.demands and seconds >= SHORTEST_SECONDS and ended in (Ended.COMPLETED, Ended.TIMEOUT):
+            app, held = (kind_of(device), job.user, re.sub(r"\d+", "#", job.app)), job.allocation
+            size = job.limit, held.unit, held.amount, held.memory_mb, len(job.nodes)
             request = job.partition, job.demands, size, hides_type and array
             self._apps[app][request].append(_Timed(job.submit, device, math.log(seconds), ended is Ended.TIMEOUT))
 

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import time
 
 import pytest
@@ -201,6 +202,11 @@ def test_the_clusters_own_accounting_can_be_surveyed(site):
     site.hetero("survey", "--days=1.5", "survey.html")
     page = (site.folder / "survey.html").read_text()
     assert "<td>1×1 cores</td>" in page and "guessed" not in page and "The export" not in page
+    # The service has seen these jobs itself, so they are put back to before its time.
+    earlier = re.sub(r"\d{4}(?=-\d\d-\d\dT)", lambda year: str(int(year[0]) - 4), site.run(*sacct).stdout)
+    (site.folder / "earlier.txt").write_text(earlier)
+    assert "the usual times of 1 user" in site.hetero("warm-start", "--sacct=earlier.txt").stdout
+    assert "Removed" in site.hetero("warm-start", "--undo").stdout
 
 
 def test_a_finished_jobs_mark_leaves_accounting_and_another_tools_comment_stays(site):

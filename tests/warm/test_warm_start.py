@@ -127,6 +127,11 @@ def test_long_jobs_that_were_sent_to_the_fast_model_do_not_make_it_look_slow(sit
     assert site.ratio() == pytest.approx(3, rel=0.1)
 
 
+def test_jobs_that_asked_for_more_memory_are_not_compared(site):
+    site.rows = [row.replace("cpu=1,", "cpu=1,mem=90G,") if "|fast|" in row else row for row in site.sweeps().rows]
+    assert "Loaded no speeds" in site.load()
+
+
 def test_where_accounting_hides_gpu_types_only_the_tasks_of_an_array_are_compared(site):
     site.rows = [re.sub(r",gres/gpu:\w+=1", "", row) for row in site.sweeps().rows]
     assert "Loaded no speeds" in site.load()
