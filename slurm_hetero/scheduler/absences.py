@@ -16,5 +16,7 @@ class Absences:
         self._since = {name: self._since.get(name, now) for name, node in nodes.items() if not node.available}
         lately = frozenset(name for name, since in self._since.items() if now < since + self._patience_seconds)
         reserved = [each for each in reservations if now < each.end <= now + LONGEST_WAIT_FOR_NODES]
-        before, self.due_back = self.due_back, lately.union(*(each.nodes for each in reserved))
-        return before ^ self.due_back
+        due_back = lately.union(*(each.nodes for each in reserved))
+        if changed := due_back ^ self.due_back:  # or else the same object stays, which is quick to compare
+            self.due_back = due_back
+        return changed

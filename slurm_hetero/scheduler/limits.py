@@ -37,12 +37,12 @@ class Limiter:
 
     def for_others(self, actions: list[Action], cluster: Cluster, may_add: bool) -> list[Action]:
         """Call it after each poll. Returns these actions, and those of the other jobs whose limits have changed."""
-        by_job, now = {each.tracked: each for each in actions}, self._outbox.now
+        by_job = {each.tracked: each for each in actions}
         may_add = may_add and cluster.has_several_devices(tuple(cluster.partitions))
         due = (
             tracked
             for tracked in self._view.jobs.pending
-            if (job := tracked.job).mark and not _is_current(tracked.limited, job, cluster, now) and not tracked.is_busy
+            if (job := tracked.job).mark and not self._is_current(tracked.limited, job) and not tracked.is_busy
             if (may_add or job.mark.barred) and not ((own := by_job.get(tracked)) and (own.update or own.slots))
         )
         first = [*itertools.islice(due, _JOBS_A_PASS)]
@@ -52,6 +52,16 @@ class Limiter:
             if (action := self._with_limits(action, cluster, may_add)).update:
                 by_job[tracked] = action
         return [*by_job.values()]
+
+    def _is_current(self, limited: Limited | None, job: Job) -> bool:
+        if limited is None or self._outbox.now >= limited.until:
+            return False
+        if limited.job is not job and _terms(limited.job) != _terms(job):  # its priority changes all the time
+            return False
+        # No pass reaches a job whose nodes are all away, so it is looked at here when one is given up.
+        if job.state is State.STUCK and limited.due_back is not self._view.absences.due_back:
+            return False
+        return limited.news == self._view.losses.news(job.user, limited.app)
 
     def _with_limits(self, action: Action, cluster: Cluster, may_add: bool = True) -> Action:
         job, tracked = action.job, action.tracked
@@ -83,7 +93,8 @@ class Limiter:
         if has_choice and apps.lacks_script(tracked) and not self._why_left(job):
             return None
         a_round = len(self._view.jobs.pending) / _JOBS_A_PASS * self._view.period  # or the last would never get a turn
-        tracked.limited = Limited(now + max(FRESH_SECONDS, 2 * a_round), job, app, _news(job, app, cluster))
+        until, news = now + max(FRESH_SECONDS, 2 * a_round), self._view.losses.news(job.user, app)
+        tracked.limited = Limited(until, job, app, news, self._view.absences.due_back)
         # With its priority intact, its nodes may only be kept for others.
         tracked.needs_all_nodes |= job.state is State.STUCK and job.priority == 0 and not job.mark.to
         if tracked.needs_all_nodes or job.unsteerable or self._why_left(job) or not has_choice:
@@ -102,17 +113,3 @@ class Limiter:
 
 def _terms(job: Job) -> tuple[object, ...]:
     return job.revision, job.mark, job.state, job.edited, job.priority == 0
-
-
-def _is_current(limited: Limited | None, job: Job, cluster: Cluster, now: float) -> bool:
-    if limited is None or now >= limited.until:
-        return False
-    if limited.job is not job and _terms(limited.job) != _terms(job):  # its priority changes all the time
-        return False
-    return limited.news == _news(job, limited.app, cluster)
-
-
-def _news(job: Job, app: str | None, cluster: Cluster) -> int:
-    """No pass reaches a job whose nodes are all away, so it is looked at here when one is given up."""
-    away = int(cluster.columns.due_back.sum()) if job.state is State.STUCK else 0
-    return hash((cluster.losses.news(job.user, app), away))

@@ -59,6 +59,7 @@ class Limited(NamedTuple):
     job: Job
     app: str | None
     news: int
+    due_back: frozenset[str]  # the nodes that were away only for now
 
 
 @dataclass(slots=True, eq=False)

@@ -51,7 +51,7 @@ class View:
         self.nodes: Mapping[str, Node] = {}
         self._shown_nodes: Mapping[str, Node] = {}  # before their devices are named
         self._newer_nodes: dict[str, tuple[float, Node]] = {}  # since the last poll began, and when each was read
-        self._models, self._absences = Models(), Absences(settings.policy.patience_seconds)
+        self._models, self.absences = Models(), Absences(settings.policy.patience_seconds)
         self.partitions: Mapping[str, Partition] = {}
         self.readings: dict[str, NodeReadings] = {}
         self.outlooks: dict[str, Mapping[int, Outlook]] = {}  # by node and raw id. `Watch` replaces a node's whole.
@@ -89,7 +89,7 @@ class View:
         self.polled, self.period, self.pace, self.ageing = poll.asked, poll.period, poll.pace, poll.ageing
         reserved, self._reserved_from = self._reserved_from, _next_reservations(poll.reservations, poll.asked)
         self.touch(name for name, _ in reserved.items() ^ self._reserved_from.items())
-        self.touch(self._absences.note(self.nodes, poll.reservations, poll.asked))
+        self.touch(self.absences.note(self.nodes, poll.reservations, poll.asked))
         return changes
 
     def take_changes(self, read: ChangesRead) -> Changes:
@@ -225,7 +225,7 @@ class View:
         free = functools.reduce(Resources.without, (each.holds for each in reserved), node.free)
         memory, reserved_from = (readings or _NO_READINGS).gpu_memory, self._reserved_from.get(node.name, math.inf)
         host = Host(
-            node, policy, free, [*running, *reserved], memory, reserved_from, node.name in self._absences.due_back
+            node, policy, free, [*running, *reserved], memory, reserved_from, node.name in self.absences.due_back
         )
         host.settle(self._forecast, self._outbox.now)
         return host

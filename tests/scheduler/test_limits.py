@@ -200,6 +200,15 @@ def test_a_waiting_jobs_limit_yields_once_its_last_node_has_been_drained_for_the
     assert story.node_of(job) == "old1"
 
 
+def test_its_limit_yields_though_another_node_leaves_just_as_its_own_is_given_up():
+    story = burnt(models=("old", "new", "tiny"))
+    story.slurm.drain("new1")
+    job = story.submit("train", gpus=1, wait=20)
+    story.slurm.drain("tiny1")
+    story.wait(10)
+    assert story.node_of(job) == "old1"
+
+
 def test_a_job_that_starts_the_moment_that_its_limit_yields_is_told_why():
     story = burnt()
     story.slurm.drain("new1")
