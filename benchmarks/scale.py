@@ -226,7 +226,7 @@ def burst(bench: Bench, loops: int, count: int = BURST) -> None:
     report(
         "the service's peak memory, with its fitting process",
         f"{sum(int(peak[1]) for peak in peaks if peak) >> 10} MiB",
-        "1024 MiB",
+        "600 MiB",
     )
 
 

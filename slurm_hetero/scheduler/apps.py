@@ -49,6 +49,14 @@ class Apps:
         _, command = self.correction(tracked, seen) if isinstance(seen, JobReport) else (None, None)
         return self.named(job.user, known.given_app, command or self.command_of(job.user, script) or known.seen_command)
 
+    def of_waiting(self, tracked: TrackedJob) -> str | None:
+        """None until its script has been read. It changes nothing, so any thread may ask."""
+        job, known = tracked.job, tracked.submission
+        if (script := known.script) is None:
+            return None
+        given = (job.mark and job.mark.app) or known.given_app
+        return self.named(job.user, given, self.command_of(job.user, script) or known.seen_command)
+
     def command_of(self, user: int, script: Reading) -> str | None:
         """As the user's last job of such a script turned out."""
         return self.corrections.get((user, script.kind or ""), script.name)

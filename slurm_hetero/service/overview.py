@@ -47,7 +47,7 @@ class Running(NamedTuple):
 
 class Overview:
     def __init__(self, view: View, states: Mapping[str, NodeState]) -> None:
-        """It keeps nothing that the loop will change, since other threads read it."""
+        """Other threads read it, so it walks through nothing that the loop will change."""
         assert view.cluster
         self.nodes, self.states, self._polled = view.nodes, dict(states), view.jobs.poll.jobs
         self._since_poll = [each.job for each in view.jobs.since_poll.values()]
@@ -56,7 +56,7 @@ class Overview:
         self.devices, self.gpu_memory, self.newer = view.cluster.devices, view.cluster.gpu_memory, view.cluster.newer
         self.outlooks, self.partitions, self.knowledge = dict(view.outlooks), view.partitions, view.knowledge
         self.draws = view.draws
-        self.waiting_apps = {t.job.raw_id: view.apps.of(t) for t in view.jobs.pending if t.submission.script}
+        self._tracked, self._apps = view.jobs.tracked.get, view.apps
         self._until = time.monotonic() + FRESH_POLLS * view.period
 
     @cached_property
@@ -71,6 +71,10 @@ class Overview:
         """Whether Slurm has since given that job's id to another."""
         job = self._jobs.get(summary.job)
         return job is not None and not job.predates(summary.end)
+
+    def app_of_waiting(self, job: Job) -> str | None:
+        tracked = self._tracked(job.id)
+        return self._apps.of_waiting(tracked) if tracked and tracked.job.user == job.user else None
 
     def jobs_of(self, user: int) -> list[Job]:
         return [job for job in self._jobs.values() if job.user == user]

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -280,7 +281,7 @@ class Slurm:
         listed = "".join(self._commands.run(*each, seconds=READ_ALL_SECONDS) for each in asked)
 
         def with_exclusions() -> Iterator[Job]:
-            excluded = dict(line.partition("|")[::2] for line in listed.splitlines())
+            excluded = {each[1]: sys.intern(each[2]) for each in re.finditer(r"(?m)^(\d+)\|(.*)$", listed)}
             for job in earlier.parse(((line, excluded.get(line.partition("|")[0], "")) for line in lines), parse):
                 if not job.pending or str(job.raw_id) in excluded:
                     yield job

@@ -31,6 +31,7 @@ _WAITING_REASONS = ("None", "Resources", "Priority", "BeginTime", "Nodes require
 # A revision's last digit says what the owner has edited: the exclusions, even to the same nodes, or the partition.
 _OWN_EXCLUSIONS, _OWN_PARTITION = (3, 6), (4, 5, 6)
 _ENDLESS = "365-00:00:00"  # what backfill makes of UNLIMITED as it starts a job
+_shared_int = functools.lru_cache(maxsize=256)(int)  # one object for all the jobs of a user, or of an array
 _STUCK_REASONS = ("BadConstraints", "ReqNodeNotAvail", "PartitionConfig", "PartitionNodeLimit")
 
 
@@ -71,7 +72,7 @@ def job_from_row(row: Row) -> Job:
     if mark and row["State"] == "PENDING" and "ntasks-per-gpu" in (mark.options or ()):
         row = requests.with_fewest_nodes(row)
     features = words.feature_sets(row["Feature"])
-    tasks = ArrayTasks(int(row["ArrayJobID"]), *words.array_indexes(row["ArrayTaskID"]))
+    tasks = ArrayTasks(_shared_int(row["ArrayJobID"]), *words.array_indexes(row["ArrayTaskID"]))
     state, node_count = _state(row, mark), requests.node_count(row)
     pinned = mark is not None and mark.pinned and {row["ReqNodes"]} == mark.to
     # An exclusion is spelled out only for a job that may yet be placed, and ours never: it can be very long.
@@ -84,19 +85,20 @@ def job_from_row(row: Row) -> Job:
             excluded, edited = mark.excluded_before, bool(mark.to)  # hetero.lua has taken off all but its bars
     values = tuple(row[field] for field in requests.FIELDS)
     request, shape = requests.request_from(values, mark.options if mark else None, row["State"] == "PENDING")
+    batch_node = words.present(sys.intern(row["BatchHost"]))
     return Job(
         raw_id=int(row["JobID"]),
         id=_id(row),
-        user=int(row["UserID"]),
+        user=_shared_int(row["UserID"]),
         state=state,
         partitions=_partitions(row["Partition"]),
         request=request,
         node_count=node_count,
         shape=shape,
-        group=int(row["GroupID"]),
+        group=_shared_int(row["GroupID"]),
         account=words.present(sys.intern(row["Account"])),
         qos=words.present(sys.intern(row["QOS"])),
-        priority=int(row["PriorityLong"]),
+        priority=_shared_int(row["PriorityLong"]),
         tasks=tasks if tasks.indexes else None,
         features=features or (),
         excluded=excluded,
@@ -116,7 +118,7 @@ def job_from_row(row: Row) -> Job:
         restarts=int(row["RestartCnt"]),
         may_requeue=row["Requeue"] == "1",
         nodes=words.hosts(row["NodeList"]),
-        batch_node=words.present(row["BatchHost"]) if row["BatchFlag"] != "0" else None,  # or it is where srun runs
+        batch_node=batch_node if row["BatchFlag"] != "0" else None,  # or it is where srun runs
         logs=log_paths.log_paths(row),
         planned_nodes=words.hosts(row["SchedNodes"]) if state is State.WAITING else (),
         mark=mark,

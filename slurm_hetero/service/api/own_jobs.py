@@ -121,7 +121,7 @@ def _in_slurm(job: Job, overview: Overview, samples: Mapping[str, NodeSample], n
         held_out=overview.draws.hold_out(job),
     )
     if job.pending:
-        app = overview.waiting_apps.get(job.raw_id)
+        app = overview.app_of_waiting(job)
         waiting = {
             "app": app.removeprefix(f"{job.user}/") if app else claimed,
             "wait_seconds": wait_of(job, now),
