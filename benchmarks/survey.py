@@ -50,7 +50,7 @@ def surveyed(history: History) -> list[Findings]:
 
 def size(file: Path, seeds: range) -> None:
     with file.open("w") as opened:
-        opened.writelines(large_export(Site(500_000, 70, 3000), seeds[0], []))
+        opened.writelines(large_export(Site(500_000, 70, 3000, load=1), seeds[0], []))
     started = time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "slurm_hetero", "survey", "--sacct", file, file.with_suffix(".html")], check=True

@@ -14,7 +14,7 @@ from slurm_hetero.simulate import owners
 from slurm_hetero.simulate.examples import campus, write_tables
 from slurm_hetero.simulate.folder import read_scenario
 from slurm_hetero.simulate.hardware import Result
-from slurm_hetero.simulate.scenario import Fate, Scenario
+from slurm_hetero.simulate.scenario import Arrival, Fate, Scenario
 from slurm_hetero.slurm.past import COLUMNS
 
 HEADER, ZERO, DAY = COLUMNS.replace(",", "|") + "\n", 1_790_000_000, 86400
@@ -29,7 +29,7 @@ class Site(NamedTuple):
     apps: int
     differs: bool = True  # or else all models are alike, and no job fails for its model
     pinned: float = 0.3  # the share of apps
-    load: float = 0.7
+    load: float = 0.7  # were every model as fast as the A100 or Broadwell
 
 
 def row(
@@ -141,7 +141,7 @@ def small_campus(seed: int, kind: int, jobs: int) -> Scenario:
 
 def export_of(scenario: Scenario, result: Result) -> Iterator[str]:
     yield HEADER
-    again = {}
+    again: dict[Arrival, tuple[Arrival, float]] = {}
     for number, each in enumerate(result.outcomes, 1):
         asked, submit = again.get(each.job, (each.job, each.job.submit))
         again[each.job] = (

@@ -23,7 +23,7 @@ h2 { margin-top: 1.8em } img { max-width: 100% } table { border-collapse: collap
 pre { margin: 0 0 0 2em; white-space: pre-wrap } p, pre { overflow-wrap: anywhere }
 th, td { text-align: left; padding: .2em 1.2em .2em 0; border-bottom: 1px solid #ddd }
 h3 { margin: 1.4em 0 .3em; font-size: 1.05em } .wide { overflow-x: auto } summary { cursor: pointer; color: #1a5f9c }
-details { margin: .6em 0 } details table { font-size: .9em }
+.figures { white-space: nowrap; font-size: .9em } details { margin: .6em 0 } details table { font-size: .9em }
 .verdict { background: #eef5fb; border-left: 6px solid #2f7fc1; padding: .8em 1.2em .2em }
 .verdict strong { font-size: 1.4em; line-height: 1.3 }
 </style></head><body><h1>{{ title }}</h1>
@@ -37,7 +37,7 @@ details { margin: .6em 0 } details table { font-size: .9em }
 {% elif kind == "text" %}<p>{{ first }}</p>
 {% elif kind == "quote" %}<pre>{{ first }}</pre>
 {% elif kind == "plot" %}<img alt="{{ first }}" src="data:image/svg+xml;base64,{{ second }}">
-{% else %}<div class="wide"><table><tr>{% for cell in first %}<th>{{ cell }}</th>{% endfor %}</tr>
+{% else %}<div class="wide {{ kind }}"><table><tr>{% for cell in first %}<th>{{ cell }}</th>{% endfor %}</tr>
 {% for row in second %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
 {% endfor %}</table></div>
 {% endif %}
@@ -72,8 +72,8 @@ class Page:
     def quote(self, line: str) -> None:
         self._parts.append(("quote", line, None))
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        self._parts.append(("table", header, rows))
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], wraps: bool = True) -> None:
+        self._parts.append(("table" if wraps else "figures", header, rows))
 
     def plot(self, description: str, draw: Callable[[Axes], object], height: float = 2.8) -> None:
         self.plots(description, lambda row: draw(row[0]), 1, height)

@@ -66,7 +66,8 @@ def findings(
         pinning, crowding, now = pinning_of(part), shared.lost_hours(part.unit), as_recorded(source)
         hours, least = history.hours[part.jobs], _WORTH_A_REPLAY * part.hours
         asked, freed = (source.choices(part.jobs, unpinned).sum(axis=1) for unpinned in (False, True))
-        models_matter, has_jobs = speeds.differ or now.lost.value >= 1, len(part.jobs) >= FEWEST_JOBS
+        models_matter = speeds.differ or now.lost.value >= 1
+        has_jobs = len(part.jobs) >= FEWEST_JOBS and bool(part.nodes)
         may_gain = (models_matter and hours[asked > 1].sum() > least) or crowding.value > least
         may_unpin = (
             unpins

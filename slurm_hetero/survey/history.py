@@ -135,17 +135,19 @@ def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, Node
         raise HeteroError(" ".join([f"{origin}: no job that started.", *left_out_notes(left_out), fix]))
     submit, start, end, suspended, slots, limit, memory = np.frombuffer(numbers).reshape(-1, 7).T
     if len(of_ended := start[np.isfinite(end)]):  # a job that still runs counts only for the time that others do
-        start = np.maximum(start, of_ended.min())
+        later = np.maximum(0, of_ended.min() - start)
+        submit, start = submit + later, start + later
     end = np.nan_to_num(end, nan=np.fmax(start, end).max())
     app, route_of, size_of, kind, unit, cores, nodes, ending, spanned = np.frombuffer(codes, np.int64).reshape(-1, 9).T
     app, named = _with_rare_names_merged(app, list(apps))
     node_kinds = {node: kind_of_node(node, described) for node in by_node}
     interactive = np.array([bool(INTERACTIVE.match(each.name)) for each in named])[app]
+    seconds = np.maximum(0, end - start - suspended)
     return History(
-        *(submit, start, end, np.maximum(0, end - start - suspended), slots, limit, memory),
-        *(cores, nodes, ending, interactive, spanned > 1, app, route_of, size_of, kind, unit),
-        *(named, list(routes), list(kinds), list(units), by_node, node_kinds, left_out, has_states),
-    )
+        submit, start, end, seconds, slots, limit, memory, cores, nodes, ending, interactive, spanned > 1,
+        app, route_of, size_of, kind, unit, named, list(routes), list(kinds), list(units),
+        by_node, node_kinds, left_out, has_states,
+    )  # fmt: skip
 
 
 def _ending(job: Accounted) -> Ending:

@@ -70,7 +70,7 @@ class Speeds:
 
     def error_of(self, shift: Floats) -> float:
         """Of the hours that are saved, if so many more are spent on each model. `shift` sums to zero."""
-        return math.sqrt(max(0, shift @ self.covariance @ shift))
+        return math.sqrt(max(0, float(shift @ self.covariance @ shift)))
 
     def ratio(self, model: int, other: int) -> Ratio:
         gap, error = self.logs[model] - self.logs[other], self.errors[model, other]

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
-from matplotlib.ticker import MaxNLocator
 
 from slurm_hetero.model.text import span
 from slurm_hetero.page import Page
@@ -32,9 +31,9 @@ def gains(page: Page, found: Findings, cases: Mapping[str, Figures]) -> None:
     def draw(row: Sequence[Axes]) -> None:
         for axes, (title, (figures, written)) in zip(row, panels.items(), strict=True):
             _bars(axes, title, figures, written, [_COLOURS[name] for name in cases])
-        row[0].set_yticks(range(len(cases)), [name.replace(", ", ",\n").replace("users ", "users\n") for name in cases])
+        row[0].set_yticks(range(len(cases)), [name.replace("users ", "users\n") for name in cases])
 
-    page.plots(f"{part.name} jobs, now and with slurm-hetero: {', '.join(panels)}", draw, 3, 0.5 + 0.48 * len(cases))
+    page.plots(f"{part.name} jobs, now and with slurm-hetero: {', '.join(panels)}", draw, 3, 0.4 + 0.42 * len(cases))
 
 
 def speeds(page: Page, found: Findings, models: Sequence[int], fastest: int) -> None:
@@ -51,15 +50,15 @@ def speeds(page: Page, found: Findings, models: Sequence[int], fastest: int) -> 
 
 def pinning(page: Page, found: Findings) -> None:
     cost, unit = found.pinning, found.source.part.hours_name.removesuffix("-hours")
+    idle, waiting = _means(cost.idle), _means(cost.waiting)
     days = date2num([datetime.fromtimestamp(each, UTC) for each in _means(cost.times)])  # type: ignore[no-untyped-call]
 
     def draw(axes: Axes) -> None:
-        axes.fill_between(days, _means(cost.idle), color=_GREY, alpha=0.6, linewidth=0, label="in idle nodes")
-        axes.plot(days, _means(cost.waiting), color=_ORANGE, label="asked for by pinned jobs that wait")
-        axes.set_yscale("symlog", linthresh=max(1, cost.idle.max()), linscale=3)  # a backlog can dwarf the cluster
-        top = max(1, cost.idle.max(), _means(cost.waiting).max())
-        ticks = [*MaxNLocator(3, integer=True).tick_values(0, max(1, cost.idle.max()))[:-1], top]
-        axes.set_yticks(ticks, list(map(count, ticks)))
+        axes.fill_between(days, idle, color=_GREY, alpha=0.6, linewidth=0, label="in idle nodes")
+        axes.plot(days, waiting, color=_ORANGE, label="asked for by pinned jobs that wait")
+        if waiting.max() > 10 * idle.max():  # a backlog can dwarf the cluster
+            axes.set_yscale("symlog")
+        axes.yaxis.set_major_formatter("{x:,.10g}")
         axes.xaxis.set_major_locator(locator := AutoDateLocator())  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         axes.set(ylabel=f"{unit}s", ylim=(0, None), xlim=(days[0], days[-1]))

@@ -38,9 +38,10 @@ def failures(page: Page, found: Findings) -> None:
         (int(part.history.app[job]), part.model[job], part.model[losses.reruns[job]])
         for job in losses.run_again(losses.failures).tolist()
     )
+    foremost = sorted(moves.items(), key=lambda each: (-each[1] * losses.unfit[each[0][:2]], -each[1]))
     rows = [
         [app_name(part.history, app), names[one], names[other], count(jobs), f"{losses.unfit[app, one]:.0%}"]
-        for (app, one, other), jobs in moves.most_common(_ROWS)
+        for (app, one, other), jobs in foremost[:_ROWS]
     ]
     header = ["app", "failed on", "then ran on", "jobs", "chance that the model is to blame"]
     _folded(page, "The apps that failed on one model", header, rows, len(moves))

@@ -35,9 +35,9 @@ def reasons(parts: Sequence[Findings]) -> Iterator[str]:
 def _outcome(found: Findings, case: Case) -> str:
     part, now, ours = found.source.part, found.now, case.figures
     saved = share_of_hours(part, ours.hours_saved)
-    hours = f"save {ranged(saved, share)}" if saved.value >= 0 else f"add {ranged(saved.onto(0, -1), share)}"
+    hours = f"save {ranged(saved, share)} of" if saved.value >= 0 else f"add {ranged(saved.onto(0, -1), share)} to"
     clauses = {
-        "hours_saved": f"{hours} of the {part.hours_name}",
+        "hours_saved": f"{hours} the {part.hours_name}",
         "wait": f"take the mean wait from {span(now.wait.value)} to {ranged(ours.wait, span)}",
         "lost": f"take the jobs that are lost to their model from {count(now.lost.value)} to {ranged(ours.lost)}",
     }

@@ -8,7 +8,7 @@ from slurm_hetero.survey.pairs import Ratio
 from slurm_hetero.survey.parts import Part
 from slurm_hetero.survey.ranges import Range
 
-NOW, AS_ASKED, UNPINNED = "now", "with slurm-hetero", "with it, if users stopped pinning"
+NOW, AS_ASKED, UNPINNED = "now", "with slurm-hetero", "… if users stopped pinning"
 _LONGEST_NAME = 60
 
 

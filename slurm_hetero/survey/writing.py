@@ -67,7 +67,7 @@ def _gains(page: Page, found: Findings) -> None:
         [case, "" if case == NOW else ranged(each.hours_saved), ranged(each.wait, span), ranged(each.lost)]
         for case, each in cases.items()
     ]
-    page.table(["", f"{part.hours_name} saved", "mean wait", "jobs lost to their model"], rows)
+    page.table(["", f"{part.hours_name} saved", "mean wait", "jobs lost"], rows, wraps=False)
 
 
 def _speeds(page: Page, found: Findings) -> None:
@@ -123,10 +123,10 @@ def _losses(page: Page, found: Findings) -> None:
     part, losses, hours = found.source.part, found.source.losses, found.source.part.history.hours
     page.subheading("Timeouts and failures")
     proven, moved = losses.run_again(losses.timeouts), losses.run_again(losses.failures)
-    if len(losses.timeouts) or len(moved):
+    if len(losses.timeouts) or losses.count.value >= 1:
         by_model = {
             f"{part.hours_name} in timeouts on a slow model": (losses.timeouts, hours[losses.timeouts]),
-            "jobs that failed, then ran on another": (moved, None),
+            "failures for which the model is to blame": (losses.failures, losses.blame[losses.failures]),
         }
         plots.losses(
             page,
@@ -201,8 +201,8 @@ def _assumed(page: Page, parts: Sequence[Findings]) -> None:
             )
     if any(each.unpinned for each in parts):
         page.text(
-            "If users stopped pinning, a job could use any model on which it fits, in any partition. Owners pin for "
-            "reasons, so one app in three is taken to fail on each slower model on which it never ran."
+            "If users stopped pinning, slurm-hetero could give a job any model on which it fits, in any partition. "
+            "Owners pin for reasons, so one app in three is taken to fail on a slower model that it never used."
         )
     page.text(
         "Accounting does not say how much work a job did, so speeds come from pairs of like jobs. Where owners send "

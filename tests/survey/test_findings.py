@@ -186,3 +186,22 @@ def test_a_range_from_samples_holds_the_whole_nine_times_in_ten():
         found = change(chance.normal(1, 3, 6), np.ones(6), covered=1, least_error=0)
         held += found.low < chance.normal(1, 3, 6).mean() < found.high
     assert 0.92 < held / 500 < 0.98
+
+
+def test_a_history_of_every_sort_of_job_can_be_replayed(past):
+    chance = random.Random(1)
+    for _ in range(300):
+        gpu, node = chance.choice([("v100", "g1"), ("a100", "g1"), ("a100", "g2"), ("h100", "g[2-3]")])
+        cells = {
+            "State": chance.choice(["COMPLETED"] * 5 + ["FAILED", "TIMEOUT", "CANCELLED by 0", "RUNNING"]),
+            "Timelimit": chance.choice(["01:00:00", "01:00:00", "UNLIMITED"]),
+            "Constraints": chance.choice(["", "", "a|b"]),
+            "Suspended": chance.choice(["00:00:00"] * 9 + ["00:00:01"]),
+            "AllocTRES": f"cpu=1,mem={chance.choice([1, 1, 9])}G,gres/gpu:{gpu}={chance.choice([1, 1, 1, 4])}",
+        }
+        seconds = {"FAILED": 5, "TIMEOUT": HOUR + 20}.get(cells["State"], 3000 if gpu == "v100" else 1000)
+        cells |= {"End": "Unknown"} if cells["State"] == "RUNNING" else {}
+        name, waited = chance.choice(["a", "a", "b", "bash"]), chance.choice([0, HOUR])
+        past.add(seconds, node, name, gpu, after=chance.randrange(900), waited=waited, **cells)
+    (found,) = surveyed(past)
+    assert found.as_asked.replayed and all(each.low <= each.value <= each.high for each in found.as_asked.figures)

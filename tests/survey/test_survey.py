@@ -142,7 +142,8 @@ def test_a_runaway_job_is_left_out_and_counted(past, cells):
 def test_a_job_that_still_runs_counts_only_within_the_history(past):
     past.add(0, End="Unknown", State="RUNNING", Timelimit="365-00:00:00")
     past.add(HOUR, after=1000 * HOUR)
-    assert list(past.history().hours) == [1, 1]
+    history = past.history()
+    assert list(history.hours) == [1, 1] and list(history.start - history.submit) == [0, 0]
 
 
 def test_a_job_that_ended_between_two_exports_counts_as_ended(past):
