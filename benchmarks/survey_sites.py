@@ -62,7 +62,10 @@ def large_export(site: Site, seed: int, lost: list[str]) -> Iterator[str]:
         model: [(0.0, slot) for slot in range(site.nodes * _SLOTS[kind])] for kind in TIMES for model in TIMES[kind]
     }
     apps = [_app(chance, site, "gpu" if number % 3 == 0 else "cpu") for number in range(site.apps)]
-    span, arrivals = site.jobs * mean_seconds / sum(map(len, free.values())) / site.load, []
+    span, arrivals = (
+        site.jobs * mean_seconds / sum(map(len, free.values())) / site.load,
+        list[tuple[float, int, float, str]](),
+    )
     while len(arrivals) < site.jobs:
         app, submit, size = (
             int(site.apps * chance.random() ** 1.5),
