@@ -92,6 +92,8 @@ def time_to_know(bench: Bench, name: str) -> None:
         figure = f"{len(known)} of {len(own)}" + (f", within {max(known):.1f} s" if known else "")
         report(f"{name}: {what}", figure, "5 s")
     report(f"{name}: reads of the whole queue in those {seconds:.0f} s", str(calls["REQUEST_JOB_INFO"]))
+    times = re.findall(r"REQUEST_((?:JOB|NODE)_INFO\w*) .*ave_time:(\d+)", bench.run("sdiag"))
+    print("    slurmctld's mean time:", ", ".join(f"{rpc} {int(micros) / 1000:.1f} ms" for rpc, micros in times))
 
 
 def _follow_a_job(bench: Bench, delay: float) -> tuple[float | None, float | None]:

@@ -15,6 +15,7 @@ from slurm_hetero.agent.model_file import ModelFile
 from slurm_hetero.agent.neighbour_files import tell_of_neighbours
 from slurm_hetero.agent.policy_file import PolicyFile
 from slurm_hetero.agent.readers import in_background
+from slurm_hetero.agent.turnover import Turnover
 from slurm_hetero.agent.watcher import Watcher, clock
 from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.sample import NodeSample
@@ -38,7 +39,7 @@ class Agent:
         self._models = ModelFile(self._config.socket)
         self._telling: Future[None] | None = None
         self._fresh_seconds = max(_SHORTEST_FRESH_SECONDS, _FRESH_INTERVALS * self._config.interval_seconds)
-        self._reachable = True
+        self._reachable, self._turnover = True, Turnover()
         self._clock_offset: float | None = None
 
     def run(self) -> None:
@@ -59,6 +60,7 @@ class Agent:
                 if clock() >= sample_due:
                     sample_due, news = clock() + self._config.interval_seconds, True
                     self._watcher.measure()
+                self._turnover.note(self._watcher.jobs)
                 if news:
                     sample = self._watcher.sample(self._file.error, self._clock_offset)
                     self._models.write(sample)
@@ -66,7 +68,7 @@ class Agent:
                     self._publish(sample)
                     self._watcher.lingering.tell(is_published=self._reachable)
                 # While Redis hangs, a try after each event would fill the socket.
-                elif self._watcher.reports and self._reachable:
+                elif (self._watcher.reports or self._turnover.is_unsent) and self._reachable:
                     self._publish()
         finally:
             self._watcher.stop()
@@ -88,6 +90,9 @@ class Agent:
             while reports:
                 self._store.put_report(config.node, *reports[0])
                 reports.popleft()
+            if self._turnover.is_unsent:
+                self._store.put_turnover(config.node, self._turnover.latest)
+                self._turnover.is_unsent = False
             if sample:
                 theirs = self._store.publish(config.node, sample, self._file.policy, self._fresh_seconds)
                 self._clock_offset = round(time.time() - theirs, 1)

@@ -10,10 +10,10 @@ from slurm_hetero.store.live import MOST_TURNS, Turn
 class Turnover:
     def __init__(self) -> None:
         self.latest = deque[Turn](maxlen=MOST_TURNS)
+        self.is_unsent = False
         self._present = frozenset[int]()
 
-    def note(self, jobs: Collection[int]) -> bool:
-        """Returns whether any has come or gone."""
+    def note(self, jobs: Collection[int]) -> None:
         before, self._present, now = self._present, frozenset(jobs), round(time.time(), 1)
         self.latest += (Turn(now, job, job in before) for job in before ^ self._present)
-        return before != self._present
+        self.is_unsent |= before != self._present

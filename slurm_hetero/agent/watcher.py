@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Collection
 
 from slurm_hetero.agent.config import AgentConfig
 from slurm_hetero.agent.discovery import Discovery
@@ -68,6 +69,10 @@ class Watcher:
         if not self._discovery.has_steps(event.job):
             self._close_segments(except_for=event.job)
             self._finish(event.job, ended=event.time)
+
+    @property
+    def jobs(self) -> Collection[int]:
+        return self._trackers.keys()
 
     @property
     def is_classing(self) -> bool:

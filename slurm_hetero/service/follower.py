@@ -15,7 +15,7 @@ from slurm_hetero.store.connection import StoreError
 from slurm_hetero.store.live import LiveStore, Turn
 
 _JOBS_A_READ = 100  # for more, a poll is cheaper
-_SINGLE_NODES = 16  # for more, slurmctld is asked once, and sends them all
+_NAMED_NODES = 1000  # for more, the list could be too long for an argument
 _READS_AT_ONCE = 4
 _TRIES = 5  # an agent sees a job end before Slurm does
 
@@ -60,10 +60,9 @@ class Follower:
         self.is_behind |= len(ids) > _JOBS_A_READ
         with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
             jobs = [job for found in threads.map(self._slurm.records, ids[-_JOBS_A_READ:]) for job in found]
-            used = sorted({name for job in jobs for name in job.nodes})
-            groups = [used] if len(used) > _SINGLE_NODES else [[name] for name in used]
-            found = threads.map(lambda group: self._slurm.nodes(*group), groups)
-            nodes = {node.name: node for some in found for node in some}
+        used = {name for job in jobs for name in job.nodes}
+        shown = self._slurm.nodes(*used if len(used) <= _NAMED_NODES else ()) if used else []
+        nodes = {node.name: node for node in shown if node.name in used}
         self._awaited = {
             job.raw_id: awaited._replace(tries_left=awaited.tries_left - 1)
             for job in jobs

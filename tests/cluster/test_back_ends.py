@@ -32,7 +32,7 @@ LAYOUT = Layout(
     partition_conf={"gpu": 'TRESBillingWeights="CPU=1,Mem=5G"'},
 )
 HAS_PYSLURM = importlib.util.find_spec("pyslurm") is not None
-NO_PYSLURM = pytest.mark.skipif(not HAS_PYSLURM, reason="pyslurm needs Slurm 25.11, which no Debian release has")
+NO_PYSLURM = pytest.mark.skipif(not HAS_PYSLURM, reason="no pyslurm, which builds only against its own Slurm")
 CPUS = frozenset({"cpu1", "cpu2"})
 
 
