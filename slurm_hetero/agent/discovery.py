@@ -103,14 +103,14 @@ class Discovery:
         jobs = []
         for job in {**steps, **holders}:
             own = steps[job]
-            folders: dict[str, str] = {}
+            cgroups: dict[str, str] = {}
             for pid in [pids[0] for pids in own.values() if pids] if own else holders[job]:
-                folders |= self._folders.of(pid, processes[pid])
-            pids = [pid for each in (*own.values(), *map(detached.__getitem__, folders.values())) for pid in each]
+                cgroups |= self._folders.of(pid, processes[pid])
+            pids = [pid for each in (*own.values(), *map(detached.__getitem__, cgroups.values())) for pid in each]
             stats = {pid: processes[pid] for pid in pids}
             threads = {pid: self._threads.of(pid, stat) if stat.threads > 1 else (pid,) for pid, stat in stats.items()}
             if own or threads:
-                jobs.append(LocalJob(job, threads, _cores(threads), folders, own, stats))
+                jobs.append(LocalJob(job, threads, _cores(threads), cgroups, own, stats))
         return jobs
 
     def _find_steps(self, processes: dict[int, Stat]) -> None:
