@@ -94,7 +94,8 @@ class Slurm:
         return [each for each in self._jobs("--states=all", f"--jobs={array}") if each.tasks]
 
     def nodes(self, *names: str) -> list[Node]:
-        return list(self._ask_for_nodes([f"--nodes={','.join(names)}"] if names else [], _Unchanged()))
+        """Asked for one node, slurmctld gives the CPUs and memory in use when all were last read. So one is doubled."""
+        return list(self._ask_for_nodes([f"--nodes={','.join((*names, names[0]))}"] if names else [], _Unchanged()))
 
     def partitions(self) -> list[Partition]:
         settings = self._settings or self.settings()

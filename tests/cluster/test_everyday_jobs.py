@@ -11,6 +11,8 @@ from waiting import eventually
 
 from slurm_hetero.client.release import release_jobs
 from slurm_hetero.demo.layout import Layout, NodeLayout
+from slurm_hetero.model.job import State
+from slurm_hetero.service.follower import Follower
 from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.switch import Switch
 
@@ -205,3 +207,18 @@ def test_a_resting_queue_is_not_read_until_it_changes(site):
     eventually(lambda: site.calls("REQUEST_NODE_INFO") > polls)
     site.submit("--hetero-auto", "--hold")
     assert not (timer_rests() or timer_rests() or rests()), "while a marked job waits, time alone is a change"
+
+
+def test_a_job_is_followed_by_its_id_and_by_its_agents_word(site):
+    def last_read(state):
+        changes = follower.read(["cpu1", "cpu2"])
+        return [each.id for each in changes.jobs if each.state is state] == [job] and changes
+
+    follower = Follower(Slurm(site.cluster.environment), site.live)
+    follower.read(["cpu1", "cpu2"])
+    job = site.submit("--hold", "--nodelist=cpu2", "-c3")
+    assert last_read(State.BLOCKED)
+    site.run("scontrol", "release", job)
+    assert eventually(lambda: last_read(State.RUNNING)).nodes["cpu2"].free.cores == 5
+    site.run("scancel", job)
+    assert eventually(lambda: last_read(State.FAILED)).nodes["cpu2"].free.cores == 8
