@@ -5,9 +5,9 @@ A fit is slow, so a world keeps its `Learner` apart from the scheduler, and uses
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from slurm_hetero.model.case import AppTraits
 from slurm_hetero.model.forgetting import Forgotten, is_dropped, ran_old_code, remembered
@@ -30,13 +30,35 @@ _GROWTH_FOR_PAIRS = 1 / 3  # in runs, for the pair model to be sampled again
 _LONGEST_SECONDS_FOR_PAIRS = 4 * 86400
 
 
+class _Dated(Generic[T]):
+    """Records, and the times at which they were stored. A tuple for each would add a fifth to a run's memory."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self._times, self._records = deque[float](maxlen=most), deque[T](maxlen=most)
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def add(self, stored: float, record: T) -> None:
+        self._times.append(stored)
+        self._records.append(record)
+
+    def drop_oldest(self) -> None:
+        del self._times[0], self._records[0]
+
+    def since(self, oldest: float) -> Iterator[tuple[float, T]]:
+        """Older ones are dropped."""
+        while self._times and self._times[0] < oldest:
+            self.drop_oldest()
+        return zip(self._times, self._records, strict=True)
+
+
 class Learner:
     def __init__(self, keep_seconds: float, most_runs: int = MOST_RUNS) -> None:
         self._keep_seconds, self._most_runs = keep_seconds, most_runs
-        # Each is kept with the time at which it was stored.
-        self._runs = {trust: deque[tuple[float, Run]]() for trust in Trust}
-        self._summaries = deque[tuple[float, JobSummary]](maxlen=_MOST_JOBS)
-        self._traits = deque[tuple[float, AppTraits]](maxlen=_MOST_CASES)
+        self._runs = {trust: _Dated[Run]() for trust in Trust}
+        self._summaries = _Dated[JobSummary](_MOST_JOBS)
+        self._traits = _Dated[AppTraits](_MOST_CASES)
         self._knowledge, self._forgotten = Knowledge(), dict[str, float]()
         self._past = Past()
         self._due = self._pairs_due = math.inf
@@ -47,7 +69,7 @@ class Learner:
         self._update_due, self._updated = math.inf, -math.inf
 
     def add_run(self, stored: float, run: Run, trust: Trust) -> None:
-        self._runs[trust].append((stored, run))
+        self._runs[trust].add(stored, run)
         self._runs_since_pairs += 1
         if self._knowledge.fitted is not None and not is_dropped(self._forgotten, run.app, stored):
             self._by_app[run.app].append(run)
@@ -59,12 +81,12 @@ class Learner:
         if sum(map(len, self._runs.values())) > self._most_runs:
             for kind, count in surplus({key: len(own) for key, own in self._runs.items()}, self._most_runs).items():
                 for _ in range(count):
-                    self._runs[kind].popleft()
+                    self._runs[kind].drop_oldest()
 
     def add_summary(self, stored: float, summary: JobSummary) -> None:
         if summary.forgotten:
             return
-        self._summaries.append((stored, summary))
+        self._summaries.add(stored, summary)
         self._new_jobs += 1
         if not is_dropped(self._forgotten, summary.app, stored):
             self._ended.append(summary)
@@ -76,7 +98,7 @@ class Learner:
         )
 
     def add_traits(self, stored: float, traits: AppTraits) -> None:
-        self._traits.append((stored, traits))
+        self._traits.add(stored, traits)
         self._due = self._pairs_due = -math.inf
 
     def start_from(self, warm: WarmStart) -> None:
@@ -107,12 +129,12 @@ class Learner:
 
     def _fit(self, now: float) -> None:
         oldest, forgotten = now - self._keep_seconds, dict(self._forgotten)
-        runs = [run for own in reversed(self._runs.values()) for run in remembered(_since(own, oldest), forgotten)]
-        summaries = [job for at, job in _since(self._summaries, oldest) if not is_dropped(forgotten, job.app, at)]
-        traits = [case for at, case in _since(self._traits, oldest) if not is_dropped(forgotten, case.app, at)]
+        runs = [run for own in reversed(self._runs.values()) for run in remembered(own.since(oldest), forgotten)]
+        summaries = [job for at, job in self._summaries.since(oldest) if not is_dropped(forgotten, job.app, at)]
+        traits = [case for at, case in self._traits.since(oldest) if not is_dropped(forgotten, case.app, at)]
         sample_pairs = now >= self._pairs_due or self._runs_since_pairs >= _GROWTH_FOR_PAIRS * len(runs)
         earlier = None if sample_pairs else self._knowledge.predictor
-        vouched = [run for _, run in self._runs[Trust.VOUCHED]]
+        vouched = [run for _, run in self._runs[Trust.VOUCHED].since(oldest)]
         knowledge = learn(runs, summaries, traits, earlier, vouched, self._past)
         self._knowledge = replace(knowledge, forgotten=forgotten, fitted=now)
         self._due, self._new_jobs, self._by_app = math.inf, 0, defaultdict(list)
@@ -148,9 +170,3 @@ class Learner:
                 if len(jobs) >= _FEW_RATES:
                     return False
         return True
-
-
-def _since(entries: "deque[tuple[float, T]]", oldest: float) -> "deque[tuple[float, T]]":
-    while entries and entries[0][0] < oldest:
-        entries.popleft()
-    return entries

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -142,23 +143,26 @@ class PairModel:
         seen = self._scale * np.hypot(Z90 * spread, _T90 * noise)
         return np.asarray(np.hypot(math.sqrt(1 - self._few_rows**2) * seen, self._few_rows * PRIOR.reach))
 
-    def _problem(self, given: Iterable[PairRow]) -> Problem | None:
-        """The rows take four times the memory of their arrays, so they are not kept beyond this."""
-        members, expected = self._members, self._expected
-        rows = [row._replace(value=row.value - expected(row.app, row.neighbour, row.device)) for row in given]
-        self._few_rows = _FEW_ROWS / (_FEW_ROWS + sum(row.weight for row in rows))
-        if not rows:
+    def _problem(self, rows: Iterable[PairRow]) -> Problem | None:
+        names, table = _tabled(rows, self._expected)
+        self._few_rows = _FEW_ROWS / (_FEW_ROWS + float(table[:, 4].sum()))
+        if not len(table):
             return None
-        rows = sorted(_at_most(rows, MOST_ROWS))  # the order of a file must not change the answer
-        victims = np.array([members.setdefault((row.app, row.device), len(members)) for row in rows])
-        neighbours = np.array([members.setdefault((row.neighbour, row.device), len(members)) for row in rows])
+        table = _at_most(table, MOST_ROWS)
+        order = np.lexsort(table.T[::-1])  # the order of a file must not change the answer
+        apps, others, devices, values, weights, groups, offsets, noises = (column[order] for column in table.T)
+        del table
+        members, groups = self._members, groups.astype(np.intp)
+
+        def numbered(role: Array) -> Indexes:
+            keys = ((names[int(app)], names[int(device)]) for app, device in zip(role, devices, strict=True))
+            return np.fromiter((members.setdefault(key, len(members)) for key in keys), np.intp)
+
+        victims, neighbours = numbered(apps), numbered(others)
         app_of = np.array([self._apps.setdefault(app, len(self._apps)) for app, _ in members])
         device_of = np.array([self._devices.setdefault(device, len(self._devices)) for _, device in members])
-        values, weights = np.array([row.value for row in rows]), np.array([row.weight for row in rows])
-        groups = np.array([row.group for row in rows])
 
         # Outliers must not set the scale either.
-        offsets, noises = np.array([row.offset for row in rows]), np.array([row.noise for row in rows])
         anchored, grouped = (groups < 0) | np.isfinite(offsets), groups >= 0
         middle = np.median(values[anchored]) if anchored.any() else PRIOR.centre
         bound = 4 * max(
@@ -227,14 +231,28 @@ class PairModel:
         return own + terms.mean(axis=0), 1.5 * surprise + terms[draws % len(terms), draws] - terms.mean(axis=0)
 
 
-def _at_most(rows: Sequence[PairRow], count: int) -> Sequence[PairRow]:
-    if len(rows) <= count:
-        return rows
+def _tabled(rows: Iterable[PairRow], expected: Expected) -> tuple[list[str], Array]:
+    """In a third of their memory, and less what is expected. Each name becomes its place among the sorted names."""
+    seen: dict[str, int] = defaultdict(lambda: len(seen))
+    numbers = (
+        (seen[app], seen[neighbour], seen[device], value - expected(app, neighbour, device), *rest)
+        for app, neighbour, device, value, *rest in rows
+    )
+    table = np.fromiter(numbers, (float, len(PairRow._fields)))
+    names = sorted(seen)
+    places = np.argsort([seen[name] for name in names])
+    for column in table.T[:3]:
+        column[:] = places[column.astype(np.intp)]
+    return names, table
+
+
+def _at_most(table: Array, count: int) -> Array:
+    if len(table) <= count:
+        return table
     # A row's chance falls with the number that its app has, so that a rare app keeps its own.
-    _, apps, sizes = np.unique([hash(row.app) for row in rows], return_inverse=True, return_counts=True)
-    chances = np.array([row.weight for row in rows]) / sizes[apps]
-    order = np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / chances)
-    return [rows[index] for index in np.sort(order[:count])]
+    apps, weights = table[:, 0].astype(np.intp), table[:, 4]
+    order = np.argsort(np.random.default_rng(0).exponential(size=len(table)) / (weights / np.bincount(apps)[apps]))
+    return table[np.sort(order[:count])]
 
 
 def _compact(features: Mapping[str, Array]) -> dict[str, Array]:

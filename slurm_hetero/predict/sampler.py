@@ -64,9 +64,9 @@ class Draw:
 
 
 def interaction(victims: Array, neighbours: Array) -> Array:
-    """The model's value, for vectors in the last axis."""
-    product: Array = np.einsum("...k,...k->...", victims[..., 1:HALF], neighbours[..., HALF + 1 :])
-    return victims[..., 0] + neighbours[..., HALF] + product
+    """The model's value, for vectors in the last axis. Each may be only the half for its role."""
+    product: Array = np.einsum("...k,...k->...", victims[..., 1:HALF], neighbours[..., 1 - HALF :])
+    return victims[..., 0] + neighbours[..., -HALF] + product
 
 
 class _Regression:
@@ -135,13 +135,17 @@ class Chain:
         design = self._members[partners, other]
         targets = self._values - design[:, 0]
         design[:, 0] = 1
-        weighted = design * weights[:, None]
-        parts = np.hsplit(weighted, HALF) if len(design) > _MOST_ROWS_AT_ONCE else [weighted]
-        sums = [summing @ np.einsum("ri,rj->rij", part, design).reshape(len(design), -1) for part in parts]
+        parts = np.hsplit(design, HALF) if len(design) > _MOST_ROWS_AT_ONCE else [design]
+        sums = [
+            summing @ np.einsum("ri,rj->rij", part * weights[:, None], design).reshape(len(design), -1)
+            for part in parts
+        ]
         gram = np.concatenate(sums, axis=1).reshape(-1, HALF, HALF)
+        design *= weights[:, None]
+        design *= targets[:, None]
         mean, prior = self._apps[self._problem.app_of] + self._device_part, self._device_precision
         pull = mean[:, own] @ prior[own, own] - (self._members[:, other] - mean[:, other]) @ prior[other, own]
-        self._members[:, own] = self._normal(gram + prior[own, own], summing @ (weighted * targets[:, None]) + pull)
+        self._members[:, own] = self._normal(gram + prior[own, own], summing @ design + pull)
 
     def _sweep_priors(self) -> None:
         problem = self._problem
@@ -166,7 +170,7 @@ class Chain:
 
     def _sweep_noise(self, precision: Array) -> None:
         problem, gamma = self._problem, self._random.gamma
-        fitted = interaction(self._members[problem.victims, _VICTIM], self._members[problem.neighbours])
+        fitted = interaction(self._members[problem.victims, _VICTIM], self._members[problem.neighbours, _NEIGHBOUR])
         if (grouped := problem.groups >= 0).any():
             groups, weights = problem.groups[grouped], precision[grouped]
             total = np.bincount(groups, weights) + problem.firmness + 1e-9

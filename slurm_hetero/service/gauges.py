@@ -103,12 +103,12 @@ def holdout_gauges(found: Comparison) -> Iterator[Metric]:
 def agent_gauges(overview: Overview) -> Iterator[Metric]:
     samples = overview.states
     yield GaugeMetricFamily("hetero_stale_agents", "Usable nodes with no fresh sample.", len(overview.agents().silent))
-    states = [(node, source, state) for node, sample in samples.items() for source, state in sample.sources.items()]
+    states = ((node, source, state) for node, sample in samples.items() for source, state in sample.sources.items())
     yield gauge(
         "source_nodes",
         "Nodes on which a source is in this state.",
         ["source", "state"],
-        Counter(each[1:] for each in states),
+        Counter(each for sample in samples.values() for each in sample.sources.items()),
     )
     yield gauge(
         "node_source_fault",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from slurm_hetero.model.job import Job, State
@@ -32,7 +32,14 @@ _NO_SAMPLE = NodeState({}, {}, {})
 
 def state_of(sample: NodeSample) -> NodeState:
     jobs = {key: (measured_slowdown(job.readings), job.readings.get("cpu_cores")) for key, job in sample.jobs.items()}
-    return NodeState(node_pressure(sample), sample.sources, jobs, bool(sample.policy_error), sample.clock_offset)
+    sources = _shared(tuple(sample.sources.items()))
+    return NodeState(node_pressure(sample), sources, jobs, bool(sample.policy_error), sample.clock_offset)
+
+
+@lru_cache(maxsize=256)
+def _shared(sources: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """One copy for all nodes that are alike."""
+    return dict(sources)
 
 
 class Running(NamedTuple):
