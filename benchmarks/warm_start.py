@@ -39,19 +39,17 @@ from slurm_hetero.warm.reading import warm_start_of
 COLUMNS = "JobID|JobName|User|Partition|Submit|Start|End|State|Timelimit|NodeList|ReqTRES|AllocTRES|Constraints"
 STATES = {Fate.TIMED_OUT: "TIMEOUT", Fate.UNFIT: "FAILED"}
 FIRST_DAY = 1_790_000_000
-WEIGHTS = ("fastest-first", "equal")
+LEAD_IN = 300  # the jobs that fill the cluster before the install
 Row = dict[str, float]
 
 
 class Trial:
-    """One stream, of which the first `earlier` jobs come before the install, and the next `later` ones after it."""
+    """A part of a stream, of which the `later` jobs come after the install."""
 
-    def __init__(self, scenario: Scenario, earlier: int, later: int, weights: str) -> None:
-        jobs = list(scenario.work)[: earlier + later]
+    def __init__(self, scenario: Scenario, earlier: Sequence[Arrival], later: Sequence[Arrival]) -> None:
+        jobs = [*earlier, *later]
         self.scenario = replace(scenario, work={job: scenario.work[job] for job in jobs})
-        self.site, self.later, self.install = Site(self.scenario), set(jobs[earlier:]), jobs[earlier].submit - 60
-        if weights == "equal":
-            self.site.nodes = [replace(node, weight=1) for node in self.site.nodes]
+        self.site, self.later, self.install = Site(self.scenario), set(later), later[0].submit - 60
         self._submitted: dict[Arrival, list[tuple[float, str]]] = {}
 
     def play(self, warm: WarmStart | None, asked: Mapping[Arrival, Arrival] = {}) -> list[Outcome]:
@@ -122,27 +120,36 @@ def long_jobs_pinned(scenario: Scenario) -> dict[Arrival, Arrival]:
     return {job: replace(job, device=scenario.fastest(job)) for own in apps.values() for job in own[: len(own) // 5]}
 
 
-def compare(scenario: Scenario, earlier: int, later: int, weights: str, confounded: bool) -> dict[str, Row]:
+def compare(scenario: Scenario, earlier: int, later: int) -> dict[str, dict[str, Row]]:
+    """By the site's node weights, and by how it starts."""
     gc.set_threshold(200_000)
-    trial = Trial(scenario, earlier, later, weights)
-    plain = trial.play(None)
-    starts = {"cold": WarmStart(), "warm": trial.warm_start(plain)}
-    if confounded:
-        starts["warm, from users who pin"] = trial.warm_start(trial.play(None, long_jobs_pinned(trial.scenario)))
-    return {"plain Slurm": trial.row_of(plain)} | {name: trial.row_of(trial.play(own)) for name, own in starts.items()}
+    jobs = list(scenario.work)
+    history = Trial(scenario, jobs[:earlier], jobs[earlier : earlier + 1])
+    starts = {"plain Slurm": None, "cold": WarmStart(), "warm": history.warm_start(history.play(None))}
+    confounded = history.warm_start(history.play(None, long_jobs_pinned(history.scenario)))
+    trial = Trial(scenario, jobs[max(0, earlier - LEAD_IN) : earlier], jobs[earlier : earlier + later])
+
+    def rows(starts: Mapping[str, WarmStart | None]) -> dict[str, Row]:
+        speeds = {name: sum(map(len, own.speeds)) if own else 0 for name, own in starts.items()}
+        return {name: trial.row_of(trial.play(own)) | {"speeds": speeds[name]} for name, own in starts.items()}
+
+    found = {"fastest nodes first": rows(starts | {"warm, from users who pin": confounded})}
+    trial.site.nodes = [replace(node, weight=1) for node in trial.site.nodes]
+    return found | {"equal weights": rows(starts)}
 
 
-def play(args: argparse.Namespace, seed: int) -> dict[str, Row]:
-    return compare(scenario_of(campus.FULL_SCALE, seed), args.earlier, args.later, args.weights, args.confounded)
+def play(args: argparse.Namespace, seed: int) -> dict[str, dict[str, Row]]:
+    kinds = tuple(kind._replace(jobs=args.earlier + args.later) for kind in campus.FULL_SCALE.kinds)  # none runs dry
+    return compare(scenario_of(campus.FULL_SCALE._replace(kinds=kinds), seed), args.earlier, args.later)
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
     return statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
 
 
-def report(seeds: Sequence[dict[str, Row]]) -> None:
+def report(site: str, seeds: Sequence[dict[str, Row]]) -> None:
     """Each figure is a mean over the seeds. Beside it is its change from a cold start, with the standard error."""
-    print(" | ".join(["start", *seeds[0]["cold"]]))
+    print(" | ".join([f"\n{site}", *seeds[0]["cold"]]))
     for name in seeds[0]:
         cells = [name]
         for figure in seeds[0][name]:
@@ -157,18 +164,18 @@ def report(seeds: Sequence[dict[str, Row]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=12, help="how many; at least two")
+    parser.add_argument("--seeds", type=int, default=8, help="how many; at least two")
     parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--earlier", type=int, default=1800, help="jobs before the install, of 2,000")
-    parser.add_argument("--later", type=int, default=120, help="jobs after it")
-    parser.add_argument("--weights", choices=WEIGHTS, default=WEIGHTS[0], help="of Slurm's nodes")
-    parser.add_argument("--confounded", action="store_true", help="also start from a history of users who pin")
+    parser.add_argument("--earlier", type=int, default=8000, help="jobs before the install")
+    parser.add_argument("--later", type=int, default=100, help="jobs after it")
     parser.add_argument("--processes", type=int)
     args = parser.parse_args()
     if args.seeds < 2:
         parser.error("the noise takes at least two seeds to tell")
     with ProcessPoolExecutor(args.processes) as pool:
-        report(list(pool.map(partial(play, args), range(args.first_seed, args.first_seed + args.seeds))))
+        seeds = list(pool.map(partial(play, args), range(args.first_seed, args.first_seed + args.seeds)))
+    for site in seeds[0]:
+        report(site, [each[site] for each in seeds])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from slurm_hetero.predict.walls import past
 
 _BATCH_GAP_SECONDS = 600
 _BATCHES_AN_APP, _APPS_A_USER = 20, 5
+_MOST_ERROR, _RARE = 0.2, 0.02  # of a log ratio, and as a share of the comparisons
 _PRIOR_VARIANCE, _PRIOR_JOBS = 1.0, 4  # of like jobs' log times
 
 
@@ -88,17 +89,21 @@ def _measures(batches: Sequence[_Batch]) -> Measures:
     ]
 
 
-def _groups(apps: Sequence[Measures]) -> Iterator[dict[str, Speed]]:
+def _groups(apps: Sequence[Measures]) -> list[dict[str, Speed]]:
+    """None while a usual model is in doubt. A rough speed does harm, and a model without one is taken for middling."""
     counts = Counter(device for own in apps for batch in own for device in batch)
-    site, left = SiteSpeeds(counts, apps), [device for device, _ in counts.most_common()]
+    site, left, groups = SiteSpeeds(counts, apps), [device for device, _ in counts.most_common()], []
     usual = site.of_all_apps
     while left:
         first = left[0]
         group = {
-            each: Speed(usual.log_seconds(each) - usual.log_seconds(first), usual.variance(each, first))
+            each: Speed(usual.log_seconds(each) - usual.log_seconds(first), variance)
             for each in left
-            if site.has_compared(each, first)
+            if (variance := usual.variance(each, first)) <= _MOST_ERROR**2
         }
         left = [each for each in left if each not in group]
         if len(group) > 1:
-            yield group
+            groups.append(group)
+        elif counts[first] > _RARE * counts.total():
+            return []
+    return groups

@@ -30,7 +30,7 @@ from slurm_hetero.warm.reading import warm_start_of
 
 HEADER = "JobID|JobName|User|Partition|Submit|Start|End|State|Timelimit|NodeList|ReqTRES|AllocTRES|Constraints"
 SLOW, FAST, DAY, USERS = "gpu:v100", "gpu:H100", 86400, range(70_001, 70_011)
-TYPES = {"slow": "v100", "fast": "H100", "old": None, "new": None}
+TYPES = {"slow": "v100", "fast": "H100", "newest": "b200", "old": None, "new": None}
 TOTALS = {name: Resources(8, 1000, (Gres("gpu", model, 4),) if model else ()) for name, model in TYPES.items()}
 NODES = {name: Node(name, total, total) for name, total in TOTALS.items()}
 
@@ -106,7 +106,7 @@ def test_speeds_are_loaded_once_however_often_and_undone(site):
 
 def test_cpus_get_the_names_that_their_agents_give(site):
     said = site.sweeps("old", "new", 2).load()
-    assert "Loaded no speeds" in said and "No agent has named the models of 4 nodes" in said
+    assert "Loaded no speeds" in said and "No agent has named the models of 5 nodes" in said
     for node in NODES:
         sample = NodeSample(cpu_model="broadwell" if node == "old" else "turin")
         LiveStore(site.connection).publish(node, sample, NodePolicy(), 10)
@@ -125,6 +125,15 @@ def test_long_jobs_that_were_sent_to_the_fast_model_do_not_make_it_look_slow(sit
     assert site.ratio() is None
     site.sweeps().load()
     assert site.ratio() == pytest.approx(3, rel=0.1)
+
+
+def test_no_speed_is_loaded_while_that_of_a_usual_model_is_in_doubt(site):
+    site.sweeps()
+    for user in USERS[:3]:
+        site.clock += DAY
+        site.ran(user, "slow", 900, name="other")
+        site.ran(user, "newest", 900, name="other")
+    assert "Loaded no speeds" in site.load()
 
 
 def test_jobs_that_asked_for_more_memory_are_not_compared(site):
