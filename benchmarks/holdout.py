@@ -56,9 +56,19 @@ def small_campus(seed: int, models: tuple[campus.Model, ...], load: float) -> Ta
     return campus.tables(seed, campus.FULL_SCALE._replace(kinds=(kind,), median_seconds=600, load=load))
 
 
+def two_tastes(seed: int) -> Tables:
+    """The shared GPUs, where two apps are faster on the old model. No weights of Slurm's can suit every app."""
+    tables, other = shared_gpus.tables(seed), dict[object, str]({"gpu:old": "gpu:new", "gpu:new": "gpu:old"})
+    for name in ("truth.csv", "history.csv"):
+        tables[name] = [
+            (app, other[on] if app in ("dense", "sparse") else on, *rest) for app, on, *rest in tables[name]
+        ]
+    return tables
+
+
 SITES: dict[str, Callable[[int], Tables]] = {
     "shared-gpus": shared_gpus.tables,
-    "campus": lambda seed: small_campus(seed, campus.GPUS, 0.6),
+    "two-tastes": two_tastes,
     "small-gpus": lambda seed: small_campus(seed, (_SMALL_AND_FAST, _LARGE), 0.15),
     "one-model": lambda seed: small_campus(seed, (_LARGE,), 0.3),
 }
@@ -168,7 +178,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--plays", type=int, default=8, help="of each stream, through the scheduler")
     parser.add_argument("--share", type=float, default=0.25, help="that is held out in those")
-    parser.add_argument("--months", type=int, default=200, help=f"of {DAYS} days of {JOBS_A_DAY} jobs, drawn anew")
+    parser.add_argument("--months", type=int, default=100, help=f"of {DAYS} days of {JOBS_A_DAY} jobs, drawn anew")
     parser.add_argument("--month-share", type=float, default=0.1, help="that is held out in those")
     args = parser.parse_args()
     gc.set_threshold(200_000)
