@@ -16,7 +16,7 @@ from slurm_hetero.model.job import Blocker, Job, State
 from slurm_hetero.model.text import counted
 from slurm_hetero.place.steering import is_gated
 from slurm_hetero.scheduler.phases import Phase, phase_of
-from slurm_hetero.slurm.client import JOB_ID, Slurm
+from slurm_hetero.slurm.client import Slurm, check_job_id
 from slurm_hetero.slurm.words import host_list
 
 _TASKS_TRIED = 3
@@ -37,8 +37,7 @@ class Explanation(Message):
 
 
 def explain_job(name: str, url: str, environment: Mapping[str, str] | None = None) -> Explanation:
-    if not JOB_ID.fullmatch(name):
-        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or 1234_7 for an array's task")
+    check_job_id(name)
     slurm, service = Slurm(environment), ServiceClient(url, environment)
     job = slurm.job(name)
     # An array's own id is also the id of its last task.

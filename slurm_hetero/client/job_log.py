@@ -4,7 +4,7 @@ from pathlib import Path
 
 from slurm_hetero.client.service import ServiceClient
 from slurm_hetero.model.base import HeteroError
-from slurm_hetero.slurm.client import JOB_ID, Slurm
+from slurm_hetero.slurm.client import Slurm, check_job_id
 
 
 def log_paths(name: str, url: str) -> tuple[Path, ...]:
@@ -12,8 +12,7 @@ def log_paths(name: str, url: str) -> tuple[Path, ...]:
 
     Once Slurm has forgotten the job, the service still has their names.
     """
-    if not JOB_ID.fullmatch(name):
-        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or 1234_7 for an array's task")
+    check_job_id(name)
     if job := Slurm().job(name):
         if job.tasks and name == str(job.submission):
             raise HeteroError(

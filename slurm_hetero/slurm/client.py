@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from slurm_hetero.model.base import HeteroError
 from slurm_hetero.model.job import Job, Update
 from slurm_hetero.model.node import Access, Ageing, Node, Pace, Partition, Reservation
 from slurm_hetero.model.resources import Resources
@@ -32,6 +33,11 @@ JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 _DATABASE_SECONDS = 3
 _SCRIPT_BYTES = 64 * 1024
 _ENDED, _ERASED_AT_ONCE = "BF,CA,CD,DL,F,NF,OOM,PR,TO", 200
+
+
+def check_job_id(name: str, or_else: str = "1234_7 for an array's task") -> None:
+    if not JOB_ID.fullmatch(name):
+        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or {or_else}")
 
 
 class Slurm:

@@ -13,7 +13,7 @@ from slurm_hetero.model.facts import JobFacts, JobFile
 from slurm_hetero.model.failure import failure_of
 from slurm_hetero.model.job import Job
 from slurm_hetero.model.run import Allocation, Submitted
-from slurm_hetero.slurm.client import JOB_ID, Slurm
+from slurm_hetero.slurm.client import Slurm, check_job_id
 
 _PATIENCE_SECONDS, _RECENT_SECONDS = 20, 120
 
@@ -28,8 +28,7 @@ class Array(NamedTuple):
 
 def look_up(name: str, service: ServiceClient) -> JobFile | Array | Job:
     """A bare `Job` has ended without ever starting."""
-    if not JOB_ID.fullmatch(name):
-        raise HeteroError(f"{name!r} is not a job id. Give one such as 1234, or --deep before a command")
+    check_job_id(name, "--deep before a command")
     try:
         file = service.job_file(name)
     except HeteroError:
