@@ -141,8 +141,9 @@ class Scheduler:
             case events.HardwareRead(hardware):
                 self.view.take_hardware(hardware)
             case events.PoliciesRead(policies, stored):
-                if stored:
+                if stored and stored != self.view.draws.holdout:
                     self.view.take_holdout(stored)
+                    self._passes.sort_again()
                 if self.view.take_policies(policies):
                     self._shadow.note_started(self.view.jobs.tracked.values())
             case events.StoreReached(switched_off):

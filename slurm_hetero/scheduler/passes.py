@@ -44,6 +44,10 @@ class Passes:
     def after_poll(self) -> None:
         self.is_due, self._is_sorted, self._newcomers = True, False, {}
 
+    def sort_again(self) -> None:
+        """Which jobs are ours has changed since the poll."""
+        self._is_sorted = False
+
     def add_newcomers(self, jobs: list[TrackedJob]) -> None:
         self._newcomers |= dict.fromkeys(jobs)
         self._view.apps.fetch(jobs)

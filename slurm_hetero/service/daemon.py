@@ -137,7 +137,7 @@ class Service:
         elif isinstance(event, StoreReached):
             metrics.is_off = event.switched_off
             self._store_calls.save_again()
-        metrics.knowledge = scheduler.knowledge
+        metrics.knowledge, metrics.comparison = scheduler.knowledge, self._fitter.comparison
         if scheduler.passes != passes:
             shown = scheduler.readiness.can_place
             metrics.overview = Overview(scheduler.view, self._store_reader.states) if shown else None

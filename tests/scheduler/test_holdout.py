@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from builders import job as any_job
-from story_kit import USER, Story, cpu, gpu
+from story_kit import USER, Replica, Story, cpu, gpu
 
 from slurm_hetero.cli.job_notes import notes_on
 from slurm_hetero.client.explain import _explanation
@@ -152,6 +152,19 @@ def test_explain_and_jobs_say_so(held_out, fields):
     if not fields:
         story.end(job)
         assert said() == [held_out] * 2
+
+
+@either_group
+def test_a_new_leader_that_reads_slurm_before_the_store_keeps_to_the_draw(held_out, monkeypatch):
+    story = site(held_out)
+    story.kill_service()
+    job = story.submit("solver", gpus=1)
+    with monkeypatch.context() as late:
+        late.setattr(Replica, "read_policies", lambda _: None)
+        story.restart_service(wait=0.5)
+    story.service.read_policies()
+    story.wait(0.3)
+    assert story.decision(job).outcome == ("left" if held_out else "steered")
 
 
 def test_explain_knows_of_one_that_started_before_any_pass_saw_it():
