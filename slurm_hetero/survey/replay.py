@@ -19,7 +19,7 @@ from slurm_hetero.survey.ranges import NORMAL_REACH, Range, change
 from slurm_hetero.survey.samples import UNDER_WAY, Sample, Source
 
 _FEWEST_JOBS, _MOST_JOBS = 30, 160  # of a sample
-_LOOKS = 2500  # at a waiting job, in one replay. They are what takes the time.
+_LOOKS = 6000  # at a waiting job, in one replay. They are what takes the time.
 _LOOKS_TO_DOUBLE, _IDLE_SECONDS = 250, 600
 _NO_WAIT_SECONDS = 60
 _WAIT_FOR_LOAD = 4  # a queue grows by so many percent with each percent of load, at a load of three quarters
@@ -70,7 +70,7 @@ def replay(
     source: Source, unpinned: bool, samples: int, settings: Settings, on_replay: Callable[[str], object]
 ) -> tuple[Figures, int]:
     """The figures with slurm-hetero, and how many jobs were played."""
-    size = min(_MOST_JOBS, max(_FEWEST_JOBS, math.ceil(len(source.part.jobs) / samples)))
+    size = largest = min(_MOST_JOBS, max(_FEWEST_JOBS, math.ceil(len(source.part.jobs) / samples)))
     backfill, before, after, stretches = usual_backfill_seconds(settings), [], [], []
     for number in range(samples):
         on_replay(f"{source.part.name} jobs{', unpinned' * unpinned}: sample {number + 1} of {samples}")
@@ -80,7 +80,7 @@ def replay(
         ours = play_marked(marked, settings, backfill, partial(_ThriftyService, effort))
         after.append(played(marked, ours, sample.devices))
         stretches.append(sample.jobs)
-        size = max(_FEWEST_JOBS, min(size, size * _LOOKS // max(1, effort.looks)))
+        size = max(_FEWEST_JOBS, min(largest, size * _LOOKS // max(1, effort.looks)))
     return _scaled_up(source, before, after, stretches), sum(map(len, stretches))
 
 
@@ -116,13 +116,14 @@ def _scaled_up(source: Source, before: Sequence[Played], after: Sequence[Played]
     misfit = (hours.sum() - recorded) / NORMAL_REACH  # plain Slurm's replay should have taken the same
     saved = changed(hours - ours.hours.sum(axis=1), hours, common_error=math.hypot(by_speeds, misfit))
 
-    # A few nodes make longer queues than many. But a site's longer ones may have causes that a replay lacks.
-    scale = (now.wait.value + _NO_WAIT_SECONDS) / (plain.waited.sum() / weights.sum() + _NO_WAIT_SECONDS)
+    # The site's waits change in proportion, as far as the replay has queues at all. But they may have causes that it
+    # lacks, such as limits, so the range also has the replay's own change.
+    queued = 1 + plain.waited.sum() / weights.sum() / _NO_WAIT_SECONDS
+    scale = (1 + now.wait.value / _NO_WAIT_SECONDS) / queued
     by_load = _WAIT_FOR_LOAD * by_speeds / hours.sum() * plain.waited.sum()
     longer = changed(ours.waited - plain.waited, weights, common_error=by_load)
-    wait, widest = (
-        longer.onto(now.wait.value, each * count / len(part.all_jobs), 0) for each in (min(1, scale), scale)
-    )
+    scales = min(scale, queued), min(scale, 1), scale
+    waits = [longer.onto(now.wait.value, each * count / len(part.all_jobs), least=0) for each in scales]
 
     avoidable = source.losses.blame[part.jobs] @ (source.choices(part.jobs, unpinned=False).sum(axis=1) > 1)
     for_one = (avoidable + count / weights.sum()) / (plain.lost.sum() + 1)  # the site's losses, for one in a replay
@@ -132,6 +133,6 @@ def _scaled_up(source: Source, before: Sequence[Played], after: Sequence[Played]
         lost = Range(now.lost.value, now.lost.value - avoidable, max(now.lost.value, lost.high))
     return Figures(
         saved.onto(0, float(part.history.hours[part.jobs].sum())),
-        Range(wait.value, min(wait.low, widest.low), max(wait.high, widest.high)),
+        Range(waits[0].value, min(each.low for each in waits), max(each.high for each in waits)),
         lost._replace(high=lost.high + now.lost.high - now.lost.value),
     )

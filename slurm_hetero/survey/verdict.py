@@ -29,6 +29,8 @@ def reasons(parts: Sequence[Findings]) -> Iterator[str]:
         said = [_outcome(found, found.as_asked) if found.as_asked.replayed else _why_no_replay(found)]
         if found.unpinned and (found.unpinned.gains or found.unpinned.costs):
             said.append(f"If users stopped pinning: {_outcome(found, found.unpinned)}")
+        elif (cost := found.pinning).wanted >= WORTH_HOURS * found.source.part.hours > 0:
+            said.append(f"Pinned jobs did {share(cost.beside_idle / cost.waited)} of their waiting beside idle nodes.")
         yield f"{found.source.part.name} jobs: {' '.join(said)}"
 
 
@@ -48,7 +50,7 @@ def _outcome(found: Findings, case: Case) -> str:
         return f"no gain is sure, and slurm-hetero would {costs}."
     if case.verdict is Verdict.TOO_LITTLE:
         return f"slurm-hetero would {clauses['hours_saved']}, and hardly shorten waits or save jobs."
-    return "every gain is within its range of doubt, or small. More --replays, or a longer history, may settle it."
+    return f"no large gain is sure. slurm-hetero might {clauses['hours_saved']}. More --replays may settle it."
 
 
 def _why_no_replay(found: Findings) -> str:

@@ -115,7 +115,7 @@ def _pinning(page: Page, found: Findings) -> None:
         f"{share(part.pinned.sum() / len(part.all_jobs))} of jobs are pinned: their partition, constraint or GPU type "
         f"keeps them from a model on which they would fit. They waited {count(cost.waited)} hours in all, and "
         f"{count(cost.beside_idle)} of those beside an idle node of such a model. They could have filled "
-        f"{count(cost.wanted)} idle {part.hours_name}, or {share(cost.wanted / part.hours)} more than were used."
+        f"{count(cost.wanted)} idle {part.hours_name}, beside the {count(part.hours)} that were used."
     )
 
 
