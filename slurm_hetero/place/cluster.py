@@ -177,8 +177,9 @@ class Cluster:
         """Those that run or are about to, oldest first. Of a great many, the first and the last few nodes' only."""
         places = [*self._in_use.get(app, ())]
         nodes = {node for _, node in (*places[:_NODES_LOOKED_AT], *places[-_NODES_LOOKED_AT:])}
-        jobs = (each for node in sorted(nodes) for each in self.host(node).occupants if each.app == app)
-        return sorted(jobs, key=lambda each: each.start)
+        hosts, positions = self.hosts, self.positions
+        jobs = [each for node in sorted(nodes) for each in hosts[positions[node]].occupants if each.app == app]
+        return sorted(jobs, key=operator.attrgetter("start"))
 
     def tasks_of(self, array: int) -> Counter[Host]:
         return Counter({self.host(name): count for name, count in self._tasks.get(array, {}).items()})

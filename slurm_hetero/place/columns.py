@@ -21,6 +21,7 @@ _Key = tuple[str, str | None]
 _CORES, _MEMORY = ("", "cores"), ("", "memory")
 _MOST_REMEMBERED = 1000
 _ALL = slice(None)
+_TIE = 1e-6  # of a slowdown
 
 
 class Columns:
@@ -35,6 +36,13 @@ class Columns:
         self.jobs, self.speeds, self.pressure, self.sensitivity, self.first_end = np.zeros((5, count))  # see Totals
         self.planned, self.completing = np.zeros((2, count), bool)
         self.outdated_at = np.zeros(count)  # when half of the time to its first end has passed
+        # Least for the node that Slurm would take: by weight, and then the fullest, or where it spreads the emptiest.
+        self.tie_breaks = np.zeros((2, count))
+        weights = sorted({host.node.weight for host in hosts})
+        self._weight_ties = {weight: _TIE * (rank + 0.5) / len(weights) for rank, weight in enumerate(weights)}
+        self._core_tie = (
+            _TIE / 2 / max(1, len(weights)) / (1 + max((host.node.total.cores for host in hosts), default=0))
+        )
         for position in range(count):
             self.update(position)
 
@@ -55,9 +63,6 @@ class Columns:
         self.available: Mask = self.of("available", lambda host: host.node.available).astype(bool)
         self.asleep: Mask = self.of("asleep", lambda host: host.node.asleep).astype(bool)
         self.due_back: Mask = self.of("due back", lambda host: host.is_due_back).astype(bool)
-        weights, ranks = np.unique([host.node.weight for host in self.examples], return_inverse=True)
-        self._by_weight: Array = ((ranks + 0.5) / max(1, len(weights)))[self._kind]
-        self._per_core = 0.5 / max(1, len(weights)) / (1 + max((h.node.total.cores for h in self.examples), default=0))
         self.has_reservations = any(host.reserved_from < math.inf for host in self.examples)
         self.gres_kinds = list(
             dict.fromkeys((each.name, each.model) for h in self.examples for each in h.node.total.gres)
@@ -102,6 +107,8 @@ class Columns:
         _write(self._free, position, host.room)
         if any(occupant.exclusive for occupant in host.occupants):
             self._free[_CORES][position] = 0
+        by_weight, by_room = self._weight_ties[host.node.weight], self._core_tie * self._free[_CORES].item(position)
+        self.tie_breaks[0, position], self.tie_breaks[1, position] = by_weight + by_room, by_weight - by_room
         self.until_update.clear()
         self.speeds[position], self.pressure[position], self.sensitivity[position], first_end = host.totals
         self.jobs[position], self.first_end[position] = len(host.stays), first_end
@@ -125,12 +132,6 @@ class Columns:
         gres = wanted.accelerator
         key, need = ((gres.name, gres.model), gres.count) if gres else (_CORES, wanted.cores)
         return float((self._total[key][positions] - self._free[key][positions]).sum()) / max(1, need)
-
-    def slurms_order(self, positions: Positions, spreads: bool) -> Array:
-        """From 0 to 1, and least for the node that Slurm would take: by weight, and then the fullest or emptiest."""
-        return (
-            self._by_weight[positions] + (-self._per_core if spreads else self._per_core) * self.free_cores[positions]
-        )
 
 
 def _count(amounts: dict[_Key, Array], wanted: Resources, positions: Positions | slice) -> Array:

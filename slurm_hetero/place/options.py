@@ -14,7 +14,6 @@ from slurm_hetero.place.billing import BILLED_MORE, BillingCap, usual_rate
 from slurm_hetero.place.cluster import Cluster
 from slurm_hetero.place.columns import Positions
 from slurm_hetero.place.filter import Filtered, Pool, Rejected, filter_nodes
-from slurm_hetero.place.host import Host
 from slurm_hetero.place.limits import limits_on, why_not_moved
 from slurm_hetero.place.packing import (
     KEPT_WHOLE,
@@ -31,7 +30,6 @@ from slurm_hetero.place.score import PAST_OWN_LIMIT, Score, Terms, passing_room_
 from slurm_hetero.place.slots import opening
 from slurm_hetero.place.supply import Supply, supply_of
 from slurm_hetero.place.weights import WEIGHTS
-from slurm_hetero.predict.features import Array
 
 # In one decision; each takes two predictions. Among many nodes, the few that look best are all good.
 _NEIGHBOURS_SCORED, _NEIGHBOURS_SCORED_AMONG_MANY, _MANY = 24, 8, 64
@@ -39,7 +37,6 @@ _MOST_SCORED = 128  # nodes with jobs, while all so far have a fault
 _EMPTY_SCORED = 2  # in each pool
 _WAITS_SCORED, _QUIETER_SCORED = 6, 3
 _CHOICE_OF_ROOMS = 7
-_TIE = 1e-6
 _BEST_CASE = 0.8  # of a job's cost alone: sharing can be a gain
 _ENOUGH_ROOM = 32  # nodes with room, above which a pool is not worth waiting for
 
@@ -55,7 +52,7 @@ class Options:
     terms: dict[Pool, Terms] = field(default_factory=dict)
     supplies: dict[Pool, Supply] = field(default_factory=dict)
     rejected: list[Rejected] = field(default_factory=list)  # among the nodes that passed the filter
-    parking: Host | None = None  # a node without room, on which it can be made to wait
+    parking: list[Supply] = field(default_factory=list)  # with nodes without room, on which it can be made to wait
     yielded: str | None = None  # the learned limit that is not kept, since no other device is left
 
     @property
@@ -198,11 +195,12 @@ def _most_promising(
     options: Options, cluster: Cluster, shared: list[tuple[Terms, Positions]], nodes: int
 ) -> Iterator[tuple[Terms, int]]:
     """Each pool's best, and then the rest by their rough cost."""
-    if sum(options.supplies[terms.pool].jobs_beside_room for terms, _ in shared) <= _NEIGHBOURS_SCORED:
+    beside_room = [options.supplies[terms.pool].shared[: _NEIGHBOURS_SCORED + 1] for terms, _ in shared]
+    if sum(sum(cluster.columns.jobs[each].tolist()) for each in beside_room) <= _NEIGHBOURS_SCORED:
         yield from ((terms, position) for terms, positions in shared for position in positions.tolist())
         return
     ranked = [
-        _cheapest_first(rough_costs(options.request, cluster, terms, positions), index, positions)
+        _cheapest_first(options.request, cluster, terms, positions, index)
         for index, (terms, positions) in enumerate(shared)
     ]
     best = sorted(first for pool in ranked for first in itertools.islice(pool, 1))
@@ -210,28 +208,26 @@ def _most_promising(
         yield shared[index][0], position
 
 
-def _cheapest_first(costs: Array, pool: int, positions: Positions) -> Iterator[tuple[float, int, int]]:
-    """A decision seldom takes more than two of thousands, so they are not sorted."""
-    for _ in range(len(costs)):
-        yield costs.item(index := int(costs.argmin())), pool, positions.item(index)
-        costs[index] = math.inf
-
-
-def rough_costs(request: Request, cluster: Cluster, terms: Terms, positions: Positions) -> Array:
-    """From how sensitive and how pressing the job is beside anyone, and the same for each node's jobs."""
+def _cheapest_first(
+    request: Request, cluster: Cluster, terms: Terms, positions: Positions, number: int
+) -> Iterator[tuple[float, int, int]]:
+    """Rough costs, from how sensitive and how pressing the job is beside anyone, and the same for each node's jobs."""
     columns, (pool, solo, price, *_) = cluster.columns, terms
     suffers, presses = cluster.forecast.traits(request.app, request.job.user, pool.device, terms.stranger.same_device)
-    sharing = suffers * columns.pressure[positions] + presses * columns.sensitivity[positions]
-    return solo.cautious * price * (1 + sharing + _TIE * columns.slurms_order(positions, pool.partition.spreads))
+    added = columns.tie_breaks[int(pool.partition.spreads)][positions]
+    added += suffers * columns.pressure[positions]
+    added += presses * columns.sensitivity[positions]
+    for _ in range(len(added)):  # a decision seldom takes more than two of thousands, so they are not sorted
+        index = added.argmin()
+        yield solo.cautious * price * (1 + added.item(index)), number, positions.item(index)
+        added[index] = math.inf
 
 
-def _parking(options: Options, cluster: Cluster) -> Host | None:
-    """The last to free, so that the job does not start there by accident. A move is never made in order to wait."""
+def _parking(options: Options, cluster: Cluster) -> list[Supply]:
+    """A move is never made in order to wait."""
     # A job cannot wait outside its partitions. One whose partitions are empty waits with no exclusion.
     homeless = not cluster.managed(options.request.job.partitions)
-    own = [supply for pool, supply in options.supplies.items() if homeless or not pool.added]
-    last = [supply.last_to_free() for supply in own if len(supply.full)]
-    return cluster.hosts[max(last, key=lambda each: each[0])[1]] if last else None
+    return [supply for pool, supply in options.supplies.items() if len(supply.full) and (homeless or not pool.added)]
 
 
 def _score_waits(options: Options, cluster: Cluster, to_beat: float) -> Iterator[Score]:

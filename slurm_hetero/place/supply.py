@@ -25,8 +25,7 @@ class Supply:
         if cluster.backlog.needed:
             self.full = self.full[~np.isin(self.full, list(cluster.backlog.needed))]
         self.room = float(fits.sum())  # for so many such jobs
-        self.empty, self.shared = positions[has_room & ~is_in_use], positions[has_room & is_in_use]
-        self.jobs_beside_room = float(open_jobs[has_room].sum())
+        self.empty, self.shared = positions[has_room > is_in_use], positions[has_room & is_in_use]
 
         accelerator, node = pool.wanted.accelerator, cluster.hosts[pool.positions[0]].node
         same = is_cpu(pool.device) or (accelerator is not None and accelerator.name in SHARE_NAMES)

@@ -36,7 +36,9 @@ def wait(options: Options, cluster: Cluster, best: Score | None, step: Step) -> 
     on_its_node = (
         best and not best.pool.added and cluster.positions[best.host.node.name] in options.supplies[best.pool].full
     )
-    host = best.host if best and on_its_node else options.parking
+    # The last to free, so that the job does not start there by accident.
+    _, last = max((supply.last_to_free() for supply in options.parking), key=lambda each: each[0])
+    host = best.host if best and on_its_node else cluster.hosts[last]
     # Where it already waits for the same device, a new plan is not worth an update.
     before = cluster.positions.get(min(job.mark.to), -1) if job.mark and len(job.mark.to) == 1 else -1
     for pool in (pool for pool, supply in options.supplies.items() if not pool.added and before in supply.full):

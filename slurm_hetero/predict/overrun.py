@@ -46,6 +46,8 @@ class Habits:
         return float(self._shares.sum())
 
     def under(self, limit: float, prior: Array, prior_apps: float) -> Array:
+        if not len(self._log_limits):
+            return prior
         nearness = np.exp(-_LIMITS_DIFFER * np.abs(self._log_limits - math.log(limit)))
         return _scaled(nearness @ self._shares + prior_apps * prior)
 

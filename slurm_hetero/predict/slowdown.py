@@ -92,11 +92,14 @@ class SlowdownModel:
         self, app: str | None, device: str, neighbour: Neighbour, user: int | None
     ) -> tuple[LogEstimate, LogEstimate]:
         """Beside this one neighbour: as its app usually is, and as it is now."""
-        shift = self._owner_shifts.get((user, app, device)) or self._owner_shifts.get((user, app, kind_of(device)), 0.0)
+        shifts = self._owner_shifts
+        shift = (shifts.get((user, app, device)) or shifts.get((user, app, kind_of(device)), 0.0)) if shifts else 0.0
         usual_load = self._load.usual(app, neighbour.app, device)
         usual = self._pair(app, device, neighbour.app, usual_load, shift, user)
         load = self._load.now(app, neighbour, device, self._pairs.knows(neighbour.app))
-        if (factor := load / usual_load) <= 1:
+        if load == usual_load:
+            return usual, usual
+        if (factor := load / usual_load) < 1:
             return usual, LogEstimate(usual.centre * factor, usual.reach * max(factor, 0.5))
         # A neighbour that is busier than usual adds what the model says of that much more load.
         more, anyone = load - usual_load, self._pairs.predict(app, None, device)
