@@ -1,7 +1,7 @@
 """The pyslurm back end, for the calls that each job costs: its script, and most updates.
 
-Polls go by squeue, because pyslurm 25.11 does not show a request made with --gpus, and such a job would pass for
-one in its CPU form. pyslurm runs in a process of its own, since its calls hold the interpreter's lock and take
+Reads go by squeue. A poll is no cheaper with pyslurm, which also cannot ask for one user's jobs, and gives only one
+record of an array. pyslurm runs in a process of its own, since its calls hold the interpreter's lock and take
 no timeout.
 """
 
