@@ -144,7 +144,7 @@ def as_change(measure: Measure, difference: float) -> float:
 
 def _surprises(outcomes: Array, user: Array, kind: Array) -> Array:
     """Each outcome, less what the others predict of it. Its own draw has no part in that, so this adds no bias."""
-    expected = (outcomes.sum() - outcomes) / (len(outcomes) - 1)
+    expected: Array = (outcomes.sum() - outcomes) / (len(outcomes) - 1)
     for group in (user.astype(int), kind.astype(int)):
         expected = (np.bincount(group, outcomes)[group] - outcomes + expected) / np.bincount(group)[group]
     return outcomes - expected

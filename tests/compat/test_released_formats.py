@@ -12,6 +12,7 @@ from slurm_hetero.config import load_config
 from slurm_hetero.model.job import Exclusion, Mark
 from slurm_hetero.model.trust import Trust
 from slurm_hetero.place import steering
+from slurm_hetero.predict.comparison import Entrants
 from slurm_hetero.scheduler.events import QueueRead
 from slurm_hetero.scheduler.jobs import Jobs
 from slurm_hetero.scheduler.phases import Phase, phase_of
@@ -92,6 +93,11 @@ def test_its_runs_are_learned_from_and_keep_their_trust(connection):
     assert knowledge.runs == len(STORED["hetero:1:runs"])
     assert knowledge.predictor.timed_devices("0/solver") == {"cpu", "gpu"}
     assert Counter(map(trust_of, history.runs().read_on()))[Trust.VOUCHED] == 14, "10 were imported, and 4 profiled"
+
+
+def test_its_jobs_are_in_neither_group_of_the_holdout(connection):
+    jobs = [entry.item for entry in History(connection).summaries().read_on()]
+    assert jobs and not Entrants(jobs).all
 
 
 def test_its_runs_on_cpu_count_for_each_model_of_cpu(connection):
