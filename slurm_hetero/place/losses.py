@@ -103,8 +103,8 @@ class Losses:
         attempts = joined(_running(cluster, user, app), ended)
         to_try = () if predictor.has_times(app, user) else bars.to_try(limits, ended)
 
-        relative = _Once(lambda device: predictor.relative(app, user, device).centre).__getitem__
-        ratios = _Once(lambda pair: predictor.known_ratio(app, user, *pair))
+        relative = _Once[str, float](lambda device: predictor.relative(app, user, device).centre).__getitem__
+        ratios = _Once[tuple[str, str], float | None](lambda pair: predictor.known_ratio(app, user, *pair))
 
         def ratio(one: str, other: str) -> float | None:
             return ratios[one, other]

@@ -80,5 +80,5 @@ def _bin(attempt: Attempt, slowness: Slowness, limit: float) -> int:
     return max(0, min(_BINS - 1, round((log_share - _LOWEST) / _STEP)))
 
 
-def _scaled(counts: Array) -> Array:
-    return counts / float(counts.sum())
+def _scaled(counts: np.ndarray) -> Array:
+    return np.asarray(counts / counts.sum(), np.float64)
