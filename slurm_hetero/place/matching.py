@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from slurm_hetero.place.host import Host
 from slurm_hetero.place.options import Options
@@ -41,11 +42,7 @@ def match(window: Sequence[Options], patience_left: Sequence[float], patience: f
     costs = np.full((len(window), len(window) + len(columns)), _NEVER)
     for place, (cost, _) in cells.items():
         costs[place] = cost
-    if len(set(chosen := costs.argmin(axis=1).tolist())) < len(chosen):  # two jobs want one node
-        from scipy.optimize import linear_sum_assignment  # loading it is a third of the service's start
-
-        chosen = linear_sum_assignment(costs)[1].tolist()
-    return [cells[row, column][1] for row, column in enumerate(chosen)]
+    return [cells[row, column][1] for row, column in enumerate(linear_sum_assignment(costs)[1].tolist())]
 
 
 def _later(options: Options, jobs: int, patience: float) -> float | None:
