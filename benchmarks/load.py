@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scale import EAGER, SPARING, Bench, counting, fill, publish_samples, report, started, wait_for
+from scale import EAGER, SPARING, Bench, counting, fill, peak_memory, publish_samples, report, started, teach, wait_for
 
 _TIMER_SECONDS, _OWNER = 30, "nobody"
 _STREAMS = (40, 0.5), (200, 0.0)  # so many jobs, with this pause between them
@@ -141,17 +141,26 @@ def on_a_large_cluster(pythons: dict[str, str], asked: argparse.Namespace) -> No
     with started(asked.nodes, asked.running, SPARING) as bench:
         stop(bench)
         fill(bench, asked.nodes, asked.running, asked.pending)
+        teach(bench, asked.runs)
         publish_samples(bench)
         for name, python in pythons.items():
             with serving(bench, python):
+                wait_for(lambda: any(bench.metric("hetero_model_runs").values()), 600)
                 time.sleep(5)
                 time_to_know(bench, name)
+                wait_for_polls(bench, 2)  # a poll takes most memory beside the one before it
+                report(f"{name}: peak memory of the service and its fitting process", peak_memory(bench), "600 MiB")
+
+
+def wait_for_polls(bench: Bench, count: int) -> None:
+    until = bench.calls()["REQUEST_JOB_INFO"] + count
+    wait_for(lambda: bench.calls()["REQUEST_JOB_INFO"] >= until, 900, 5)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--beside", type=Path)
-    for name, default in (("nodes", 10_000), ("running", 40_000), ("pending", 100_000)):
+    for name, default in (("nodes", 10_000), ("running", 40_000), ("pending", 100_000), ("runs", 200_000)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--only", choices=("rest", "rpcs", "large"))
     asked = parser.parse_args()

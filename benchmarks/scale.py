@@ -136,6 +136,13 @@ def fill(bench: Bench, nodes: int, running: int, pending: int) -> None:
         bench.run("scontrol", "update", f"JobId={array}_[{first}-{last}]", "Comment=split")
 
 
+def teach(bench: Bench, runs: int) -> None:
+    owners = {os.geteuid(), pwd.getpwnam("nobody").pw_uid}
+    bench.history.add_runs(
+        [run for owner in owners for run in synthetic_runs(runs // len(owners), f"{owner}/", MODELS[:1])]
+    )
+
+
 def publish_samples(bench: Bench) -> None:
     chance = random.Random(2)
     jobs: dict[str, list[int]] = {}
@@ -222,12 +229,13 @@ def burst(bench: Bench, loops: int, count: int = BURST) -> None:
     counts = {key: count - before[key] for key, count in bench.metric("hetero_decision_seconds_bucket").items()}
     quick = counts['{le="0.003"}'] / counts['{le="+Inf"}']
     report("decisions within 3 ms, while sbatch and slurmctld compete", f"{quick:.1%}")
+    report("the service's peak memory, with its fitting process", peak_memory(bench), "600 MiB")
+
+
+def peak_memory(bench: Bench) -> str:
     peaks = [re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()) for each in bench.service()]
-    report(
-        "the service's peak memory, with its fitting process",
-        f"{sum(int(peak[1]) for peak in peaks if peak) >> 10} MiB",
-        "600 MiB",
-    )
+    each = [int(peak[1]) >> 10 for peak in peaks if peak]
+    return f"{' + '.join(map(str, each))} = {sum(each)} MiB"
 
 
 def layout(nodes: int, running: int, scheduling: str) -> Layout:
@@ -288,10 +296,7 @@ def on_a_full_cluster(asked: argparse.Namespace) -> None:
         cluster = bench.cluster
         bench.service()[0].terminate()
         fill(bench, asked.nodes, asked.running, asked.pending)
-        owners = {os.geteuid(), pwd.getpwnam("nobody").pw_uid}
-        bench.history.add_runs(
-            [run for owner in owners for run in synthetic_runs(asked.runs // len(owners), f"{owner}/", MODELS[:1])]
-        )
+        teach(bench, asked.runs)
         publish_samples(bench)
         cluster.start("service")
         cluster.wait_until_up("service", cluster.service_is_ready)
