@@ -21,12 +21,14 @@ FEWEST_JOBS = 100
 # The least that is worth an install: shares of the hours, of the mean wait, and of the jobs.
 WORTH_HOURS, WORTH_WAIT, WORTH_JOBS, WORTH_SECONDS = 0.05, 0.1, 0.005, 300
 _WORTH_A_REPLAY = 0.01  # of the hours
+_SWAPPED = 0.25  # of the hours, which may change models even where none has room
 _SAVED_IF_UNKNOWN = 0.5  # at the most, by a move between two models that were never compared
 
 
 class Verdict(IntEnum):
     TOO_FEW_JOBS = auto()
     TOO_LITTLE = auto()
+    NONE_FOUND = auto()  # the models were compared, though not closely enough to rule a gain out
     NOT_CLEAR = auto()
     WORTH_IT = auto()
 
@@ -103,15 +105,21 @@ def _judged(source: Source, now: Figures, ours: Figures, replayed: int) -> Case:
 def _without_a_replay(source: Source, now: Figures, has_jobs: bool) -> Case:
     """The history shows nothing to act on. What is left is what it cannot rule out."""
     most = most_saved(source)
-    verdict = Verdict.TOO_LITTLE if most < WORTH_HOURS * source.part.hours else Verdict.NOT_CLEAR
+    worth = WORTH_HOURS * source.part.hours
+    was_compared = source.part.history.says_requests and most_saved(source, only_unknown=True) < worth
+    verdict = Verdict.TOO_LITTLE if most < worth else Verdict.NONE_FOUND if was_compared else Verdict.NOT_CLEAR
     return Case(now._replace(hours_saved=Range(0, -most, most)), verdict if has_jobs else Verdict.TOO_FEW_JOBS)
 
 
 def most_saved(source: Source, only_unknown: bool = False) -> float:
-    """If one model is as fast as its range allows, and every job that may use it finds it free."""
+    """If one model is as fast as its range allows, and is filled with jobs from the others."""
     part, speeds, history = source.part, source.speeds, source.part.history
-    jobs, models = part.jobs[history.nodes[part.jobs] == 1], range(len(part.kinds))
-    known = np.array([[max(0, 1 - 1 / speeds.ratio(one, other).high) for other in models] for one in models])
-    shares = np.where(speeds.compared, known * (not only_unknown), _SAVED_IF_UNKNOWN).reshape(len(models), len(models))
+    jobs, most = part.jobs[history.nodes[part.jobs] == 1], 0.0
     may_use = part.allowed if history.says_requests else part.fits
-    return float((history.hours[jobs] @ (shares[part.model[jobs]] * may_use[jobs])).max(initial=0))
+    for target, spare in enumerate(part.spare_hours):
+        own = jobs[may_use[jobs, target] & (part.model[jobs] != target)]
+        hours = np.bincount(part.model[own], history.hours[own], len(part.kinds))
+        known = [max(0, 1 - 1 / speeds.ratio(model, target).high) * (not only_unknown) for model in range(len(hours))]
+        saved = hours @ np.where(speeds.compared[target], known, _SAVED_IF_UNKNOWN)
+        most = max(most, float(saved * min(1, max(spare, _SWAPPED * part.hours) / max(1e-9, hours.sum()))))
+    return most

@@ -105,6 +105,14 @@ class Part:
         """Its partition, its constraint or its GPU's type keeps it from a model on which it fits."""
         return np.logical_and(self.model >= 0, (self.fits & ~self.allowed).any(axis=1))
 
+    @cached_property
+    def spare_hours(self) -> Floats:
+        """That each model could have given, and did not."""
+        span = (self.history.end.max() - self.history.start.min()) / 3600
+        slots = np.bincount([node.model for node in self.nodes], [node.slots for node in self.nodes], len(self.kinds))
+        spare: Floats = np.maximum(0, span * slots - self.by_model(self.history.hours))
+        return spare
+
     def seen_with(self, codes: Integers) -> Flags:
         """For each job and model: whether a job with its code ran there."""
         seen = np.zeros((codes.max() + 1, len(self.kinds)), dtype=bool)

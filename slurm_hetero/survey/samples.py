@@ -48,9 +48,7 @@ class Source:
         """Slurm is taken to prefer a model by how much of its spare room the jobs with a choice took."""
         part, hours = self.part, self.part.history.hours
         free = part.by_model(hours * (part.allowed.sum(axis=1) > 1))
-        span = (part.history.end.max() - part.history.start.min()) / 3600
-        room = span * np.bincount([node.model for node in part.nodes], [node.slots for node in part.nodes], len(free))
-        taken = free / np.maximum(1e-9, room - part.by_model(hours) + free)
+        taken = free / np.maximum(1e-9, part.spare_hours + free)
         return [int(rank) + 1 for rank in np.lexsort((self.speeds.logs, -taken)).argsort()]
 
     @cached_property

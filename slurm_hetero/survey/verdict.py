@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from slurm_hetero.model.text import span
-from slurm_hetero.survey.findings import FEWEST_JOBS, WORTH_HOURS, Case, Findings, Verdict, most_saved
+from slurm_hetero.survey.findings import FEWEST_JOBS, WORTH_HOURS, Case, Findings, Verdict
 from slurm_hetero.survey.wording import count, ranged, share, share_of_hours
 
 _HEADLINES = {
     Verdict.TOO_FEW_JOBS: "Too few jobs to tell. Survey a longer history.",
     Verdict.TOO_LITTLE: "Too little to be worth installing.",
+    Verdict.NONE_FOUND: "Nothing to gain was found, though this history is too short to be sure.",
     Verdict.NOT_CLEAR: "Not clear. This history shows no sure gain, and does not rule one out.",
     Verdict.WORTH_IT: "Worth a trial.",
 }
@@ -62,10 +63,11 @@ def _why_no_replay(found: Findings) -> str:
         return f"they all ran on one model, and {crowds}."
     if not part.history.says_requests:
         return "the export does not say which models they may use. Export ReqTRES and Constraints too."
-    if most_saved(source, only_unknown=True) >= WORTH_HOURS * part.hours:
-        return "too few like jobs ran on two models to compare them. A longer history may have more."
     if found.as_asked.verdict is Verdict.NOT_CLEAR:
-        return "no model is surely faster than another, though one may be. A longer history may settle it."
+        return "too few like jobs ran on two models to compare them. A longer history may have more."
+    if found.as_asked.verdict is Verdict.NONE_FOUND:
+        most = share(found.as_asked.figures.hours_saved.high / part.hours)
+        return f"no model is surely faster than another, and {crowds}. At the most, {most} of the hours might be saved."
     hours, has_choice = part.history.hours[part.jobs], source.choices(part.jobs, unpinned=False).sum(axis=1) > 1
     if (free := hours[has_choice].sum() / max(part.hours, 1e-9)) < 2 * WORTH_HOURS:
         return f"only {share(free)} of their hours are in jobs that could be given another model, and {crowds}."

@@ -66,7 +66,7 @@ def test_a_history_that_is_too_noisy_to_tell_is_not_told_so(past):
     chance = random.Random(1)
     for _ in range(60):
         past.on_two_models(*(1000 * chance.lognormvariate(0, 1) + 60 for _ in "ab"), pairs=1)
-    assert headline(surveyed(past)).startswith("Not clear")
+    assert headline(surveyed(past)).endswith("too short to be sure.")
 
 
 def test_a_site_that_fills_its_slow_model_first_is_worth_a_trial(past):
