@@ -76,7 +76,7 @@ class Discovery:
         return any(self._steps.values())
 
     def jobs(self) -> list[LocalJob]:
-        processes = self._table.read()
+        processes = self._table.read(settled={pid for pid, _ in self._handles})  # slurmstepd wakes every second
         self._find_steps(processes)
         self._threads.forget_all_but(processes)
         self._folders.forget_all_but(processes)

@@ -1,12 +1,14 @@
 """The node's processes. Most of them sleep from one sample to the next, and their files are then not read again."""
 
 import time
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
 from slurm_hetero.agent import files
 
 _KERNEL_THREAD = 0x00200000  # among a process's flags
+_BRIEF_NANOSECONDS = 5_000_000  # a new process with an old pid will hardly have used the old one's time so nearly
 
 
 class Stat(NamedTuple):
@@ -48,14 +50,18 @@ class ProcessTable:
         self._times: dict[int, int | None] = {}
         self._kernel_threads: set[int] = set()
 
-    def read(self) -> dict[int, Stat]:
-        """A process that has slept since the last call has the very same object as then."""
+    def read(self, settled: Container[int] = ()) -> dict[int, Stat]:
+        """A process that has slept since the last call has the very same object as then.
+
+        Of the `settled`, the caller needs to know only that they live. So they may also have woken briefly.
+        """
         pids = sorted(int(name) for name in files.names("/proc") if name.isdecimal())
         self._kernel_threads.intersection_update(pids)
         times = {pid: _cpu_nanoseconds(pid) for pid in pids if pid not in self._kernel_threads}
         before, stats = self._stats, {}
         for pid, ran in times.items():
-            has_slept = ran is not None and ran == self._times.get(pid) and pid in before and before[pid].state != "R"
+            then, most = self._times.get(pid), _BRIEF_NANOSECONDS if pid in settled else 0
+            has_slept = ran and then and 0 <= ran - then <= most and pid in before and before[pid].state != "R"
             if (stat := before[pid] if has_slept else read_stat("/proc", pid)) and stat.flags & _KERNEL_THREAD:
                 self._kernel_threads.add(pid)
             elif stat:

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -25,4 +26,5 @@ def agent(
     from slurm_hetero.agent.daemon import Agent
 
     become_daemon()
+    gc.freeze()  # so that no collection goes through all that was imported
     return Agent(config).run()

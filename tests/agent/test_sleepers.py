@@ -66,3 +66,19 @@ def test_a_sleeper_whose_parent_has_ended_has_its_new_parent(task):
     task.step.kill()
     os.waitid(os.P_PID, task.step.pid, os.WEXITED | os.WNOWAIT)
     assert table.read()[task.pid].parent != task.step.pid
+
+
+def test_a_settled_process_may_wake_briefly_and_is_gone_once_it_ends(task):
+    table = ProcessTable()
+
+    def is_kept_over(line):
+        before = table.read({task.pid})[task.pid]
+        task.run(line)
+        return table.read({task.pid})[task.pid] is before
+
+    eventually(lambda: is_kept_over("pass"))
+    assert not is_kept_over("until = time.process_time() + 0.03; exec('while time.process_time() < until: pass')")
+    table.read({task.step.pid})
+    task.step.kill()
+    task.step.wait()
+    assert task.step.pid not in table.read({task.step.pid})
