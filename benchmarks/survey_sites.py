@@ -20,7 +20,7 @@ from slurm_hetero.slurm.past import COLUMNS
 HEADER, ZERO, DAY = COLUMNS.replace(",", "|") + "\n", 1_790_000_000, 86400
 TIMES = {"gpu": {"h100": 0.6, "a100": 1, "v100": 2.2}, "cpu": {"turin": 0.6, "rome": 0.85, "broadwell": 1}}
 _SLOTS = {"gpu": 4, "cpu": 8}  # of a node. One of a CPU node has four cores.
-_STATES = {Fate.TIMED_OUT: "TIMEOUT", Fate.UNFIT: "FAILED"}
+STATES = {Fate.TIMED_OUT: "TIMEOUT", Fate.UNFIT: "FAILED"}
 
 
 class Site(NamedTuple):
@@ -153,7 +153,7 @@ def export_of(scenario: Scenario, result: Result) -> Iterator[str]:
         )
         ran = (
             [submit, each.start, max(each.end, each.start + 1)],
-            _STATES.get(each.fate, each.fate.upper()),
+            STATES.get(each.fate, each.fate.upper()),
             asked.limit or 0,
         )
         yield row(

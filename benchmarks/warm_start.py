@@ -19,6 +19,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from campus import scenario_of
+from survey_sites import HEADER, STATES, row
 
 from slurm_hetero.accounting.export import read_export
 from slurm_hetero.model.job import Job
@@ -36,9 +37,6 @@ from slurm_hetero.simulate.store import SimulatedStore
 from slurm_hetero.simulate.timeline import EPOCH, Timeline
 from slurm_hetero.warm.reading import warm_start_of
 
-COLUMNS = "JobID|JobName|User|Partition|Submit|Start|End|State|Timelimit|NodeList|ReqTRES|AllocTRES|Constraints"
-STATES = {Fate.TIMED_OUT: "TIMEOUT", Fate.UNFIT: "FAILED"}
-FIRST_DAY = 1_790_000_000
 LEAD_IN = 300  # the jobs that fill the cluster before the install
 Row = dict[str, float]
 
@@ -78,23 +76,19 @@ class Trial:
     def warm_start(self, outcomes: Iterable[Outcome]) -> WarmStart:
         """From the play that was made last."""
         with tempfile.NamedTemporaryFile("w") as export:
-            export.writelines(f"{line}\n" for line in self._export(outcomes))
+            export.writelines(self._export(outcomes))
             export.flush()
             return warm_start_of(
                 read_export(Path(export.name)), {node.name: node for node in self.site.nodes}, int
             ).warm
 
     def _export(self, outcomes: Iterable[Outcome]) -> Iterator[str]:
-        yield COLUMNS
+        yield HEADER
         for number, (job, node, start, end, _, fate) in enumerate(outcomes, 1):
             submit, asked = self._submitted[job].pop(0)
             if end < self.install:
-                times = (round(FIRST_DAY + each) for each in (submit, start, end))
-                hours, minutes = divmod(math.ceil((job.limit or 0) / 60), 60)
-                ending = STATES.get(fate, fate.upper()), f"{hours // 24}-{hours % 24:02}:{minutes:02}:00", node.name
-                tres = (tres_of(device, job.slots) for device in (asked or node.device[:3], node.device))
-                feature = asked[4:] if asked.startswith("cpu") else ""
-                yield "|".join(map(str, (number, job.app, job.user, node.device[:3], *times, *ending, *tres, feature)))
+                ran = [submit, start, end], STATES.get(fate, fate.upper()), job.limit or 0
+                yield row(number, job.app, str(job.user), *ran, node.name, node.device, job.slots, ":" in asked)
 
     def row_of(self, outcomes: Sequence[Outcome]) -> Row:
         own = [each for each in outcomes if each.job in self.later]
@@ -105,11 +99,6 @@ class Trial:
             "lost": sum(each.fate.is_loss for each in own),
             "timeouts": sum(each.fate is Fate.TIMED_OUT for each in own),
         }
-
-
-def tres_of(device: str, slots: int) -> str:
-    gpus = [] if device.startswith("cpu") else dict.fromkeys([f"gres/gpu={slots}", f"gres/{device}={slots}"])
-    return ",".join([f"cpu={slots}", *gpus])
 
 
 def long_jobs_pinned(scenario: Scenario) -> dict[Arrival, Arrival]:
@@ -164,7 +153,7 @@ def report(site: str, seeds: Sequence[dict[str, Row]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=8, help="how many; at least two")
+    parser.add_argument("--seeds", type=int, default=6, help="how many; at least two")
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--earlier", type=int, default=8000, help="jobs before the install")
     parser.add_argument("--later", type=int, default=100, help="jobs after it")
