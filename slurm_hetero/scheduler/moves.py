@@ -68,7 +68,8 @@ def _as_before(action: Move, shown: Job) -> Update:
     mark, until = action.job.mark, action.request.until
     assert mark and until
     yields = mark.yields or (action.job.tasks is not None and len(mark.to) == 1)  # as its array did
-    return steering.narrow(shown, mark.to, action.own_nodes, until, yields) or steering.undo(shown)
+    to = frozenset() if action.job.edited else mark.to & action.own_nodes  # its owner may have ruled those out
+    return steering.narrow(shown, to, action.own_nodes, until, yields) or steering.undo(shown)
 
 
 def _read(job: Job) -> Steps[Job | None]:

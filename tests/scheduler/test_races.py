@@ -185,3 +185,17 @@ def test_a_move_that_is_taken_back_leaves_the_owners_new_time_limit_and_a_later_
     story.slurm.release(job)
     story.wait(3)
     assert (story.node_of(job), story.job(job).time_limit) == ("gpu1", 1800)
+
+
+def test_a_move_that_is_given_up_does_not_bring_back_steering_that_its_owner_has_replaced():
+    story = site()
+    story.teach(("solver", "cpu", 1800, "other"))
+    holder, _ = story.occupy("gpu1", gpus=1), story.occupy("cpu2", wait=70)
+    story.slurm.secretly_full = {"cpu1", "cpu2"}
+    job = story.submit("solver", ANY)
+    assert story.job(job).mark.to == {"cpu1"}
+    story.before_update = lambda _: story.slurm.drain("gpu1")
+    story.slurm.edit(job, excluded=frozenset({"cpu1"}))
+    story.told.clear()
+    story.end(holder)
+    assert [each.update.mark.to for each in story.all_told(UpdateJob)][:2] == [{"gpu1"}, set()]
