@@ -5,7 +5,7 @@ import math
 LONGEST_REST_SECONDS = 60  # between polls, while they would show nothing new
 _QUICK_SECONDS = 0.25
 _INSIDE_THE_GATE_SECONDS = 3
-_REST_PER_SECOND_OF_POLL = 3  # so that slurmctld spends at most a quarter of its time on polls
+REST_PER_SECOND_OF_POLL = 3  # so that slurmctld spends at most a quarter of its time on polls
 
 
 class PollSchedule:
@@ -16,7 +16,7 @@ class PollSchedule:
 
     @property
     def period(self) -> float:
-        return max(self._poll_seconds, (1 + _REST_PER_SECOND_OF_POLL) * self._last_took)
+        return max(self._poll_seconds, (1 + REST_PER_SECOND_OF_POLL) * self._last_took)
 
     def answers_a_nudge(self, now: float) -> bool:
         """A quick poll can come early in its period, which leaves the rate as it is. Otherwise one user is read."""
@@ -40,4 +40,4 @@ class PollSchedule:
         self.due = min(max(self.due, now), now + self._poll_seconds) + self._poll_seconds
 
     def note_end(self, now: float, took: float) -> None:
-        self._last_took, self.due = took, max(self.due, now + _REST_PER_SECOND_OF_POLL * took)
+        self._last_took, self.due = took, max(self.due, now + REST_PER_SECOND_OF_POLL * took)

@@ -14,7 +14,8 @@ from slurm_hetero.slurm.client import Slurm
 from slurm_hetero.store.connection import StoreError
 from slurm_hetero.store.live import LiveStore, Turn
 
-_JOBS_A_READ = 100  # for more, a poll is cheaper
+_RECORDS_A_JOB = 200  # a read of one job costs about as much as so many records of a poll
+_FEWEST_JOBS_A_READ, _MOST_JOBS_A_READ = 10, 100
 _NAMED_NODES = 1000  # for more, the list could be too long for an argument
 _READS_AT_ONCE = 4
 _TRIES = 5  # an agent sees a job end before Slurm does
@@ -33,11 +34,15 @@ class Follower:
         self._known = set[int]()  # new ids that have been read already
         self._turns = set[Turn]()
         self._awaited: dict[int, _Awaited] = {}
-        self._heard = -math.inf
+        self._heard, self._jobs_a_read = -math.inf, _FEWEST_JOBS_A_READ
 
     @property
     def hears_agents(self) -> bool:
         return time.monotonic() < self._heard + LONGEST_REST_SECONDS
+
+    def note_size(self, records: int) -> None:
+        """Of a poll, which is the cheaper way once there are too many jobs to read."""
+        self._jobs_a_read = max(_FEWEST_JOBS_A_READ, min(_MOST_JOBS_A_READ, records // _RECORDS_A_JOB))
 
     def note_known(self, jobs: Iterable[Job]) -> None:
         self._known.update(job.raw_id for job in jobs)
@@ -57,9 +62,9 @@ class Follower:
         with contextlib.suppress(StoreError):  # other parts report an outage
             self._hear_agents(names)
         ids = [*dict.fromkeys([*self._awaited, *self._new_ids()])]
-        self.is_behind |= len(ids) > _JOBS_A_READ
+        self.is_behind |= len(ids) > self._jobs_a_read
         with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
-            jobs = [job for found in threads.map(self._slurm.records, ids[-_JOBS_A_READ:]) for job in found]
+            jobs = [job for found in threads.map(self._slurm.records, ids[-self._jobs_a_read :]) for job in found]
         used = {name for job in jobs for name in job.nodes}
         shown = self._slurm.nodes(*used if len(used) <= _NAMED_NODES else ()) if used else []
         nodes = {node.name: node for node in shown if node.name in used}
@@ -79,7 +84,7 @@ class Follower:
         """Slurm numbers jobs in order, and also an array's tasks as they start."""
         first, self._next_id = self._next_id, self._slurm.next_job_id()
         known, self._known = self._known, set()
-        if first is None or self._next_id is None or not 0 <= self._next_id - first <= len(known) + _JOBS_A_READ:
+        if first is None or self._next_id is None or not 0 <= self._next_id - first <= len(known) + self._jobs_a_read:
             self.is_behind = True
             return []
         return [each for each in range(first, self._next_id) if each not in known]

@@ -12,7 +12,7 @@ from slurm_hetero.model.job import GATE_SECONDS, Job
 from slurm_hetero.model.node import Node, Partition, Reservation
 from slurm_hetero.outage import Outage
 from slurm_hetero.scheduler.events import ChangesRead, JobsSubmitted, QueueRead
-from slurm_hetero.scheduler.polling import PollSchedule
+from slurm_hetero.scheduler.polling import LONGEST_REST_SECONDS, REST_PER_SECOND_OF_POLL, PollSchedule
 from slurm_hetero.service.follower import Follower
 from slurm_hetero.service.store_reader import StoreReader
 from slurm_hetero.service.workers import Post, Reading, keep_calling
@@ -42,7 +42,7 @@ class Poller:
         self._looked = TTLCache[int, None](_MOST_USERS_WAITING, poll_seconds / _LOOKS_A_PERIOD)
         self._nodes: list[str] = []
         self._counters: Counters | None = None
-        self._polls_owed = 0
+        self._polls_owed, self._following_took = 0, 0.0
         self._polled = self._marked_waited = self._layout_read = -math.inf
         self._layout: tuple[dict[str, Partition], list[Reservation]] = {}, []
         self.answered = 0.0  # when Slurm answered the poll that was last handed on, or said that none was needed
@@ -100,7 +100,9 @@ class Poller:
         before, now = self._counters, self._slurm.counters()
         self._counters = now
         if before and now and self._is_large:
-            is_unreported = now.turnover != before.turnover and not self._follower.hears_agents
+            # An end that no agent names, or that has a long epilog, waits for a poll. Slurm must still show it then.
+            may_wait = self._follower.hears_agents and self._slurm.ended_jobs_stay_seconds > 2 * LONGEST_REST_SECONDS
+            is_unreported = now.turnover != before.turnover and not may_wait
             if now.edits != before.edits or is_unreported or self._follower.is_behind:
                 self._polls_owed = 1
         elif not (before and now) or now._replace(states=before.states) != before:
@@ -137,6 +139,7 @@ class Poller:
                 yield None
             # A rate limit counts a poll as it does a read of one job.
             self._is_large = len(jobs) + len(nodes) > _LARGE_RECORDS and not self._slurm.is_rate_limited
+            self._follower.note_size(len(jobs) + len(nodes))
             self.answered = answered
             settings = self._slurm.pace, self._slurm.ageing
             yield QueueRead(asked, self._schedule.period, jobs, nodes, *self._layout, *settings)
@@ -170,11 +173,18 @@ class Poller:
         time.sleep(_REST_SECONDS)
 
     def _follow(self) -> None:
-        """Where polls are far apart."""
-        time.sleep(_FOLLOW_SECONDS)
+        """Where polls are far apart. A slurmctld that is slow to answer gets as much rest as after a poll."""
+        took, self._following_took = self._following_took, 0.0
+        time.sleep(REST_PER_SECOND_OF_POLL * took if took > _FOLLOW_SECONDS else _FOLLOW_SECONDS)
         polls_keep_up = self._marked_waited >= self._polled and self._schedule.period <= self._poll_seconds
         if not (self._is_on and self._is_large) or polls_keep_up:
             self._follower.pause()
-        elif (changes := self._follower.read(self._nodes)).jobs:
+            return
+        started = time.monotonic()
+        try:
+            changes = self._follower.read(self._nodes)
+        finally:
+            self._following_took = time.monotonic() - started
+        if changes.jobs:
             self._post(changes)
             self._note_marked(changes.jobs)

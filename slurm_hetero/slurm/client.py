@@ -22,7 +22,15 @@ from slurm_hetero.slurm.gres_conf import config_lines
 from slurm_hetero.slurm.groups import is_admitted
 from slurm_hetero.slurm.limits import FACTOR_COLUMNS, Factors, Limits, accounts_under, factors_from
 from slurm_hetero.slurm.sending import send
-from slurm_hetero.slurm.settings import Rights, ageing_from, limits_rate, pace_from, rights_from, settings_from
+from slurm_hetero.slurm.settings import (
+    Rights,
+    ageing_from,
+    limits_rate,
+    min_job_age_from,
+    pace_from,
+    rights_from,
+    settings_from,
+)
 from slurm_hetero.slurm.submission import Submission
 
 log = logging.getLogger(__name__)
@@ -126,6 +134,10 @@ class Slurm:
     @property
     def is_rate_limited(self) -> bool:
         return limits_rate(self._settings, os.geteuid())
+
+    @property
+    def ended_jobs_stay_seconds(self) -> float:
+        return min_job_age_from(self._settings)
 
     @property
     def version(self) -> tuple[int, ...]:

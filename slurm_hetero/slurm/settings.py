@@ -40,6 +40,11 @@ def ageing_from(settings: Mapping[str, str]) -> Ageing:
     return Ageing.LAST_BEGIN if "limits" in settings.get("AccountingStorageEnforce", "") else Ageing.FIRST_BEGIN
 
 
+def min_job_age_from(settings: Mapping[str, str]) -> float:
+    """For how many seconds Slurm shows a job that has ended. To Slurm, 0 is for ever."""
+    return words.number(settings.get("MinJobAge", "").removesuffix(" sec")) or math.inf
+
+
 def limits_rate(settings: Mapping[str, str], user: int | None = None) -> bool:
     """Whether slurmctld limits this user's RPCs, or else a plain user's."""
     is_exempt = user == 0 or f"({user})" in settings.get("SlurmUser", "")

@@ -11,6 +11,7 @@ from slurm_hetero.scheduler.events import ChangesRead, JobsSubmitted
 from slurm_hetero.service import follower, poller
 from slurm_hetero.slurm.commands import SlurmError
 from slurm_hetero.slurm.counters import Counters, counters_from
+from slurm_hetero.slurm.settings import min_job_age_from
 from slurm_hetero.store.live import Turn
 
 
@@ -22,7 +23,7 @@ class Cluster:
             monkeypatch.setattr(module, "time", clock)
         monkeypatch.setattr(poller, "keep_calling", mock.Mock())
         monkeypatch.setattr(poller, "_LARGE_RECORDS", -1 if is_large else 2000)
-        self.slurm = slurm = mock.MagicMock(is_rate_limited=False)
+        self.slurm = slurm = mock.MagicMock(is_rate_limited=False, ended_jobs_stay_seconds=300)
         slurm.counters = lambda: self.counters
         slurm.next_job_id = lambda: len(self.jobs) + 1
         slurm.poll_jobs.side_effect = lambda: iter(self.jobs.values())
@@ -114,6 +115,36 @@ def test_a_job_that_goes_on_elsewhere_is_not_asked_for_without_end(large):
 def test_with_silent_agents_a_poll_shows_what_has_ended(large):
     large.count("turnover")
     assert large.polls_in(4) == 1
+
+
+@pytest.mark.parametrize(("min_job_age", "polls"), [("10 sec", 1), ("300 sec", 0), ("0 sec", 0)])
+def test_an_end_that_no_agent_names_is_read_before_slurm_forgets_it(large, min_job_age, polls):
+    large.slurm.ended_jobs_stay_seconds = min_job_age_from({"MinJobAge": min_job_age})
+    large.turns.add(Turn(1, large.submit(state=State.RUNNING), has_ended=False))
+    large.count("turnover")
+    assert large.polls_in(4) == polls
+
+
+@pytest.mark.parametrize(("queue", "polls", "reads"), [(2000, 1, 0), (20_000, 0, 50)])
+def test_jobs_are_read_singly_only_while_a_poll_would_cost_more(large, queue, polls, reads):
+    large.slurm.poll_jobs.side_effect = lambda: iter([replace(job(), mark=None)] * queue)
+    large.count("edits")
+    large.polls_in(4)
+    for _ in range(50):
+        large.submit()
+    assert (large.polls_in(20), large.slurm.records.call_count) == (polls, reads)
+
+
+@pytest.mark.parametrize(("took", "rest"), [(1, 2), (5, 15)])
+def test_a_slow_slurmctld_is_followed_no_harder_than_it_is_polled(large, took, rest):
+    def slowly():
+        large.now += took
+
+    large.slurm.next_job_id = slowly
+    large.poller._follow()
+    poller.time.sleep.reset_mock()
+    large.poller._follow()
+    poller.time.sleep.assert_called_once_with(rest)
 
 
 def test_a_flood_of_jobs_is_read_by_one_poll(large):
