@@ -28,7 +28,7 @@ from slurm_hetero.slurm.limits import Limits, accrue_limit, broken_limit, broken
 
 log = logging.getLogger(__name__)
 _LIMITS_SECONDS = 2
-_READS_AT_ONCE = 3
+_READS_AT_ONCE, _NODES_A_READ = 3, 1000
 
 
 class SlurmCalls:
@@ -46,11 +46,14 @@ class SlurmCalls:
         self._updates = WorkQueue("updates", self._update, outage, batch=slurm.batch_size)
         self._scripts = WorkQueue("scripts", self._read, outage)
         self._reads = WorkQueue("reads", self._read, outage, threads=_READS_AT_ONCE)
+        self._nodes = WorkQueue("reads", self._read_nodes, outage, batch=_NODES_A_READ)
         self._limits = -math.inf, Limits("", {})  # when they were read, and what they were
 
     def ask(self, question: Question[Any]) -> None:
         if isinstance(question, UpdateJob):
             self._updates.put(question)
+        elif isinstance(question, ReadNode):
+            self._nodes.put(question)
         else:
             calls = self._scripts if isinstance(question, FetchScripts) else self._reads
             calls.put((time.monotonic() + question.timeout, question))
@@ -60,6 +63,17 @@ class SlurmCalls:
         if time.monotonic() < deadline:
             self._post(answer(question, lambda: self._find(question)))
 
+    def _read_nodes(self, asked: Sequence[ReadNode]) -> None:
+        """Each read makes slurmctld send every node. So all that were asked for before it began share one."""
+        try:
+            shown = {node.name: node for node in self._slurm.nodes(*dict.fromkeys(each.node for each in asked))}
+        except SlurmError as error:
+            for question in asked:
+                self._post(Unanswered(question, str(error)))
+            return
+        for question in asked:
+            self._post(Answered(question, shown.get(question.node)))
+
     def _find(self, question: Question[Any]) -> object:
         match question:
             case FetchScripts(jobs=jobs):
@@ -68,8 +82,6 @@ class SlurmCalls:
                 return self._slurm.gpus(job)
             case ReadJob(job=job_id):
                 return self._slurm.job(job_id)
-            case ReadNode(node=node):
-                return next(iter(self._slurm.nodes(node)), None)
             case ReadPending(partitions=partitions):
                 return self._slurm.pending_in(partitions)
             case RequeueJob():
