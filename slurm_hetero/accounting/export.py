@@ -19,7 +19,7 @@ from slurm_hetero.model.device import ACCELERATOR_KINDS, CPU
 from slurm_hetero.model.text import counted
 from slurm_hetero.slurm import past, words
 from slurm_hetero.slurm.commands import Commands
-from slurm_hetero.tables.reader import Table, TableError, read_in_parts
+from slurm_hetero.tables.reader import NoHeaderError, Table, TableError, read_in_parts
 from slurm_hetero.tables.runs import read_times
 
 MAX_BYTES = 4 << 30
@@ -115,6 +115,9 @@ def _tables(path: Path) -> Iterator[Table]:
             file = io.TextIOWrapper(raw, webencodings.decode(raw.peek(), "utf-8")[1].name, errors="replace")
             lines = iter(functools.partial(file.readline, _LONGEST_LINE), "")
             yield from read_in_parts(path, as_csv(lines), _REQUIRED, _ROWS_AT_ONCE)
+    except NoHeaderError as error:
+        command = f"sacct --allusers --allocations --parsable2 --starttime now-30days --format {past.COLUMNS}"
+        raise NoHeaderError(error.cause, f"Make the export with: {command}") from None
     except OSError as error:
         raise TableError(f"{path}: {error.strerror}") from error
 

@@ -58,6 +58,6 @@ def survey(
     with Console(stderr=True).status("Comparing like jobs") as status:
         shared = sharing(history)
         parts = list(findings(history, shared, replays, settings, lambda what: status.update(f"Replaying {what}")))
-        survey_page(history, shared, parts, described).save(page)
+        survey_page(history, shared, parts).save(page)
     print(verdict.headline(parts))
     print(f"Wrote {page}, on {counted(len(history.start), 'job')}. It names users and their jobs.")

@@ -85,6 +85,11 @@ def findings(
         yield Findings(source, pinning, crowding, now, as_asked, cases.get(True))
 
 
+def known_figures(history: History) -> list[str]:
+    """The names of those that the export's columns can give."""
+    return ["hours_saved"] + ["wait"] * history.says_waits + ["lost"] * history.says_losses
+
+
 def _judged(source: Source, now: Figures, ours: Figures, replayed: int) -> Case:
     part = source.part
     gains = {
@@ -92,6 +97,7 @@ def _judged(source: Source, now: Figures, ours: Figures, replayed: int) -> Case:
         "wait": (ours.wait.onto(now.wait.value, -1), max(WORTH_SECONDS, WORTH_WAIT * now.wait.value)),
         "lost": (ours.lost.onto(now.lost.value, -1), WORTH_JOBS * len(part.all_jobs)),
     }
+    gains = {name: each for name, each in gains.items() if name in known_figures(part.history)}
     better = tuple(name for name, (gain, worth) in gains.items() if gain.low > 0 and gain.value >= worth)
     worse = tuple(name for name, (gain, worth) in gains.items() if gain.high < 0 and gain.value <= -worth)
     is_open = (

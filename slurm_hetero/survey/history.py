@@ -84,6 +84,13 @@ class History:
     node_kinds: Mapping[str, NodeKind]
     left_out: Counter[LeftOut]
     has_states: bool
+    says_waits: bool
+    guessed_nodes: int  # whose kind is known only from their names
+
+    @property
+    def says_losses(self) -> bool:
+        """Without states, a timeout still shows by its length."""
+        return self.has_states or bool((self.ending == Ending.TIMEOUT).any())
 
     @property
     def says_requests(self) -> bool:
@@ -105,7 +112,7 @@ def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, Node
     apps, routes, kinds, units, sizes = Codes[App](), Codes[Route](), Codes[str](), Codes[str](), Codes[Hashable]()
     numbers, codes = array("d"), array("q")
     by_node: dict[str, array[int]] = defaultdict(lambda: array("i"))
-    left_out, count, parts, has_states = Counter[LeftOut](), 0, 0, False
+    left_out, count, parts, has_states, says_waits = Counter[LeftOut](), 0, 0, False, False
 
     @cache
     def kind_on(node: str, device: str) -> str:
@@ -121,7 +128,7 @@ def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, Node
         if count > MOST_JOBS or parts > MOST_PARTS:
             limits = f"{MOST_JOBS:,} jobs, or {MOST_PARTS:,} counting one for each node"
             raise HeteroError(f"{origin}: more than {limits}. Take fewer days")
-        held, has_states = job.allocation, has_states or bool(job.state)
+        held, has_states, says_waits = job.allocation, has_states or bool(job.state), job.submit is not None
         own_kinds = {kind_on(node, held.device) for node in job.nodes}
         numbers.extend((job.submit or job.start, job.start, job.end or np.nan, job.suspended))
         numbers.extend((held.amount, job.limit or np.nan, held.memory_mb / len(job.nodes)))
@@ -146,7 +153,7 @@ def history_of(jobs: Iterable[Accounted | LeftOut], described: Mapping[str, Node
     return History(
         submit, start, end, seconds, slots, limit, memory, cores, nodes, ending, interactive, spanned > 1,
         app, route_of, size_of, kind, unit, named, list(routes), list(kinds), list(units),
-        by_node, node_kinds, left_out, has_states,
+        by_node, node_kinds, left_out, has_states, says_waits, len(node_kinds.keys() - described.keys()),
     )  # fmt: skip
 
 

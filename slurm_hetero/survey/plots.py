@@ -9,7 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from slurm_hetero.model.text import span
 from slurm_hetero.page import Page
-from slurm_hetero.survey.findings import Findings
+from slurm_hetero.survey.findings import Findings, known_figures
 from slurm_hetero.survey.history import Floats
 from slurm_hetero.survey.ranges import Range
 from slurm_hetero.survey.replay import Figures
@@ -22,18 +22,23 @@ _POINTS = 200
 
 def gains(page: Page, found: Findings, cases: Mapping[str, Figures]) -> None:
     part = found.source.part
-    panels: dict[str, tuple[list[Range], Callable[[float], str]]] = {
-        f"{part.hours_name} saved": ([share_of_hours(part, each.hours_saved) for each in cases.values()], share),
-        "mean wait": ([each.wait for each in cases.values()], span),
-        "jobs lost to their model": ([each.lost for each in cases.values()], count),
+    saved = [share_of_hours(part, each.hours_saved) for each in cases.values()]
+    every: dict[str, tuple[str, list[Range], Callable[[float], str]]] = {
+        "hours_saved": (f"{part.hours_name} saved", saved, share),
+        "wait": ("mean wait", [each.wait for each in cases.values()], span),
+        "lost": ("jobs lost to their model", [each.lost for each in cases.values()], count),
     }
+    panels = [every[name] for name in known_figures(part.history)]
 
     def draw(row: Sequence[Axes]) -> None:
-        for axes, (title, (figures, written)) in zip(row, panels.items(), strict=True):
+        for axes, (title, figures, written) in zip(row, panels, strict=False):
             _bars(axes, title, figures, written, [_COLOURS[name] for name in cases])
+        for axes in row[len(panels) :]:
+            axes.set_axis_off()
         row[0].set_yticks(range(len(cases)), [name.replace("users ", "users\n") for name in cases])
 
-    page.plots(f"{part.name} jobs, now and with slurm-hetero: {', '.join(panels)}", draw, 3, 0.4 + 0.42 * len(cases))
+    titles = ", ".join(title for title, *_ in panels)
+    page.plots(f"{part.name} jobs, now and with slurm-hetero: {titles}", draw, len(every), 0.4 + 0.42 * len(cases))
 
 
 def speeds(page: Page, found: Findings, models: Sequence[int], fastest: int) -> None:
@@ -81,15 +86,15 @@ def losses(page: Page, found: Findings, by_model: Mapping[str, Floats]) -> None:
 def _bars(
     axes: Axes, title: str, figures: Sequence[Range], written: Callable[[float], str], colours: Sequence[str]
 ) -> None:
-    """Each with its range as a line, and its value in words."""
+    """Each with its range as a line, and its value in words at the bar's end, above that line."""
     value, low, high = np.array(figures).T
     left, right = min(0, low.min()), max(0, high.max())
     width = right - left or 1
     axes.barh(range(len(value)), value, 0.65, color=colours)
-    axes.hlines(range(len(value)), low, high, "#222", linewidth=1.2)
+    axes.hlines(np.arange(len(value)) + 0.24, low, high, "#222", linewidth=1.2)
     axes.axvline(0, color="#222", linewidth=0.6)
     for place, each in enumerate(figures):
-        axes.text(max(0, each.high) + 0.03 * width, place, written(each.value), va="center")
+        axes.text(max(0, each.value) + 0.03 * width, place - 0.08, written(each.value), va="center")
     axes.set(xlim=(left - 0.02 * width, right + 0.4 * width), ylim=(len(value) - 0.5, -0.5), xticks=[], yticks=[])
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     axes.tick_params(length=0)

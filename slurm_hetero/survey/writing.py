@@ -1,6 +1,6 @@
 """The survey's page: the verdict, the figures behind it, what each part loses today, and what was assumed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,7 +10,7 @@ from slurm_hetero.model.device import CPU
 from slurm_hetero.model.text import counted, span
 from slurm_hetero.page import Page
 from slurm_hetero.survey import plots, tables, verdict
-from slurm_hetero.survey.findings import WORTH_HOURS, WORTH_JOBS, WORTH_SECONDS, WORTH_WAIT, Findings
+from slurm_hetero.survey.findings import WORTH_HOURS, WORTH_JOBS, WORTH_SECONDS, WORTH_WAIT, Findings, known_figures
 from slurm_hetero.survey.history import History
 from slurm_hetero.survey.parts import MOST_MODELS
 from slurm_hetero.survey.sharing import Sharing
@@ -28,15 +28,15 @@ from slurm_hetero.survey.wording import (
 )
 
 
-def survey_page(history: History, shared: Sharing, parts: Sequence[Findings], described: Collection[str]) -> Page:
-    """`described` are the nodes whose hardware is known."""
+def survey_page(history: History, shared: Sharing, parts: Sequence[Findings]) -> Page:
     page, by_app = Page("Would slurm-hetero pay on this cluster?"), differences(history)
     page.verdict(verdict.headline(parts), list(verdict.reasons(parts)))
     first, last = (datetime.fromtimestamp(each, UTC) for each in (history.start.min(), history.end.max()))
-    users = len({app.user for app in history.apps})
+    users = len({app.user for app in history.apps} - {""})
+    owners = f" of {counted(users, 'user')}" if users else ""
     page.text(
-        f"From Slurm's accounting, {first:%Y-%m-%d} to {last:%Y-%m-%d}: {counted(len(history.start), 'job')} of "
-        f"{counted(users, 'user')}, on {counted(len(history.node_kinds), 'node')}. "
+        f"From Slurm's accounting, {first:%Y-%m-%d} to {last:%Y-%m-%d}: {counted(len(history.start), 'job')}"
+        f"{owners}, on {counted(len(history.node_kinds), 'node')}. "
         "Brackets and black lines are 95% ranges."
     )
     for found in parts:
@@ -51,7 +51,7 @@ def survey_page(history: History, shared: Sharing, parts: Sequence[Findings], de
         _neighbours(page, found, shared)
     page.heading("What was assumed")
     _assumed(page, parts)
-    _doubts(page, history, parts, users, sum(node not in described for node in history.node_kinds))
+    _doubts(page, history, parts, users)
     tables.nodes(page, shared)
     return page
 
@@ -63,8 +63,14 @@ def _gains(page: Page, found: Findings) -> None:
         {UNPINNED: found.unpinned.figures} if found.unpinned else {}
     )
     plots.gains(page, found, cases)
+    known, unknown = known_figures(part.history), "not in the export"
     rows = [
-        [case, "" if case == NOW else ranged(each.hours_saved), ranged(each.wait, span), ranged(each.lost)]
+        [
+            case,
+            "" if case == NOW else ranged(each.hours_saved),
+            ranged(each.wait, span) if "wait" in known else unknown,
+            ranged(each.lost) if "lost" in known else unknown,
+        ]
         for case, each in cases.items()
     ]
     page.table(["", f"{part.hours_name} saved", "mean wait", "jobs lost"], rows, wraps=False)
@@ -113,7 +119,12 @@ def _pinning(page: Page, found: Findings) -> None:
         plots.pinning(page, found)
     page.text(
         f"{share(part.pinned.sum() / len(part.all_jobs))} of jobs are pinned: their partition, constraint or GPU type "
-        f"keeps them from a model on which they would fit. They waited {count(cost.waited)} hours in all, and "
+        "keeps them from a model on which they would fit."
+    )
+    if not part.history.says_waits:
+        return
+    page.text(
+        f"They waited {count(cost.waited)} hours in all, and "
         f"{count(cost.beside_idle)} of those beside an idle node of such a model. They could have filled "
         f"{count(cost.wanted)} idle {part.hours_name}, beside the {count(part.hours)} that were used."
     )
@@ -122,6 +133,9 @@ def _pinning(page: Page, found: Findings) -> None:
 def _losses(page: Page, found: Findings) -> None:
     part, losses, hours = found.source.part, found.source.losses, found.source.part.history.hours
     page.subheading("Timeouts and failures")
+    if not part.history.says_losses:
+        page.text("The export does not say how jobs ended.")
+        return
     proven, moved = losses.run_again(losses.timeouts), losses.run_again(losses.failures)
     if len(losses.timeouts) or losses.count.value >= 1:
         by_model = {
@@ -144,9 +158,12 @@ def _losses(page: Page, found: Findings) -> None:
         if len(losses.timeouts)
         else "No job ran out of time on a model that is surely slower than another."
     )
+    if not part.history.has_states:
+        return
     page.text(
-        f"{counted(len(losses.failures), 'job')} failed within five minutes, and {count(len(moved))} of those "
-        f"were then run on another model. By how each app fares elsewhere, the model is to blame for "
+        f"{counted(len(losses.failures), 'job')} failed within five minutes. After {count(len(moved))} of those, "
+        "the same app ran on another model, which may be chance. "
+        "By how each app fares elsewhere, the model is to blame for "
         f"{ranged(losses.count.onto(-len(proven), least=0))} of the failures."
         if len(losses.failures)
         else "No job failed within five minutes, as one does on a model that it cannot use."
@@ -175,7 +192,8 @@ def _assumed(page: Page, parts: Sequence[Findings]) -> None:
     page.text(
         f"A gain is worth a trial if its whole range is a gain, and it comes to {WORTH_HOURS:.0%} of the hours, or "
         f"{WORTH_WAIT:.0%} of the mean wait and {span(WORTH_SECONDS)}, or one job in {1 / WORTH_JOBS:.0f}. "
-        "An app is one user's jobs with one name. An hour counts the same on every model, whatever it is billed."
+        "An app is one user's jobs with one name. A job is lost if it fails or times out because its model of GPU or "
+        "CPU does not suit it. An hour counts the same on every model, whatever it is billed."
     )
     if replays := [
         f"{count(jobs)} {each.source.part.name} jobs"
@@ -210,11 +228,16 @@ def _assumed(page: Page, parts: Sequence[Findings]) -> None:
     )
 
 
-def _doubts(page: Page, history: History, parts: Sequence[Findings], users: int, undescribed: int) -> None:
+def _doubts(page: Page, history: History, parts: Sequence[Findings], users: int) -> None:
+    guessed = history.guessed_nodes
     unseen = max(1 - history.hours[each.source.part.jobs].sum() / max(each.source.part.hours, 1e-9) for each in parts)
     doubts = {
-        f"Nodes whose model is guessed from their names: {undescribed:,}. For an export, give --nodes.": undescribed,
+        f"Nodes whose model is guessed from their names: {guessed:,}. For an export, give --nodes.": guessed,
         "The export has no State, so a job that failed early is taken to have completed.": not history.has_states,
+        "The export has neither Eligible nor Submit, so no job is taken to have waited.": not history.says_waits,
+        "The export lacks User or JobName, so unlike jobs are compared, and the speeds may be wrong.": (
+            not users or not any(app.name for app in history.apps)
+        ),
         "The export lacks ReqTRES or Constraints, so every job keeps its model.": not history.says_requests,
         "Slurm does not account for the types of some GPUs, so a request for one does not show. Such a job keeps to "
         "the models on which its app ran. Add each type, as in gres/gpu:a100, to AccountingStorageTRES.": any(

@@ -28,6 +28,12 @@ class TableError(HeteroError):
     pass
 
 
+class NoHeaderError(TableError):
+    def __init__(self, cause: str, fix: str = "Add or correct it") -> None:
+        super().__init__(f"{cause}. {fix}")
+        self.cause = cause
+
+
 def as_text(cell: str) -> str:
     """Keeps a spreadsheet from running a cell as a formula. Reading undoes it."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
@@ -152,7 +158,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
                 best = found, len(cells), delimiter, index, line
     found, _, delimiter, index, line = best
     if found < len(required):
-        raise TableError(f"{path}, line {line}: no header with the columns {', '.join(required)}. Add or correct it")
+        raise NoHeaderError(f"{path}, line {line}: no header with the columns {', '.join(required)}")
     return delimiter, index
 
 

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.simulate.compare import play_marked
 from slurm_hetero.slurm.past import COLUMNS
 from slurm_hetero.survey import replay
-from slurm_hetero.survey.findings import findings
+from slurm_hetero.survey.findings import Case, Verdict, findings
 from slurm_hetero.survey.pinning import pinning_of
-from slurm_hetero.survey.ranges import change
+from slurm_hetero.survey.ranges import Range, change
 from slurm_hetero.survey.samples import UNDER_WAY, Sample
 from slurm_hetero.survey.sharing import sharing
-from slurm_hetero.survey.verdict import headline
+from slurm_hetero.survey.verdict import headline, reasons
 
 PINS = [{"Partition": "old"}, {"Constraints": "volta"}, {"ReqTRES": "cpu=1,gres/gpu:v100=1"}]
 
@@ -115,6 +116,31 @@ def test_without_requests_in_the_export_every_job_keeps_its_model(tmp_path):
     past.on_two_models(2000, 1000, pairs=60)
     assert {len(each) for each in sample_of(past).scenario(unpinned=False).devices.values()} == {1}
     assert headline(surveyed(past, unpins=False)).startswith("Not clear")
+
+
+def with_cases(past, lost_if_unpinned=(0, 0, 5), gains=("hours_saved",)):
+    """The same hours are saved, whether or not users stop pinning."""
+    past.on_two_models(2000, 1000)
+    (found,) = surveyed(past)
+    figures = replay.Figures(Range(3, 2, 4), Range.exactly(0), Range(0, 0, 5))
+    as_asked = Case(figures, Verdict.WORTH_IT, ("hours_saved",), replayed=40)
+    unpinned = replace(as_asked, figures=figures._replace(lost=Range(*lost_if_unpinned)), gains=gains)
+    return replace(found, as_asked=as_asked, unpinned=unpinned)
+
+
+def test_unpinning_is_in_the_verdict_only_if_it_adds_something(past):
+    assert "pinning" not in " ".join(reasons([with_cases(past)]))
+
+
+def test_the_verdict_gives_the_jobs_that_unpinning_would_lose(past):
+    found = with_cases(past, (9, 0, 20), ("hours_saved", "wait"))
+    assert "might then be lost on an unsuitable model: 9 (0 to 20)" in " ".join(reasons([found]))
+
+
+def test_users_are_not_said_to_pin_where_the_export_does_not_say(tmp_path):
+    found = with_cases(Past(tmp_path, COLUMNS.replace("ReqTRES,", "")))
+    parts = [replace(found, as_asked=Case(found.now, Verdict.NOT_CLEAR))]
+    assert headline(parts) == "Worth a trial if jobs may run on any model. The export does not say if they may."
 
 
 @pytest.mark.parametrize("slowdown", [1, 1.5])

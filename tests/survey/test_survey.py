@@ -272,3 +272,27 @@ def test_a_history_with_no_job_that_can_be_replayed_still_gives_a_page(past, cel
     for _ in range(120):
         past.add(100, after=1, **cells)
     assert "What was assumed" in past.page()
+
+
+def test_the_page_gives_no_figure_for_what_the_export_lacks(tmp_path):
+    past = Past(tmp_path, "JobID,Start,End,NodeList,AllocTRES")
+    past.on_two_models(2 * HOUR, HOUR)
+    page = past.page()
+    assert "<td>now</td><td></td><td>not in the export</td><td>not in the export</td>" in page
+    assert "40 jobs, on 2 nodes" in page and "one user&#39;s. If" not in page and "No job failed" not in page
+
+
+def test_a_verdict_that_rests_on_node_names_says_so(past):
+    for _ in range(100):
+        past.add(100)
+    nodes = past.file.with_name("nodes.txt")
+    nodes.write_text(NODES)
+    guessed, known = (past.page(*options).partition("</div>")[0] for options in ([], ["--nodes", str(nodes)]))
+    assert "CPU jobs: little to gain" in known and "--nodes" not in known and "--nodes" in guessed
+
+
+@pytest.mark.parametrize("text", ["", "JobID  Start  End\n-----  -----  ---\n", "JobID|Start|End|NodeList\n"])
+def test_a_file_that_is_no_export_is_told_how_to_make_one(past, text):
+    past.file.write_text(text)
+    with pytest.raises(HeteroError, match=f"sacct .*--parsable2 .*--format {COLUMNS}"):
+        list(export.read_export(past.file))
