@@ -99,14 +99,14 @@ def truth(file: Path, seeds: range) -> None:
             "lost": (after.lost.sum(), ours.lost),
             "lost now": (before.lost.sum(), found.now.lost),
         }
-        held.update({name: each.low <= true <= each.high for name, (true, each) in cases.items()})
+        held.update({name: int(each.low <= true <= each.high) for name, (true, each) in cases.items()})
         shown = "; ".join(f"{name} {true:.0f}, found {ranged(each)}" for name, (true, each) in cases.items())
         print(
             f"{seed} {found.source.part.name} {before.hours.sum():.0f} h, wait {found.now.wait.value:.0f}: "
             f"{shown}; {found.as_asked.verdict.name}",
             flush=True,
         )
-    print(f"Held, of {len(seeds)}:", {name: int(count) for name, count in held.items()})
+    print(f"Held, of {len(seeds)}:", dict(held))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 
 import numpy as np
 
+from slurm_hetero.model.job import GATE_SECONDS
 from slurm_hetero.scheduler.settings import Settings
 from slurm_hetero.survey.history import History
 from slurm_hetero.survey.losses import losses_of
@@ -13,7 +14,7 @@ from slurm_hetero.survey.models import model_speeds
 from slurm_hetero.survey.parts import parts_of
 from slurm_hetero.survey.pinning import Pinning, pinning_of
 from slurm_hetero.survey.ranges import Range
-from slurm_hetero.survey.replay import Figures, as_recorded, replay
+from slurm_hetero.survey.replay import WAIT_FOR_LOAD, Figures, as_recorded, replay
 from slurm_hetero.survey.samples import Source
 from slurm_hetero.survey.sharing import Sharing
 
@@ -114,7 +115,9 @@ def _without_a_replay(source: Source, now: Figures, has_jobs: bool) -> Case:
     worth = WORTH_HOURS * source.part.hours
     was_compared = source.part.history.says_requests and most_saved(source, only_unknown=True) < worth
     verdict = Verdict.TOO_LITTLE if most < worth else Verdict.NONE_FOUND if was_compared else Verdict.NOT_CLEAR
-    return Case(now._replace(hours_saved=Range(0, -most, most)), verdict if has_jobs else Verdict.TOO_FEW_JOBS)
+    wait, reach = now.wait.value, now.wait.value * WAIT_FOR_LOAD * most / max(1e-9, source.part.hours)
+    figures = Figures(Range(0, -most, most), Range(wait, max(0, wait - reach), wait + reach + GATE_SECONDS), now.lost)
+    return Case(figures, verdict if has_jobs else Verdict.TOO_FEW_JOBS)
 
 
 def most_saved(source: Source, only_unknown: bool = False) -> float:

@@ -22,7 +22,7 @@ _FEWEST_JOBS, _MOST_JOBS = 30, 160  # of a sample
 _LOOKS = 6000  # at a waiting job, in one replay. They are what takes the time.
 _LOOKS_TO_DOUBLE, _IDLE_SECONDS = 250, 600
 _NO_WAIT_SECONDS = 60
-_WAIT_FOR_LOAD = 4  # a queue grows by so many percent with each percent of load, at a load of three quarters
+WAIT_FOR_LOAD = 4  # a queue grows by so many percent with each percent of load, at a load of three quarters
 
 
 class Played(NamedTuple):
@@ -120,7 +120,7 @@ def _scaled_up(source: Source, before: Sequence[Played], after: Sequence[Played]
     # lacks, such as limits, so the range also has the replay's own change.
     queued = 1 + plain.waited.sum() / weights.sum() / _NO_WAIT_SECONDS
     scale = (1 + now.wait.value / _NO_WAIT_SECONDS) / queued
-    by_load = _WAIT_FOR_LOAD * by_speeds / hours.sum() * plain.waited.sum()
+    by_load = WAIT_FOR_LOAD * by_speeds / hours.sum() * plain.waited.sum()
     longer = changed(ours.waited - plain.waited, weights, common_error=by_load)
     scales = min(scale, queued), min(scale, 1), scale
     waits = [longer.onto(now.wait.value, each * count / len(part.all_jobs), least=0) for each in scales]

@@ -215,7 +215,7 @@ def _assumed(page: Page, parts: Sequence[Findings]) -> None:
         if not found.as_asked.replayed:
             page.text(
                 f"{found.source.part.name} jobs were not replayed as they are, since nothing was found to act on. "
-                "Their range of hours is the most that a choice of model might save or cost."
+                "Their ranges are the most that a choice of model might save or cost."
             )
     if any(each.unpinned for each in parts):
         page.text(
