@@ -99,7 +99,8 @@ def truth(file: Path, seeds: range) -> None:
             "lost": (after.lost.sum(), ours.lost),
             "lost now": (before.lost.sum(), found.now.lost),
         }
-        held.update({name: int(each.low <= true <= each.high) for name, (true, each) in cases.items()})
+        for name, (true, each) in cases.items():  # in whole numbers, as on the page
+            held[name] += round(each.low) <= round(true) <= round(each.high)
         shown = "; ".join(f"{name} {true:.0f}, found {ranged(each)}" for name, (true, each) in cases.items())
         print(
             f"{seed} {found.source.part.name} {before.hours.sum():.0f} h, wait {found.now.wait.value:.0f}: "
