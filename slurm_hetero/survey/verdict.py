@@ -73,7 +73,8 @@ def _outcome(found: Findings, case: Case) -> str:
     if costs:
         return f"no gain is sure, and slurm-hetero would {costs}."
     if case.verdict is Verdict.TOO_LITTLE:
-        return f"slurm-hetero would {clauses['hours_saved']}, and hardly shorten waits or save jobs."
+        most = f"{share(max(0, saved.high))} of the {part.hours_name}"
+        return f"little to gain. At the most, {most} would be saved, and hardly any waits or jobs."
     return f"no large gain is sure. slurm-hetero might {clauses['hours_saved']}. More --replays may settle it."
 
 

@@ -17,5 +17,5 @@ def lines_on(warm: WarmStart) -> Iterator[str]:
             ratio = LogEstimate(group[device].log_seconds, Z90 * group[device].variance ** 0.5).plain()
             yield f"  {device:{max(map(len, others))}}  {ratio.value:.2f}× ({ratio.low:.2f} to {ratio.high:.2f})"
     if not warm.speeds:
-        yield "Loaded no speeds: too few batches of like jobs were spread over several models."
+        yield "Loaded no speeds: there is one model, or too few batches of like jobs were spread over several."
     yield f"This gives way to what the service measures, and goes after {KEPT_DAYS} days, or with --undo."

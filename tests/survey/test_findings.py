@@ -231,3 +231,10 @@ def test_a_history_of_every_sort_of_job_can_be_replayed(past):
         past.add(seconds, node, name, gpu, after=chance.randrange(900), waited=waited, **cells)
     (found,) = surveyed(past)
     assert found.as_asked.replayed and all(each.low <= each.value <= each.high for each in found.as_asked.figures)
+
+
+def test_a_change_within_the_noise_is_not_given_as_a_cost(past):
+    found = with_cases(past)
+    case = Case(found.now._replace(hours_saved=Range(-0.1, -0.7, 0.5)), Verdict.TOO_LITTLE, replayed=40)
+    said = next(reasons([replace(found, as_asked=case)]))
+    assert said.startswith("GPU jobs: little to gain. At the most, 3.0% of the GPU-hours")
