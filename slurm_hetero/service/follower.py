@@ -3,8 +3,10 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_hetero.model.job import Job, State
@@ -34,6 +36,7 @@ class Follower:
         self._known = set[int]()  # new ids that have been read already
         self._turns = set[Turn]()
         self._awaited: dict[int, _Awaited] = {}
+        self._without_nodes = deque[ChangesRead]()
         self._heard, self._jobs_a_read = -math.inf, _FEWEST_JOBS_A_READ
 
     @property
@@ -50,9 +53,27 @@ class Follower:
     def pause(self) -> None:
         self._next_id, self._known, self._awaited = None, set(), {}
 
-    def read(self, nodes: Sequence[str]) -> ChangesRead:
+    def read_jobs(self, nodes: Sequence[str]) -> ChangesRead:
+        """Those that wait or have ended. One that runs comes with its nodes, which count it."""
+        with self._or_behind():
+            read = self._read(nodes)
+        if any(job.nodes for job in read.jobs):
+            self._without_nodes.append(read)
+        return replace(read, jobs=[job for job in read.jobs if not _holds_nodes(job)])
+
+    def read_nodes(self) -> list[ChangesRead]:
+        """Of the jobs that have been read since the last call. slurmctld sends every node, so this can take seconds."""
+        reads = [self._without_nodes.popleft() for _ in range(len(self._without_nodes))]
+        used = {name for read in reads for job in read.jobs for name in job.nodes}
+        with self._or_behind():
+            shown = self._slurm.nodes(*used if len(used) <= _NAMED_NODES else ()) if used else []
+        nodes = {node.name: node for node in shown if node.name in used}
+        return [ChangesRead(read.asked, [*filter(_holds_nodes, read.jobs)], nodes) for read in reads]
+
+    @contextlib.contextmanager
+    def _or_behind(self) -> Iterator[None]:
         try:
-            return self._read(nodes)
+            yield
         except BaseException:
             self.is_behind = True
             raise
@@ -65,15 +86,12 @@ class Follower:
         self.is_behind |= len(ids) > self._jobs_a_read
         with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
             jobs = [job for found in threads.map(self._slurm.records, ids[-self._jobs_a_read :]) for job in found]
-        used = {name for job in jobs for name in job.nodes}
-        shown = self._slurm.nodes(*used if len(used) <= _NAMED_NODES else ()) if used else []
-        nodes = {node.name: node for node in shown if node.name in used}
         self._awaited = {
             job.raw_id: awaited._replace(tries_left=awaited.tries_left - 1)
             for job in jobs
             if (awaited := self._awaited.get(job.raw_id)) and awaited.tries_left > 1 and _lags(job, awaited)
         }
-        return ChangesRead(asked, jobs, nodes)
+        return ChangesRead(asked, jobs)
 
     def _hear_agents(self, nodes: Sequence[str]) -> None:
         before, self._turns = self._turns, self._live.turnover(nodes)
@@ -88,6 +106,10 @@ class Follower:
             self.is_behind = True
             return []
         return [each for each in range(first, self._next_id) if each not in known]
+
+
+def _holds_nodes(job: Job) -> bool:
+    return bool(job.nodes) and not job.finished
 
 
 def _lags(job: Job, awaited: _Awaited) -> bool:

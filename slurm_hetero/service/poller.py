@@ -1,5 +1,6 @@
 """Reads all of Slurm once in each period, unless that would show nothing new. In between, what has been reported."""
 
+import contextlib
 import itertools
 import math
 import threading
@@ -42,13 +43,14 @@ class Poller:
         self._looked = TTLCache[int, None](_MOST_USERS_WAITING, poll_seconds / _LOOKS_A_PERIOD)
         self._nodes: list[str] = []
         self._counters: Counters | None = None
-        self._polls_owed, self._following_took = 0, 0.0
+        self._polls_owed, self._took = 0, dict[str, float]()
         self._polled = self._marked_waited = self._layout_read = -math.inf
         self._layout: tuple[dict[str, Partition], list[Reservation]] = {}, []
         self.answered = 0.0  # when Slurm answered the poll that was last handed on, or said that none was needed
         keep_calling("pass", self._turn, outage)
         keep_calling("look", self._look, outage)
         keep_calling("look", self._follow, outage)
+        keep_calling("look", self._follow_nodes, outage)
 
     def switch(self, on: bool) -> None:
         with self._changed:
@@ -173,18 +175,27 @@ class Poller:
         time.sleep(_REST_SECONDS)
 
     def _follow(self) -> None:
-        """Where polls are far apart. A slurmctld that is slow to answer gets as much rest as after a poll."""
-        took, self._following_took = self._following_took, 0.0
+        """Where polls are far apart."""
+        with self._after_rest("jobs"):
+            polls_keep_up = self._marked_waited >= self._polled and self._schedule.period <= self._poll_seconds
+            if not (self._is_on and self._is_large) or polls_keep_up:
+                self._follower.pause()
+            elif (changes := self._follower.read_jobs(self._nodes)).jobs:
+                self._post(changes)
+                self._note_marked(changes.jobs)
+
+    def _follow_nodes(self) -> None:
+        with self._after_rest("nodes"):
+            for changes in self._follower.read_nodes():
+                self._post(changes)
+
+    @contextlib.contextmanager
+    def _after_rest(self, read: str) -> Iterator[None]:
+        """A slurmctld that is slow to answer gets as much rest as after a poll."""
+        took = self._took.get(read, 0.0)
         time.sleep(REST_PER_SECOND_OF_POLL * took if took > _FOLLOW_SECONDS else _FOLLOW_SECONDS)
-        polls_keep_up = self._marked_waited >= self._polled and self._schedule.period <= self._poll_seconds
-        if not (self._is_on and self._is_large) or polls_keep_up:
-            self._follower.pause()
-            return
         started = time.monotonic()
         try:
-            changes = self._follower.read(self._nodes)
+            yield
         finally:
-            self._following_took = time.monotonic() - started
-        if changes.jobs:
-            self._post(changes)
-            self._note_marked(changes.jobs)
+            self._took[read] = time.monotonic() - started

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 from builders import job
+from story_kit import cpu
 
 from slurm_hetero.model.job import Mark, State
 from slurm_hetero.scheduler.events import ChangesRead, JobsSubmitted
@@ -42,6 +43,7 @@ class Cluster:
         for _ in range(seconds // 2):
             self.now += 2
             self.poller._follow()
+            self.poller._follow_nodes()
             if self.now >= self.poller._schedule.due:
                 self.poller._turn()
         return self.slurm.poll_jobs.call_count - before
@@ -145,6 +147,17 @@ def test_a_slow_slurmctld_is_followed_no_harder_than_it_is_polled(large, took, r
     poller.time.sleep.reset_mock()
     large.poller._follow()
     poller.time.sleep.assert_called_once_with(rest)
+
+
+def test_new_and_ended_jobs_do_not_wait_for_the_read_of_nodes_which_is_slow(large):
+    large.slurm.nodes.side_effect = lambda *names: [cpu(name) for name in names]
+    new = large.submit()
+    ended = large.submit(state=State.SUCCEEDED, nodes=("n1",))
+    started = large.submit(state=State.RUNNING, nodes=("n2",))
+    large.poller._follow()
+    assert ([raw_id for raw_id, _ in large.told()], large.slurm.nodes.called) == ([new, ended], False)
+    large.poller._follow_nodes()
+    assert (large.told()[2:], set(large.events[-1].nodes)) == ([(started, State.RUNNING)], {"n1", "n2"})
 
 
 def test_a_flood_of_jobs_is_read_by_one_poll(large):
