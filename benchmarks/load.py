@@ -89,7 +89,9 @@ def time_to_know(bench: Bench, name: str) -> None:
         seconds = time.monotonic() - began
     for what, own in zip(("a new job is decided", "an ended job is stored"), zip(*lags, strict=True), strict=True):
         known = [each for each in own if each is not None]
-        figure = f"{len(known)} of {len(own)}" + (f", within {max(known):.1f} s" if known else "")
+        figure = f"{len(known)} of {len(own)}" + (
+            f", in {', '.join(f'{each:.1f}' for each in known)} s" if known else ""
+        )
         report(f"{name}: {what}", figure, "5 s")
     report(f"{name}: reads of the whole queue in those {seconds:.0f} s", str(calls["REQUEST_JOB_INFO"]))
     times = re.findall(r"REQUEST_((?:JOB|NODE)_INFO\w*) .*ave_time:(\d+)", bench.run("sdiag"))

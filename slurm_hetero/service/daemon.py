@@ -1,6 +1,7 @@
 """The real world around the scheduler: Slurm, Redis and the clock become events, and instructions calls."""
 
 import contextlib
+import ctypes
 import gc
 import logging
 import socket
@@ -46,15 +47,18 @@ from slurm_hetero.switch import Switch
 log = logging.getLogger(__name__)
 _PRUNE_SECONDS, _REST_PER_SECOND_OF_PRUNING = 10, 50
 _FORGETTING_SECONDS = 0.5  # less than a standby takes to become the leader
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def tune_interpreter() -> None:
     gc.set_threshold(200_000)  # by default it looks for cycles after 700 new objects, and a poll can make a million
     sys.setswitchinterval(0.001)  # NumPy lets other threads in many times in a decision, each for this long
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # or each thread keeps for itself the memory of its largest answer
 
 
 class Service:
     def __init__(self, config: ServiceConfig) -> None:
+        tune_interpreter()  # before any thread starts
         self._config, self._slurm = config, best_back_end(config.max_calls_per_second)
         self._connection = connection = Connection(config.redis)
         self._live, self._history = LiveStore(connection), History(connection, config.keep_seconds)
@@ -75,7 +79,6 @@ class Service:
         self._fitter = FitProcess(config.redis, config.keep_seconds, outage, loop.post)
 
     def run(self) -> None:
-        tune_interpreter()
         self._listen()
         keep_calling("pruning", self._prune, self._outage)
         keep_calling("forgetting", self._follow_forgetting, self._outage)
