@@ -1,7 +1,6 @@
 """Which node and device a marked job gets."""
 
 import json
-import sys
 from collections import Counter
 
 import pytest
@@ -72,18 +71,6 @@ def test_an_array_is_moved_task_by_task(site):
         assert (shown["JobState"], shown["Partition"], "TresPerNode" in shown) == ("PENDING", "cpu", False)
 
 
-def test_an_opencl_job_runs_on_the_device_that_it_is_given(site):
-    for node in ("cpu1", "cpu2"):
-        site.start("--exclusive", f"--nodelist={node}", "--time=60")
-    script = f"XDG_CACHE_HOME=$PWD {sys.executable} -W ignore -m slurm_hetero.demo.kernel_job"
-    job = site.submit("--hetero-auto=cpu,gpu", script=script)
-    eventually(lambda: site.history.summary(int(job)), 90)
-    result = json.loads(site.output(job).splitlines()[-1])
-    assert result["device"] == "gpu"
-    in_the_set = 1.506 / 9 * 512**2 * 2000  # the area of the Mandelbrot set, in steps
-    assert result["steps"] == pytest.approx(in_the_set, rel=0.03)
-
-
 def test_a_small_array_is_spread_task_by_task(site):
     site.start_measured("cpu1", WAITING)
     array = site.submit("--hetero-auto", "--array=1-2", script=BUSY)
@@ -103,15 +90,6 @@ def test_the_service_learns_from_unmarked_jobs_that_a_shared_core_halves_speed(s
     }
     assert own["core-wait"].seconds > 1.7
     assert own["wall"].seconds >= 3
-
-
-def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
-    site.start_measured("cpu1", BUSY)
-    site.start_measured("cpu1", BUSY)
-    site.start_measured("cpu2", WAITING)
-    # Two busy jobs halve each other's speed, and the waiting one keeps its own.
-    eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)
-    eventually(lambda: (site.metric("hetero_node_fairness_ratio", basis="measured", node="cpu1") or 0) > 0.8)
 
 
 def test_a_gpu_job_of_snakemakes_is_placed(site):

@@ -1,4 +1,4 @@
-"""The predictor learns from real programs on a live cluster."""
+"""Real programs on a live cluster: they run where they are sent, and are measured and learned from."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from site_kit import BUSY, HETERO
+from site_kit import BUSY, HETERO, WAITING
 from waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -112,3 +112,24 @@ def test_profile_runs_a_script_alone_and_beside_each_probe_on_each_device(site):
     own = [run for run in stored(site, "profile") if run.app.endswith("/python counter.py")]
     assert (len(own), "Stored 20 runs" in text) == (8, True)
     assert not any("hetero-profile" in run.app for run in stored(site, "wall"))
+
+
+def test_an_opencl_job_runs_on_the_device_that_it_is_given(site):
+    for node in ("cpu1", "cpu2"):
+        site.start("--exclusive", f"--nodelist={node}", "--time=60")
+    script = f"XDG_CACHE_HOME=$PWD {sys.executable} -W ignore -m slurm_hetero.demo.kernel_job"
+    job = site.submit("--hetero-auto=cpu,gpu", script=script)
+    eventually(lambda: site.history.summary(int(job)), 90)
+    result = json.loads(site.output(job).splitlines()[-1])
+    assert result["device"] == "gpu"
+    in_the_set = 1.506 / 9 * 512**2 * 2000  # the area of the Mandelbrot set, in steps
+    assert result["steps"] == pytest.approx(in_the_set, rel=0.03)
+
+
+def test_fairness_is_measured_for_the_cluster_and_for_each_node(site):
+    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu1", BUSY)
+    site.start_measured("cpu2", WAITING)
+    # Two busy jobs halve each other's speed, and the waiting one keeps its own.
+    eventually(lambda: 0 < (site.metric("hetero_fairness_ratio", basis="measured") or 1) < 0.6, 60)
+    eventually(lambda: (site.metric("hetero_node_fairness_ratio", basis="measured", node="cpu1") or 0) > 0.8)
