@@ -4,22 +4,10 @@ import json
 import sys
 
 import pytest
+from cluster.test_real_programs import MELT, stored
 from site_kit import HETERO, HOG
 from waiting import eventually
 
-MELT = """
-units lj
-lattice fcc 0.8442
-region box block 0 8 0 8 0 8
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 3.0 1
-pair_style lj/cut 2.5
-pair_coeff 1 1 1.0 1.0
-fix 1 all nve
-run 700
-"""
 # It counts CPU time, not work, so that a change in the machine's own speed does not look like a neighbour.
 COUNTER = """
 import os, time
@@ -36,12 +24,6 @@ def counting(site):
     (site.folder / "counter.py").write_text(COUNTER)
     (site.folder / "stop").unlink(missing_ok=True)
     return f"{sys.executable} counter.py"
-
-
-def stored(site, source):
-    runs = site.history.runs()
-    runs.refresh()
-    return [run for run in runs.items if run.source == source]
 
 
 def test_the_prediction_for_a_shared_core_moves_from_the_prior_to_about_two(site):
