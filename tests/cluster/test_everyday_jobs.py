@@ -211,11 +211,12 @@ def test_a_resting_queue_is_not_read_until_it_changes(site):
 
 def test_a_job_is_followed_by_its_id_and_by_its_agents_word(site):
     def last_read(state):
-        changes = follower.read(["cpu1", "cpu2"])
-        return [each.id for each in changes.jobs if each.state is state] == [job] and changes
+        reads = follower.read_jobs(["cpu1", "cpu2"]), *follower.read_nodes()
+        return [each.id for read in reads for each in read.jobs if each.state is state] == [job] and reads[-1]
 
     follower = Follower(Slurm(site.cluster.environment), site.live)
-    follower.read(["cpu1", "cpu2"])
+    follower.read_jobs(["cpu1", "cpu2"])
+    follower.read_nodes()
     job = site.submit("--hold", "--nodelist=cpu2", "-c3")
     assert last_read(State.BLOCKED)
     site.run("scontrol", "release", job)
