@@ -28,6 +28,7 @@ _POLLS_A_CHANGE = 2  # Slurm does not count what follows, such as a new job's re
 _REST_SECONDS = 0.1  # after a look, however many nudges come
 _LOOKS_A_PERIOD = 4  # at one user's jobs, so that a stream of them shares its reads
 _FOLLOW_SECONDS = 2
+_REST_PER_SECOND_OF_NODES = 9  # slurmctld can start no job while it answers such a read
 _USERS_A_LOOK, _MOST_USERS_WAITING = 4, 1000
 
 
@@ -176,7 +177,7 @@ class Poller:
 
     def _follow(self) -> None:
         """Where polls are far apart."""
-        with self._after_rest("jobs"):
+        with self._after_rest("jobs", REST_PER_SECOND_OF_POLL):
             polls_keep_up = self._marked_waited >= self._polled and self._schedule.period <= self._poll_seconds
             if not (self._is_on and self._is_large) or polls_keep_up:
                 self._follower.pause()
@@ -185,15 +186,14 @@ class Poller:
                 self._note_marked(changes.jobs)
 
     def _follow_nodes(self) -> None:
-        with self._after_rest("nodes"):
+        with self._after_rest("nodes", _REST_PER_SECOND_OF_NODES):
             for changes in self._follower.read_nodes():
                 self._post(changes)
 
     @contextlib.contextmanager
-    def _after_rest(self, read: str) -> Iterator[None]:
-        """A slurmctld that is slow to answer gets as much rest as after a poll."""
-        took = self._took.get(read, 0.0)
-        time.sleep(REST_PER_SECOND_OF_POLL * took if took > _FOLLOW_SECONDS else _FOLLOW_SECONDS)
+    def _after_rest(self, read: str, rest_per_second: float) -> Iterator[None]:
+        """The slower slurmctld was to answer the last such read, the more rest it gets."""
+        time.sleep(max(_FOLLOW_SECONDS, rest_per_second * self._took.get(read, 0.0)))
         started = time.monotonic()
         try:
             yield

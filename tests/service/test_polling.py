@@ -137,7 +137,7 @@ def test_jobs_are_read_singly_only_while_a_poll_would_cost_more(large, queue, po
     assert (large.polls_in(20), large.slurm.records.call_count) == (polls, reads)
 
 
-@pytest.mark.parametrize(("took", "rest"), [(1, 2), (5, 15)])
+@pytest.mark.parametrize(("took", "rest"), [(0.5, 2), (5, 15)])
 def test_a_slow_slurmctld_is_followed_no_harder_than_it_is_polled(large, took, rest):
     def slowly():
         large.now += took
@@ -147,6 +147,18 @@ def test_a_slow_slurmctld_is_followed_no_harder_than_it_is_polled(large, took, r
     poller.time.sleep.reset_mock()
     large.poller._follow()
     poller.time.sleep.assert_called_once_with(rest)
+
+
+def test_reads_of_nodes_take_at_most_a_tenth_of_the_time(large):
+    def slowly(*_):
+        large.now += 1.5
+        return []
+
+    large.slurm.nodes = slowly
+    large.submit(state=State.RUNNING, nodes=("n1",))
+    large.polls_in(2)
+    large.poller._follow_nodes()
+    assert poller.time.sleep.call_args.args == (13.5,)
 
 
 def test_new_and_ended_jobs_do_not_wait_for_the_read_of_nodes_which_is_slow(large):
