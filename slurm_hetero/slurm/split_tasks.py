@@ -32,7 +32,7 @@ def unfold(commands: Commands, table: Table, lines: Iterable[str]) -> Unfolded:
         return Unfolded({}, ())
     gap = re.escape(f"{table.separator}|")
     has_no_throttle = re.compile(rf"(\d+){gap}\1{gap}(\d+[-,][\d,:-]*){gap}.*{gap}PENDING{gap}")
-    matches = (found for line in lines if (found := has_no_throttle.match(line)) and comment.PREFIX in line)
+    matches = (found for line in lines if comment.PREFIX in line and (found := has_no_throttle.match(line)))
     arrays = {found[1]: (found.string, words.array_indexes(found[2])[0]) for found in matches}
     hidden = defaultdict[str, dict[int, str]](dict)  # the raw id of each task, by its array and index
     for option in _naming(list(arrays)):
