@@ -96,6 +96,9 @@ class History:
     def says_requests(self) -> bool:
         return self.routes[0].demands is not None
 
+    def jobs_on(self, node: str) -> Integers:
+        return np.frombuffer(self.jobs_by_node[node], dtype=np.intc).astype(np.int64)
+
     @cached_property
     def timed(self) -> Flags:
         """Whether its time says how fast it worked."""

@@ -71,8 +71,8 @@ class Part:
     def nodes(self) -> list[PartNode]:
         """A node is taken to be as large as the most that it held at once, or as the usual node of its model."""
         found: dict[int, list[PartNode]] = defaultdict(list)
-        for name, own in self.history.jobs_by_node.items():
-            on_it = np.frombuffer(own, dtype=np.intc).astype(np.int64)
+        for name in self.history.jobs_by_node:
+            on_it = self.history.jobs_on(name)
             for model in set(self.model[on_it].tolist()) - {-1}:
                 jobs = on_it[self.model[on_it] == model]
                 order = np.argsort(np.concatenate([self.history.end[jobs], self.history.start[jobs]]), kind="stable")

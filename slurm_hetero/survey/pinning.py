@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slurm_hetero.survey.history import Floats, History, Integers
+from slurm_hetero.survey.history import Floats, History
 from slurm_hetero.survey.parts import Part
 
 _STEPS = 20_000
@@ -47,7 +47,7 @@ def pinning_of(part: Part) -> Pinning:
 
 def _is_idle(history: History, node: str, times: Floats) -> Floats:
     """Before its first job and after its last, it may not have been there."""
-    jobs: Integers = np.frombuffer(history.jobs_by_node[node], dtype=np.intc).astype(np.int64)
+    jobs = history.jobs_on(node)
     start, end = history.start[jobs], history.end[jobs]
     is_there = (times > start.min()) & (times < end.max())
     return np.where(is_there & (_at(times, start, end, np.ones(len(jobs))) == 0), 1.0, 0.0)

@@ -49,8 +49,8 @@ class Sharing(NamedTuple):
 def sharing(history: History) -> Sharing:
     by_kind: dict[str, Use] = defaultdict(Use)
     nodes, crowded_nodes = np.zeros((2, len(history.start)), dtype=np.int64)
-    for node, own in history.jobs_by_node.items():
-        jobs = np.frombuffer(own, dtype=np.intc)
+    for node in history.jobs_by_node:
+        jobs = history.jobs_on(node)
         moments = np.concatenate([history.start[jobs], history.end[jobs]])
         order = np.argsort(moments, kind="stable")
         moments, running = moments[order], np.where(order < len(jobs), 1, -1).cumsum()
