@@ -4,23 +4,16 @@ import json
 import os
 
 import pytest
+from diagnose.test_jobs import diagnose, kinds
+from diagnose.test_openmp import COMPILERS
 from site_kit import HOG
 
 from slurm_hetero.agent.layout import SYSTEM, layout_of
 from slurm_hetero.diagnose.deep.diagnosis import diagnose_case
 
-COMPILERS = [f"{name} -g -fopenmp -fno-optimize-sibling-calls" for name in ("gcc", "clang")]
 SECONDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
 two_cores = pytest.mark.skipif(len(CORES) < 2, reason="it takes two cores")
-
-
-def diagnose(site, *arguments):
-    return json.loads(site.hetero("diagnose", "--json", *arguments).stdout)
-
-
-def kinds(found):
-    return [finding["kind"] for finding in found["findings"]]
 
 
 def when_finished(site, job, *options):
